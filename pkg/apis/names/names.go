@@ -1,0 +1,32 @@
+// Package names defines, once, every label, annotation, finalizer, taint and
+// condition that quorate reads or writes. Operators' scripts rely on them.
+package names
+
+// Role labels. They are written as "true" where absent; only presence counts.
+const (
+	LabelEtcd         = "node-role.kubernetes.io/etcd"
+	LabelControlPlane = "node-role.kubernetes.io/control-plane"
+)
+
+// Node annotations.
+const (
+	// AnnotationRemove, set to "true", asks for the Node's member to be removed.
+	AnnotationRemove = "etcd.k3s.cattle.io/remove"
+	// AnnotationMemberName and AnnotationMemberAddress describe the Node's member.
+	// They are output only: nothing picks a member by them.
+	AnnotationMemberName    = "etcd.k3s.cattle.io/node-name"
+	AnnotationMemberAddress = "etcd.k3s.cattle.io/node-address"
+	// AnnotationRemovedName holds the name of the member that was removed.
+	AnnotationRemovedName = "etcd.k3s.cattle.io/removed-node-name"
+	// AnnotationRemovedNameOriginal is the spelling in K3s's first instructions.
+	AnnotationRemovedNameOriginal = "etcd.k3s.io/removed-node-name"
+)
+
+// Finalizer keeps a deleted etcd Node until its member is gone.
+const Finalizer = "wrangler.cattle.io/managed-etcd-controller"
+
+// TaintNoAgent marks the Node of a server that runs no Pods.
+const TaintNoAgent = "quorate.dev/no-agent"
+
+// ConditionMemberRemoved is the Node condition that answers a removal request.
+const ConditionMemberRemoved = "EtcdMemberRemoved"

@@ -1,0 +1,109 @@
+// Package datadir knows where everything lives inside --data-dir, and how to
+// change it safely: one process holds the lock, and files are replaced atomically.
+//
+// The layout is K3s's wherever K3s has one, so that existing recipes work.
+package datadir
+
+import "path/filepath"
+
+// Dir is the absolute path of a data dir.
+type Dir string
+
+// KeyPair locates a certificate and its private key.
+type KeyPair struct{ Cert, Key string }
+
+// CAName names a certificate authority by its path under server/tls.
+type CAName string
+
+// The cluster's certificate authorities.
+const (
+	ServerCA        CAName = "server-ca"
+	ClientCA        CAName = "client-ca"
+	RequestHeaderCA CAName = "request-header-ca"
+	EtcdServerCA    CAName = "etcd/server-ca"
+	EtcdPeerCA      CAName = "etcd/peer-ca"
+)
+
+// CANames lists every certificate authority.
+var CANames = []CAName{ServerCA, ClientCA, RequestHeaderCA, EtcdServerCA, EtcdPeerCA}
+
+// LeafName names a leaf certificate by its path under server/tls.
+type LeafName string
+
+// The leaf certificates that each server issues to itself.
+const (
+	Admin             LeafName = "client-admin"
+	Supervisor        LeafName = "client-supervisor"
+	ControllerManager LeafName = "client-controller"
+	Scheduler         LeafName = "client-scheduler"
+	APIServerClient   LeafName = "client-kube-apiserver"
+	AuthProxy         LeafName = "client-auth-proxy"
+	APIServerServing  LeafName = "serving-kube-apiserver"
+	LocalServing      LeafName = "serving-local"
+	ServerAPIServing  LeafName = "serving-server-api"
+	EtcdClient        LeafName = "etcd/client"
+	EtcdServing       LeafName = "etcd/server-client"
+	EtcdPeer          LeafName = "etcd/peer-server-client"
+)
+
+// Path joins elem to the data dir.
+func (d Dir) Path(elem ...string) string {
+	return filepath.Join(append([]string{string(d)}, elem...)...)
+}
+
+// CA locates a certificate authority.
+func (d Dir) CA(name CAName) KeyPair { return d.keyPair(string(name)) }
+
+// Leaf locates a leaf certificate.
+func (d Dir) Leaf(name LeafName) KeyPair { return d.keyPair(string(name)) }
+
+func (d Dir) keyPair(name string) KeyPair {
+	base := d.Path("server", "tls", name)
+	return KeyPair{Cert: base + ".crt", Key: base + ".key"}
+}
+
+// ServiceAccountKey is the key that signs service account tokens.
+func (d Dir) ServiceAccountKey() string { return d.Path("server", "tls", "service.key") }
+
+// Token is the file that holds the server token.
+func (d Dir) Token() string { return d.Path("server", "token") }
+
+// AgentToken is the file that holds the agent token.
+func (d Dir) AgentToken() string { return d.Path("server", "agent-token") }
+
+// Kubeconfig is the kubeconfig of the named client.
+func (d Dir) Kubeconfig(name string) string { return d.Path("server", "cred", name+".kubeconfig") }
+
+// AdminKubeconfig is the administrator's kubeconfig.
+func (d Dir) AdminKubeconfig() string { return d.Kubeconfig("admin") }
+
+// EtcdSocket is where the API server reaches the etcd proxy.
+func (d Dir) EtcdSocket() string { return d.Path("server", "run", "etcd.sock") }
+
+// DB is the folder that holds the member's folder and those moved aside.
+func (d Dir) DB() string { return d.Path("server", "db") }
+
+// Etcd is the member's folder.
+func (d Dir) Etcd() string { return d.Path("server", "db", "etcd") }
+
+// Peers is the file in which a server remembers the rest of its cluster. It
+// lies outside DB, so that wiping that folder cannot lead to a second cluster.
+func (d Dir) Peers() string { return d.Path("server", "peers.json") }
+
+// State is the file that ties a server to its cluster.
+func (d Dir) State() string { return d.Path("server", "state.json") }
+
+// Endpoints tells commands on this host where its server listens.
+type Endpoints struct {
+	Etcd      string `json:"etcd"`
+	ServerAPI string `json:"serverAPI"`
+}
+
+func (d Dir) endpoints() string { return d.Path("server", "endpoints.json") }
+
+// Endpoints reads what the server recorded at its last start. The error wraps
+// fs.ErrNotExist if no server has run here.
+func (d Dir) Endpoints() (Endpoints, error) { return ReadJSON[Endpoints](d.endpoints()) }
+
+// SetEndpoints records where the server listens.
+func (d Dir) SetEndpoints(e Endpoints) error { return WriteJSON(d.endpoints(), e) }

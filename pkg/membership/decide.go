@@ -1,0 +1,160 @@
+package membership
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Plan is the answer to a View.
+type Plan struct {
+	// Step is the one thing to do next, or nil.
+	Step *Step
+	// Verdicts answers View.Requests, in order.
+	Verdicts []Verdict
+}
+
+// Verdict says how a request stands. The zero value means that it will have its turn.
+type Verdict struct {
+	Done    bool     `json:"done,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+}
+
+// Decide returns the next step. Every change of membership, whoever asks for
+// it, comes from here.
+func Decide(v View) Plan {
+	var plan Plan
+	var steps []Step
+	for _, r := range v.Requests {
+		step, refusal := v.judge(r)
+		plan.Verdicts = append(plan.Verdicts, Verdict{Done: step == nil && refusal == nil, Refusal: refusal})
+		if step != nil {
+			steps = append(steps, *step)
+		}
+	}
+	if v.Ledger.InFlight != nil {
+		plan.Step = v.resume(*v.Ledger.InFlight)
+		return plan
+	}
+	steps = slices.Concat(v.bookkeeping(), v.nodeRemovals(), v.evictions(), steps)
+	if len(steps) > 0 {
+		first := slices.MinFunc(steps, func(a, b Step) int { return cmp.Compare(v.rank(a), v.rank(b)) })
+		plan.Step = v.gently(first)
+	}
+	return plan
+}
+
+// rank orders steps. Those that add strength come before those that spend it,
+// dead members go before live ones, and the leader goes last.
+func (v View) rank(s Step) int {
+	m, _ := v.Members.ByID(s.ID)
+	switch {
+	case !s.ChangesMembers():
+		return 0
+	case s.Action == UpdatePeer, s.Action == Promote:
+		return 1
+	case s.Action == AddLearner:
+		return 5
+	case m.Health != Healthy || m.Learner:
+		return 2
+	case m.ID != v.Leader:
+		return 3
+	default:
+		return 4
+	}
+}
+
+// resume deals with a step that is on record. A removal is carried on while it
+// is safe, whatever the Node says by now; for the rest, the asker asks again.
+func (v View) resume(s Step) *Step {
+	if s.tookEffect(v.Members) {
+		return &Step{Action: Settle}
+	}
+	if m, _ := v.Members.ByID(s.ID); s.Action == Remove && s.Cause.Ordered() && checkRemoval(v.Members, m) == nil {
+		s.Node = ""
+		return v.gently(s)
+	}
+	return &Step{Action: Abandon}
+}
+
+// gently puts a hand-over before the leader's own removal.
+func (v View) gently(s Step) *Step {
+	if s.Action != Remove || s.ID != v.Leader {
+		return &s
+	}
+	// checkRemoval has seen to it that there is a successor.
+	to, _ := Successor(v.Members, v.Leader, v.wantedGone)
+	return &Step{Action: HandOver, ID: to.ID, Name: to.Name, Node: s.Node}
+}
+
+// Successor picks the voter that should lead next: a dependable one, staying if
+// possible, and furthest along.
+func Successor(ms Members, leader ID, going func(Member) bool) (Member, bool) {
+	fit := ms.Without(leader).Voters().Filter(Member.Dependable)
+	if staying := fit.Filter(func(m Member) bool { return !going(m) }); len(staying) > 0 {
+		fit = staying
+	}
+	if len(fit) == 0 {
+		return Member{}, false
+	}
+	return slices.MaxFunc(fit, func(a, b Member) int { return cmp.Compare(a.Applied, b.Applied) }), true
+}
+
+func (v View) wantedGone(m Member) bool {
+	if n, ok := v.node(m.Node()); ok && v.asks(n) {
+		return true
+	}
+	return slices.ContainsFunc(v.Requests, func(r Request) bool { return r.Want == WantRemove && r.ID == m.ID })
+}
+
+// bookkeeping keeps the ledger's removals in step with their Nodes.
+func (v View) bookkeeping() (steps []Step) {
+	for _, name := range slices.Sorted(maps.Keys(v.Ledger.Removals)) {
+		r := v.Ledger.Removals[name]
+		n, exists := v.node(name)
+		_, applies := v.removal(n)
+		switch {
+		case !exists && !v.NodesKnown:
+		case !exists, !applies:
+			steps = append(steps, Step{Action: Forget, Node: name})
+		case !r.Reported && n.RemovedName == r.Name:
+			steps = append(steps, Step{Action: MarkReported, Node: name, NodeUID: n.UID})
+		}
+	}
+	return steps
+}
+
+// nodeRemovals returns a step for each Node whose request can be served now.
+func (v View) nodeRemovals() (steps []Step) {
+	for _, n := range v.Nodes {
+		if !v.asks(n) {
+			continue
+		}
+		cause := CauseAnnotation
+		if n.Deleting {
+			cause = CauseNodeDeleted
+		}
+		if m, ok := v.Members.OfNode(n.Name); ok {
+			if step, _ := v.remove(m, cause); step != nil {
+				step.Node, step.NodeUID = n.Name, n.UID
+				steps = append(steps, *step)
+			}
+		} else if !n.Deleting {
+			// Gone already, perhaps through etcdctl. Without a record the request
+			// would lie in wait for this Node's next member.
+			steps = append(steps, Step{Action: Acknowledge, Node: n.Name, NodeUID: n.UID, Name: cmp.Or(n.LastMember, n.Name), Cause: cause})
+		}
+	}
+	return steps
+}
+
+func (v View) evictions() (steps []Step) {
+	for _, m := range v.Members {
+		if m.Learner && m.Stalled {
+			if step, _ := v.remove(m, CauseStalled); step != nil {
+				steps = append(steps, *step)
+			}
+		}
+	}
+	return steps
+}

@@ -1,0 +1,138 @@
+package membership
+
+import (
+	"fmt"
+	"maps"
+)
+
+// Ledger is the leaders' shared memory. It lives under one etcd key and changes
+// by compare-and-swap, so any leader can finish what another began.
+type Ledger struct {
+	// InFlight is the change that may have been proposed and is not yet settled.
+	InFlight *Step `json:"inFlight,omitempty"`
+	// Removals holds, by Node name, each ordered removal whose server has not
+	// come back. It keeps an old request from hitting that Node's next member.
+	Removals map[string]Removal `json:"removals,omitempty"`
+}
+
+// Removal records that a Node's request has been served.
+type Removal struct {
+	NodeUID string `json:"nodeUID,omitempty"`
+	ID      ID     `json:"id"`
+	Name    string `json:"name"`
+	Cause   Cause  `json:"cause"`
+	// Reported is set once the Node has been seen to show the removal. From then
+	// on, a Node that no longer shows it has been reset.
+	Reported bool `json:"reported,omitempty"`
+}
+
+// Action is the kind of a Step.
+type Action string
+
+// The actions that change the member list.
+const (
+	AddLearner Action = "AddLearner"
+	Promote    Action = "Promote"
+	UpdatePeer Action = "UpdatePeer"
+	Remove     Action = "Remove"
+)
+
+// HandOver passes leadership to the step's member.
+const HandOver Action = "HandOver"
+
+// The actions that change only the ledger.
+const (
+	// Settle closes the step in flight, which took effect.
+	Settle Action = "Settle"
+	// Abandon closes the step in flight, which did not.
+	Abandon Action = "Abandon"
+	// Acknowledge records a removal for a Node that asks but has no member.
+	Acknowledge Action = "Acknowledge"
+	// MarkReported notes that a Node shows its removal.
+	MarkReported Action = "MarkReported"
+	// Forget drops a removal whose Node has been reset or deleted.
+	Forget Action = "Forget"
+)
+
+// A Step is one thing for the leader to do.
+type Step struct {
+	Action  Action `json:"action"`
+	ID      ID     `json:"id,omitempty"`
+	Name    string `json:"name,omitempty"`
+	PeerURL string `json:"peerURL,omitempty"`
+	Cause   Cause  `json:"cause,omitempty"`
+	NodeUID string `json:"nodeUID,omitempty"`
+	// Node is set if the step rests on what that Node says. The caller must then
+	// read it afresh and decide again before acting.
+	Node string `json:"node,omitempty"`
+}
+
+// ChangesMembers reports whether the step is a change to the member list.
+func (s Step) ChangesMembers() bool {
+	return s.Action == AddLearner || s.Action == Promote || s.Action == UpdatePeer || s.Action == Remove
+}
+
+// String describes the step to an operator.
+func (s Step) String() string {
+	member := Member{ID: s.ID, Name: s.Name}
+	switch s.Action {
+	case AddLearner:
+		return fmt.Sprintf("add %s as a learner at %s", member, s.PeerURL)
+	case Promote:
+		return fmt.Sprintf("promote %s to voter", member)
+	case UpdatePeer:
+		return fmt.Sprintf("move %s to %s", member, s.PeerURL)
+	case Remove:
+		return fmt.Sprintf("remove %s (%s)", member, s.Cause)
+	case HandOver:
+		return fmt.Sprintf("hand leadership over to %s", member)
+	case Settle, Abandon:
+		return string(s.Action)
+	default:
+		return fmt.Sprintf("%s %s", s.Action, s.Node)
+	}
+}
+
+// With returns the ledger as it must be written before s is carried out.
+func (l Ledger) With(s Step) Ledger {
+	next := l
+	next.Removals = map[string]Removal{}
+	maps.Copy(next.Removals, l.Removals)
+	switch s.Action {
+	case AddLearner, Promote, UpdatePeer, Remove:
+		next.InFlight = &s
+	case Settle:
+		next.InFlight = nil
+		if done := l.InFlight; done.Action == Remove && done.Cause.Ordered() && NodeOf(done.Name) != "" {
+			next.Removals[NodeOf(done.Name)] = Removal{NodeUID: done.NodeUID, ID: done.ID, Name: done.Name, Cause: done.Cause}
+		}
+	case Abandon:
+		next.InFlight = nil
+	case Acknowledge:
+		next.Removals[s.Node] = Removal{NodeUID: s.NodeUID, Name: s.Name, Cause: s.Cause}
+	case MarkReported:
+		r := next.Removals[s.Node]
+		r.Reported, r.NodeUID = true, s.NodeUID
+		next.Removals[s.Node] = r
+	case Forget:
+		delete(next.Removals, s.Node)
+	case HandOver:
+	}
+	return next
+}
+
+// tookEffect reports whether the member list shows the step's result.
+func (s Step) tookEffect(ms Members) bool {
+	m, listed := ms.ByID(s.ID)
+	switch s.Action {
+	case AddLearner:
+		_, listed = ms.ByName(s.Name)
+		return listed
+	case Promote:
+		return listed && !m.Learner
+	case UpdatePeer:
+		return listed && m.PeerURL == s.PeerURL
+	default:
+		return !listed
+	}
+}

@@ -1,0 +1,95 @@
+package membership
+
+// Phase says where a Node stands, and so what it should show.
+type Phase string
+
+// The phases of a Node.
+const (
+	// Idle Nodes ask for nothing.
+	Idle Phase = "Idle"
+	// Underway Nodes have a request that is being served; they stay as they are.
+	Underway Phase = "Underway"
+	// Waiting Nodes have a request that cannot be served as it stands.
+	Waiting Phase = "Waiting"
+	// Refused Nodes asked for the last voter; the request is withdrawn for them.
+	Refused Phase = "Refused"
+	// Gone Nodes have had their member removed.
+	Gone Phase = "Gone"
+	// Rejoined Nodes have a new voter; the traces of the removal are cleared.
+	Rejoined Phase = "Rejoined"
+	// Released Nodes are being deleted, and need be held no longer.
+	Released Phase = "Released"
+)
+
+// Outcome is what a Node should show.
+type Outcome struct {
+	Phase Phase
+	// Refusal is set for Waiting and Refused, and for a Released Node whose member stays.
+	Refusal *Refusal
+	// Removal is set for Gone.
+	Removal Removal
+}
+
+// Outcome returns what n should show. n may be newer than the view's copy.
+func (v View) Outcome(n Node) Outcome {
+	m, hasMember := v.Members.OfNode(n.Name)
+	if s := v.Ledger.InFlight; s != nil && s.Action == Remove && NodeOf(s.Name) == n.Name {
+		return Outcome{Phase: Underway}
+	}
+	removal, served := v.removal(n)
+	switch {
+	case n.Deleting && (!hasMember || !v.asks(n)):
+		return Outcome{Phase: Released}
+	case v.asks(n):
+		if !hasMember {
+			return Outcome{Phase: Underway}
+		}
+		return pending(n, checkRemoval(v.Members, m))
+	case served && removal.Reported && hasMember && !m.Learner:
+		return Outcome{Phase: Rejoined}
+	case served:
+		return Outcome{Phase: Gone, Removal: removal}
+	case n.Cancelled():
+		return Outcome{Phase: Idle}
+	case !n.Annotated():
+		return Outcome{Phase: Waiting, Refusal: refuse(InvalidValue, "the remove annotation is %.40q, so nothing was removed; set it to true or false", n.Remove)}
+	default:
+		return Outcome{Phase: Waiting, Refusal: refuse(NotAnEtcdNode, "this Node lacks the etcd role label, so nothing was removed; annotate the Node of a server that runs etcd")}
+	}
+}
+
+func pending(n Node, r *Refusal) Outcome {
+	switch {
+	case r == nil:
+		return Outcome{Phase: Underway}
+	case r.Reason != LastVoter:
+		return Outcome{Phase: Waiting, Refusal: r}
+	case n.Deleting:
+		return Outcome{Phase: Released, Refusal: r}
+	default:
+		return Outcome{Phase: Refused, Refusal: r}
+	}
+}
+
+// asks reports whether n has a request that has not been served.
+func (v View) asks(n Node) bool {
+	r, served := v.removal(n)
+	if n.Deleting {
+		// An earlier removal by annotation does not answer a deletion: the server may be back.
+		return n.Etcd && (!served || r.Cause != CauseNodeDeleted)
+	}
+	return n.Etcd && n.Annotated() && !served
+}
+
+// removal returns the record that answers n's request, if there is one. A
+// record stops applying when the Node is another, or has been reset after a rejoin.
+func (v View) removal(n Node) (Removal, bool) {
+	r, ok := v.Ledger.Removals[n.Name]
+	if !ok || (r.NodeUID != "" && r.NodeUID != n.UID) {
+		return Removal{}, false
+	}
+	if _, rejoined := v.Members.OfNode(n.Name); rejoined && r.Reported && n.RemovedName != r.Name {
+		return Removal{}, false
+	}
+	return r, true
+}

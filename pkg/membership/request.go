@@ -1,0 +1,58 @@
+package membership
+
+// judge returns the step that serves r, or why there is none. Both are nil once r is met.
+func (v View) judge(r Request) (*Step, *Refusal) {
+	if r.Want == WantJoin {
+		return v.join(r)
+	}
+	m, listed := v.Members.ByID(r.ID)
+	switch {
+	case r.Want == WantRemove && !listed:
+		return nil, nil
+	case r.Want == WantRemove:
+		return v.remove(m, r.Cause)
+	case !listed:
+		return nil, refuse(NotAMember, "%s is not a member", r.ID)
+	case r.Want == WantVote && m.Learner:
+		return unless(checkPromotion(v.Members, m), Step{Action: Promote, ID: m.ID, Name: m.Name})
+	case r.Want == WantAddress && m.PeerURL != r.PeerURL:
+		// The member list does not change size, and if the update commits there was a quorum.
+		return unless(v.checkAddress(r.PeerURL), Step{Action: UpdatePeer, ID: m.ID, Name: m.Name, PeerURL: r.PeerURL})
+	}
+	return nil, nil
+}
+
+func (v View) remove(m Member, cause Cause) (*Step, *Refusal) {
+	return unless(checkRemoval(v.Members, m), Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
+}
+
+func (v View) join(r Request) (*Step, *Refusal) {
+	if _, ok := v.Members.ByName(r.Name); ok {
+		return nil, nil
+	}
+	// A server that asks under a new name has lost the data of its old member.
+	if old, ok := v.Members.OfNode(NodeOf(r.Name)); ok {
+		if old.Health != Silent {
+			return nil, refuse(NameTaken, "member %s is running under the node name %s; give this server another --node-name", old, old.Node())
+		}
+		return v.remove(old, CauseReplaced)
+	}
+	if refusal := v.checkAddress(r.PeerURL); refusal != nil {
+		return nil, refusal
+	}
+	return unless(checkAdd(v.Members), Step{Action: AddLearner, Name: r.Name, PeerURL: r.PeerURL})
+}
+
+func (v View) checkAddress(peerURL string) *Refusal {
+	if m, ok := v.Members.Find(func(m Member) bool { return m.PeerURL == peerURL }); ok {
+		return refuse(AddressTaken, "member %s has the address %s; if it is gone for good, run `quorate member remove %s`", m, peerURL, m)
+	}
+	return nil
+}
+
+func unless(r *Refusal, s Step) (*Step, *Refusal) {
+	if r != nil {
+		return nil, r
+	}
+	return &s, nil
+}

@@ -1,0 +1,137 @@
+// Package pki makes the cluster's certificate authorities and issues certificates from them.
+//
+// Every server holds all the CA keys and issues its own leaf certificates, so
+// none depends on another to start or to renew.
+package pki
+
+import (
+	"crypto"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/util/keyutil"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+const caLifetime = 10 * 365 * 24 * time.Hour
+
+// Pair is a certificate and its key, in PEM.
+type Pair struct {
+	Cert []byte `json:"cert"`
+	Key  []byte `json:"key"`
+}
+
+// Authorities holds the keys that make a cluster what it is.
+type Authorities struct {
+	CAs               map[datadir.CAName]Pair `json:"cas"`
+	ServiceAccountKey []byte                  `json:"serviceAccountKey"`
+}
+
+// NewAuthorities makes the keys of a new cluster.
+func NewAuthorities(now time.Time) (*Authorities, error) {
+	a := &Authorities{CAs: map[datadir.CAName]Pair{}}
+	for _, name := range datadir.CANames {
+		keyPEM, key, err := newKey()
+		if err != nil {
+			return nil, err
+		}
+		template := &x509.Certificate{
+			Subject:   pkix.Name{CommonName: fmt.Sprintf("quorate-%s@%d", strings.ReplaceAll(string(name), "/", "-"), now.Unix())},
+			NotBefore: now.Add(-clockSkew), NotAfter: now.Add(caLifetime),
+			KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+			IsCA:     true, BasicConstraintsValid: true,
+		}
+		certPEM, err := sign(template, template, key.Public(), key)
+		if err != nil {
+			return nil, err
+		}
+		a.CAs[name] = Pair{Cert: certPEM, Key: keyPEM}
+	}
+	var err error
+	a.ServiceAccountKey, err = newRSAKey()
+	return a, err
+}
+
+// LoadAuthorities reads what Save wrote.
+func LoadAuthorities(dir datadir.Dir) (*Authorities, error) {
+	a := &Authorities{CAs: map[datadir.CAName]Pair{}}
+	var err error
+	for _, name := range datadir.CANames {
+		if a.CAs[name], err = readPair(dir.CA(name)); err != nil {
+			return nil, err
+		}
+	}
+	if a.ServiceAccountKey, err = os.ReadFile(dir.ServiceAccountKey()); err != nil {
+		return nil, err
+	}
+	return a, a.Validate()
+}
+
+// Validate checks that every key is there and usable.
+func (a *Authorities) Validate() error {
+	for _, name := range datadir.CANames {
+		if _, _, err := a.CAs[name].parse(); err != nil {
+			return fmt.Errorf("CA %s: %w", name, err)
+		}
+	}
+	if _, err := keyutil.ParsePrivateKeyPEM(a.ServiceAccountKey); err != nil {
+		return fmt.Errorf("service account key: %w", err)
+	}
+	return nil
+}
+
+// Save writes the keys to a data dir.
+func (a *Authorities) Save(dir datadir.Dir) error {
+	for _, name := range datadir.CANames {
+		if err := a.CAs[name].Write(dir.CA(name)); err != nil {
+			return err
+		}
+	}
+	return datadir.WriteFile(dir.ServiceAccountKey(), a.ServiceAccountKey, 0o600)
+}
+
+// ServerCA returns the certificate that tokens pin.
+func (a *Authorities) ServerCA() []byte { return a.CAs[datadir.ServerCA].Cert }
+
+// Pool returns a pool that trusts one CA.
+func (a *Authorities) Pool(name datadir.CAName) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(a.CAs[name].Cert)
+	return pool
+}
+
+// Write stores the pair.
+func (p Pair) Write(at datadir.KeyPair) error {
+	if err := datadir.WriteFile(at.Key, p.Key, 0o600); err != nil {
+		return err
+	}
+	return datadir.WriteFile(at.Cert, p.Cert, 0o644)
+}
+
+func readPair(at datadir.KeyPair) (Pair, error) {
+	cert, certErr := os.ReadFile(at.Cert)
+	key, keyErr := os.ReadFile(at.Key)
+	if certErr != nil {
+		return Pair{Key: key}, certErr
+	}
+	return Pair{Cert: cert, Key: key}, keyErr
+}
+
+func (p Pair) parse() (*x509.Certificate, crypto.Signer, error) {
+	pair, err := tls.X509KeyPair(p.Cert, p.Key)
+	if err != nil {
+		return nil, nil, err
+	}
+	signer, ok := pair.PrivateKey.(crypto.Signer)
+	if !ok {
+		return nil, nil, errors.New("the key cannot sign")
+	}
+	return pair.Leaf, signer, nil
+}

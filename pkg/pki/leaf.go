@@ -1,0 +1,104 @@
+package pki
+
+import (
+	"crypto"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+const (
+	// DefaultLifetime is how long a leaf certificate lasts.
+	DefaultLifetime = 365 * 24 * time.Hour
+	// clockSkew backdates certificates, for peers whose clocks are behind.
+	clockSkew = time.Hour
+)
+
+// A Leaf describes a certificate.
+type Leaf struct {
+	CA     datadir.CAName
+	User   string
+	Groups []string
+	// Hosts are the names and addresses that it serves. With none it is for clients only.
+	Hosts []string
+	// Client lets a certificate with Hosts authenticate a client too.
+	Client bool
+}
+
+// An Issuer signs leaf certificates.
+type Issuer struct {
+	*Authorities
+	Lifetime time.Duration
+}
+
+// Sign returns a certificate for pub, in PEM.
+func (i Issuer) Sign(leaf Leaf, pub crypto.PublicKey, now time.Time) ([]byte, error) {
+	ca, caKey, err := i.CAs[leaf.CA].parse()
+	if err != nil {
+		return nil, fmt.Errorf("CA %s: %w", leaf.CA, err)
+	}
+	template := leaf.template()
+	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(i.Lifetime)
+	return sign(template, ca, pub, caKey)
+}
+
+// Ensure issues the certificate at a path unless the one there matches leaf and
+// is not yet due. The key stays, so that a reader never finds one half of a new pair.
+func (i Issuer) Ensure(leaf Leaf, at datadir.KeyPair, now time.Time) (issued bool, err error) {
+	pair, _ := readPair(at) // whatever is missing or damaged is made anew
+	if cert, _, err := pair.parse(); err == nil && i.current(leaf, cert, now) {
+		return false, nil
+	}
+	key, err := parseKey(pair.Key)
+	if err != nil {
+		if pair.Key, key, err = newKey(); err != nil {
+			return false, err
+		}
+	}
+	if pair.Cert, err = i.Sign(leaf, key.Public(), now); err != nil {
+		return false, err
+	}
+	return true, pair.Write(at)
+}
+
+// RenewAt returns when a leaf certificate is due: with a third of its life left.
+func RenewAt(cert *x509.Certificate) time.Time {
+	return cert.NotAfter.Add(-cert.NotAfter.Sub(cert.NotBefore.Add(clockSkew)) / 3)
+}
+
+func (i Issuer) current(leaf Leaf, cert *x509.Certificate, now time.Time) bool {
+	ca, _, err := i.CAs[leaf.CA].parse()
+	want := leaf.template()
+	return err == nil && cert.CheckSignatureFrom(ca) == nil &&
+		now.After(cert.NotBefore) && now.Before(RenewAt(cert)) &&
+		cert.Subject.CommonName == leaf.User &&
+		slices.Equal(slices.Sorted(slices.Values(cert.Subject.Organization)), slices.Sorted(slices.Values(leaf.Groups))) &&
+		slices.Equal(cert.DNSNames, want.DNSNames) &&
+		slices.EqualFunc(cert.IPAddresses, want.IPAddresses, net.IP.Equal)
+}
+
+func (l Leaf) template() *x509.Certificate {
+	t := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: l.User, Organization: l.Groups},
+		KeyUsage: x509.KeyUsageDigitalSignature,
+	}
+	if len(l.Hosts) > 0 {
+		t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	}
+	if len(l.Hosts) == 0 || l.Client {
+		t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageClientAuth)
+	}
+	for _, host := range slices.Compact(slices.Sorted(slices.Values(l.Hosts))) {
+		if ip := net.ParseIP(host); ip != nil {
+			t.IPAddresses = append(t.IPAddresses, ip)
+		} else {
+			t.DNSNames = append(t.DNSNames, host)
+		}
+	}
+	return t
+}

@@ -1,0 +1,57 @@
+package pki
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+// ClientTLS returns a configuration that trusts the CA in caFile and presents a
+// certificate. It reads the pair at each handshake, so a renewal needs no restart.
+func ClientTLS(caFile string, pair datadir.KeyPair) (*tls.Config, error) {
+	roots, err := readPool(caFile)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		RootCAs:    roots,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return loadPair(pair)
+		},
+	}, nil
+}
+
+// ServerTLS is ClientTLS for a listener; caFile is the CA of its clients.
+func ServerTLS(caFile string, pair datadir.KeyPair, auth tls.ClientAuthType) (*tls.Config, error) {
+	clients, err := readPool(caFile)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		ClientCAs:      clients,
+		ClientAuth:     auth,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return loadPair(pair) },
+	}, nil
+}
+
+func loadPair(pair datadir.KeyPair) (*tls.Certificate, error) {
+	cert, err := tls.LoadX509KeyPair(pair.Cert, pair.Key)
+	return &cert, err
+}
+
+func readPool(caFile string) (*x509.CertPool, error) {
+	data, err := os.ReadFile(caFile)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(data) {
+		return nil, fmt.Errorf("%s holds no certificate; copy it from another server", caFile)
+	}
+	return pool, nil
+}
