@@ -1,0 +1,167 @@
+// Package config turns flags, config files and the environment into checked settings.
+//
+// Strongest first, a setting comes from the command line, config.yaml and its
+// drop-ins, QUORATE_*, or K3S_*. The strongest source supplies the whole value,
+// so a list on the command line replaces the file's.
+//
+// Loading writes nothing. Every error is one line that says where the fault is
+// and how to mend it, and none repeats a token.
+package config
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+)
+
+// A source is a place that settings come from. Greater is stronger.
+type source int
+
+const (
+	unset source = iota
+	fromEnv
+	fromFile
+	fromFlag
+)
+
+// A value is what one source says about one setting.
+type value struct {
+	source source
+	items  []item
+}
+
+// An item is a scalar or a list element, as typed.
+type item struct {
+	text string
+	// where names the flag, the variable, or the file, line and key.
+	where string
+}
+
+// A layer holds the values of one source by setting name.
+type layer map[string]value
+
+// A draft is a Server under construction, with the settings that only feed other fields.
+type draft struct {
+	Server
+	host   Host
+	values layer
+
+	tokenFile, agentTokenFile string
+	advertise                 advertise
+	kubeconfigGroup           string
+}
+
+// LoadServer reads the settings of `quorate server`, given the arguments after
+// that word. It returns [ErrHelp] if they ask for help.
+func LoadServer(args []string, host Host) (*Server, error) {
+	d, err := load(serverTable, args, host)
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{
+		d.completeNode, d.completeServer, d.completeKubeconfig, d.completeNetwork,
+		d.checkRoles, d.checkPorts, d.checkNetwork,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return &d.Server, nil
+}
+
+// load parses each setting of t on its own, from its strongest source.
+func load(t table, args []string, host Host) (*draft, error) {
+	flags, err := t.parseArgs(args)
+	if err != nil {
+		return nil, err
+	}
+	env := t.readEnv(host.Getenv)
+	entries, err := readConfig(strongest(env, flags)[configFlag], host)
+	if err != nil {
+		return nil, err
+	}
+	file, err := t.merge(entries)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{host: host, values: strongest(env, file, flags)}
+	for _, s := range t {
+		if err := s.apply(d, d.values[s.name]); err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+// strongest picks each setting from the strongest layer that has it.
+func strongest(layers ...layer) layer {
+	out := layer{}
+	for _, l := range layers {
+		for name, v := range l {
+			if v.source >= out[name].source {
+				out[name] = v
+			}
+		}
+	}
+	return out
+}
+
+// readEnv collects the settings given as variables. An empty one counts as unset.
+func (t table) readEnv(getenv func(string) string) layer {
+	l := layer{}
+	for _, s := range t {
+		for _, prefix := range []string{"QUORATE_", "K3S_"} {
+			name := prefix + s.envSuffix()
+			if text := strings.TrimSpace(getenv(name)); text != "" {
+				l[s.name] = value{fromEnv, []item{{text, name}}}
+				break
+			}
+		}
+	}
+	return l
+}
+
+// DataDir returns the absolute path of the data dir that a server on this host
+// would use. flagValue is the command's own --data-dir, or empty.
+func DataDir(flagValue string) (string, error) { return ThisHost().dataDir(flagValue) }
+
+// DefaultDataDir returns /var/lib/quorate for root, and ~/.quorate for other
+// users. It is empty for a user without a home directory.
+func DefaultDataDir() string { return ThisHost().defaultDataDir() }
+
+func (h Host) dataDir(flagValue string) (string, error) {
+	if flagValue != "" {
+		return h.absolute(flagValue)
+	}
+	env := serverTable.readEnv(h.Getenv)
+	entries, err := readConfig(env[configFlag], h)
+	// The files often hold the token, so only root may read them.
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		return "", err
+	}
+	// A fault in another key is the server's to report.
+	var own []entry
+	for _, e := range entries {
+		if s := serverTable.find(e.key); s != nil && s.name == dataDirFlag {
+			own = append(own, e)
+		}
+	}
+	file, err := serverTable.merge(own)
+	if err != nil {
+		return "", err
+	}
+	d := &draft{host: h}
+	if err := serverTable.find(dataDirFlag).apply(d, strongest(env, file)[dataDirFlag]); err != nil {
+		return "", err
+	}
+	err = d.completeDataDir()
+	return d.DataDir, err
+}
+
+// where names the place that gave a setting, for errors about it.
+func (d *draft) where(name string) string {
+	if items := d.values[name].items; len(items) > 0 {
+		return items[0].where
+	}
+	return "--" + name
+}
