@@ -1,0 +1,83 @@
+package logging
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sirupsen/logrus"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// Zap returns a logger for etcd's server or client that feeds logrus.
+//
+// Its Fatal logs and then panics instead of exiting, so that an interceptor can
+// keep the server up when a request trips over a member that was just removed.
+func Zap(component string) *zap.Logger {
+	return zap.New(zapCore{component: component}, zap.WithFatalHook(zapcore.WriteThenPanic))
+}
+
+type zapCore struct {
+	component string
+	fields    []zapcore.Field
+}
+
+func (c zapCore) Enabled(level zapcore.Level) bool {
+	return logrus.IsLevelEnabled(shownAt(fromZap(level)))
+}
+
+func (c zapCore) With(fields []zapcore.Field) zapcore.Core {
+	return zapCore{component: c.component, fields: slices.Concat(c.fields, fields)}
+}
+
+func (c zapCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if !c.Enabled(entry.Level) {
+		return checked
+	}
+	return checked.AddCore(entry, c)
+}
+
+func (c zapCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	encoder := zapcore.NewMapObjectEncoder()
+	for _, field := range slices.Concat(c.fields, fields) {
+		field.AddTo(encoder)
+	}
+	if entry.LoggerName != "" {
+		encoder.AddString("logger", entry.LoggerName)
+	}
+	message{
+		component: c.component,
+		level:     fromZap(entry.Level),
+		kind:      withoutDigits(entry.Message),
+		text:      entry.Message,
+		fields:    encoder.Fields,
+	}.log()
+	return nil
+}
+
+func (zapCore) Sync() error { return nil }
+
+// fromZap stops at ErrorLevel, since logrus itself panics above that.
+func fromZap(level zapcore.Level) logrus.Level {
+	switch {
+	case level >= zapcore.ErrorLevel:
+		return logrus.ErrorLevel
+	case level == zapcore.WarnLevel:
+		return logrus.WarnLevel
+	case level == zapcore.InfoLevel:
+		return logrus.InfoLevel
+	default:
+		return logrus.DebugLevel
+	}
+}
+
+// withoutDigits makes repeats equal that differ in a term, an index or a port:
+// raft, gRPC and net/http format those into the text.
+func withoutDigits(text string) string {
+	return strings.Map(func(r rune) rune {
+		if '0' <= r && r <= '9' {
+			return -1
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,23 @@
+package process
+
+import "time"
+
+const (
+	firstDelay = 250 * time.Millisecond
+	// maxDelay is short because it adds to the recovery from an outage of etcd.
+	maxDelay = 15 * time.Second
+	// stableRun is how long a child must live for earlier exits to be forgotten.
+	stableRun = time.Minute
+)
+
+// backoff doubles the delay between starts. The zero value is ready.
+type backoff struct{ last time.Duration }
+
+// next returns the delay after a run of the given length.
+func (b *backoff) next(ran time.Duration) time.Duration {
+	if ran >= stableRun {
+		b.last = 0
+	}
+	b.last = min(max(2*b.last, firstDelay), maxDelay)
+	return b.last
+}
