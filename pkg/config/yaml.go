@@ -82,6 +82,8 @@ func syntaxError(file, text string, err error) error {
 		problem, remedy = "a value starts with *", "put it in quotes"
 	case strings.HasPrefix(strings.TrimLeft(lines[good], " "), "\t"):
 		problem, remedy = "the line is indented with a tab", "use spaces"
+	case strings.HasPrefix(lines[good], "```"):
+		problem, remedy = "the line is a Markdown code fence", "delete it"
 	}
 	return fmt.Errorf("%s: broken YAML: %s; %s", position{file, good + 1}, problem, remedy)
 }

@@ -1,0 +1,102 @@
+// Package root is quorate's command line: the list of commands, and how their errors are shown.
+package root
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/cmd/server"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/version"
+)
+
+// Run runs the command that args name and returns the exit code. args is like
+// os.Args: it starts with the program's name.
+func Run(args []string) int {
+	return report(os.Stderr, newApp(os.Stdout).Run(args))
+}
+
+func newApp(stdout io.Writer) *cli.App {
+	app := &cli.App{
+		Name:     "quorate",
+		HelpName: "quorate",
+		Usage:    "Kubernetes in one binary, with an embedded etcd that looks after itself",
+		Writer:   stdout,
+		Commands: []*cli.Command{
+			server.Command(),
+			listed("kubectl", "Run kubectl with this host's credentials"),
+			listed("etcdctl", "Run etcdctl with this host's credentials"),
+			{Name: "version", Usage: "Print the versions of quorate, Kubernetes and etcd", Action: printVersion},
+		},
+		// The library's own version flag can only be changed through a global.
+		Flags:        []cli.Flag{&cli.BoolFlag{Name: "version", Aliases: []string{"v"}, Usage: "print the versions", DisableDefaultText: true}},
+		Action:       withoutCommand,
+		OnUsageError: usageError,
+		// By default the library prints the error and exits by itself.
+		ExitErrHandler: func(*cli.Context, error) {},
+	}
+	for _, c := range app.Commands {
+		c.OnUsageError = usageError
+	}
+	return app
+}
+
+// listed is the help entry of an upstream program, which main starts before it calls Run.
+func listed(name, usage string) *cli.Command {
+	return &cli.Command{Name: name, Usage: usage, SkipFlagParsing: true, HideHelp: true, Action: func(*cli.Context) error {
+		return fmt.Errorf("%[1]s must be the first argument; run `quorate %[1]s ...`", name)
+	}}
+}
+
+func withoutCommand(c *cli.Context) error {
+	if c.Bool("version") {
+		return printVersion(c)
+	}
+	if !c.Args().Present() {
+		return cli.ShowAppHelp(c)
+	}
+	var names []string
+	for _, command := range c.App.VisibleCommands() {
+		names = append(names, command.Name)
+	}
+	if near := config.Nearest(c.Args().First(), names); near != "" {
+		return fmt.Errorf("unknown command %q; did you mean `quorate %s`?", c.Args().First(), near)
+	}
+	return fmt.Errorf("unknown command %q; the commands are %s", c.Args().First(), strings.Join(names, ", "))
+}
+
+func printVersion(c *cli.Context) error {
+	if c.Args().Present() {
+		return errors.New("version takes no arguments; run `quorate version`")
+	}
+	_, err := fmt.Fprintf(c.App.Writer, "quorate %s\nKubernetes %s\netcd %s\n", version.Quorate, version.Kubernetes(), version.Etcd())
+	return err
+}
+
+func usageError(c *cli.Context, err error, isSubcommand bool) error {
+	if isSubcommand {
+		return fmt.Errorf("%w; see `%s --help`", err, c.Command.HelpName)
+	}
+	return fmt.Errorf("%w; flags go after the command, see `quorate --help`", err)
+}
+
+// report prints err as one line and returns the exit code. A [cli.ExitCoder]
+// chooses the code, and prints nothing if its message is empty.
+func report(stderr io.Writer, err error) int {
+	if err == nil {
+		return 0
+	}
+	if message := strings.TrimSpace(err.Error()); message != "" {
+		_, _ = fmt.Fprintf(stderr, "quorate: %s\n", strings.ReplaceAll(message, "\n", "; "))
+	}
+	// A child killed by a signal has the code -1.
+	if coder, ok := errors.AsType[cli.ExitCoder](err); ok && coder.ExitCode() >= 0 {
+		return coder.ExitCode()
+	}
+	return 1
+}
