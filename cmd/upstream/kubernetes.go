@@ -1,0 +1,19 @@
+package upstream
+
+import (
+	_ "time/tzdata" // CronJob time zones, on hosts without a zone database
+
+	"k8s.io/component-base/cli"
+	_ "k8s.io/component-base/logs/json/register"          // --logging-format=json
+	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client and work queue metrics
+	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
+	apiserverapp "k8s.io/kubernetes/cmd/kube-apiserver/app"
+	controllermanagerapp "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
+)
+
+func apiServer() int { return cli.Run(apiserverapp.NewAPIServerCommand()) }
+
+func controllerManager() int { return cli.Run(controllermanagerapp.NewControllerManagerCommand()) }
+
+func scheduler() int { return cli.Run(schedulerapp.NewSchedulerCommand()) }

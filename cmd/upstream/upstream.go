@@ -1,0 +1,54 @@
+// Package upstream holds the main functions of the Kubernetes programs and etcdctl.
+//
+// It is the only importer of k8s.io/kubernetes, and only package main imports
+// it, so that every other package builds and tests in seconds.
+package upstream
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+)
+
+// A Program is one of the upstream programs inside the binary.
+type Program struct {
+	name string
+	main func() int
+}
+
+var programs = []Program{
+	{"kube-apiserver", apiServer},
+	{"kube-controller-manager", controllerManager},
+	{"kube-scheduler", scheduler},
+	{"kubectl", kubectl},
+	{"etcdctl", etcdctl},
+}
+
+// Find returns the program that argv names, and the arguments that follow the
+// name. A link or a child has it in argv[0]; `quorate kubectl` in argv[1].
+func Find(argv []string) (program Program, args []string, ok bool) {
+	for i, name := range argv[:min(2, len(argv))] {
+		if i == 0 {
+			name = filepath.Base(name)
+		}
+		for _, p := range programs {
+			if p.name == name {
+				return p, argv[i+1:], true
+			}
+		}
+	}
+	return Program{}, nil, false
+}
+
+// Run turns this process into the program and returns its exit status, unless
+// the program exits by itself.
+func (p Program) Run(args []string) int {
+	os.Args = append([]string{p.name}, args...)
+	// Otherwise ps and top would call every child "exe". Only looks depend on it.
+	_ = os.WriteFile("/proc/self/comm", []byte(p.name), 0)
+	// etcdctl's init switches this on for the whole binary, which would make
+	// kubectl take "del" for "delete" and hide plugins.
+	cobra.EnablePrefixMatching = p.name == "etcdctl"
+	return p.main()
+}
