@@ -1,0 +1,27 @@
+# Each target is a script in scripts/. Variables given to make reach it as environment.
+
+.PHONY: build test unit e2e bench lint demo help
+
+build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
+	@scripts/build.sh
+
+test: ## Install what is needed, then run the unit, race and end-to-end tests
+	@scripts/test.sh all
+
+unit: ## Run unit tests only (PKG=./pkg/membership, RUN=regexp)
+	@scripts/test.sh unit
+
+e2e: ## Build, then run end-to-end tests only (RUN=regexp)
+	@scripts/test.sh e2e
+
+bench: ## Build, then measure member removal
+	@scripts/test.sh bench
+
+lint: ## Check formatting, scripts, go.mod, generated code, go vet and golangci-lint
+	@scripts/lint.sh
+
+demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them running)
+	@scripts/demo.sh
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Usage: lint.sh [CHECK...]
+# Runs every check, quickest first, and names all that failed. Changes no file.
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+check_gofmt() {
+	local changes
+	changes=$("$(go env GOROOT)/bin/gofmt" -s -d .) && [[ -z $changes ]] && return
+	echo "$changes"
+	return 1
+}
+
+check_shellcheck() {
+	scripts/tools.sh shellcheck >/dev/null && shellcheck -x .ci/run scripts/*.sh
+}
+
+check_tidy() { go mod tidy -diff; }
+
+# Generates in a copy, so that uncommitted work is checked but never touched.
+check_generated() {
+	mkdir "$scratch/checkout" &&
+		tar -c --exclude=./.git --exclude=./bin . | tar -x -C "$scratch/checkout" &&
+		cp -a "$scratch/checkout" "$scratch/generated" &&
+		go -C "$scratch/generated" generate ./... || return
+	(cd "$scratch" && diff -ru checkout generated) && return
+	echo "Generated files are out of date; run: go generate ./..."
+	return 1
+}
+
+check_vet() { go vet -tags bench ./...; }
+
+check_golangci() {
+	local binary
+	binary=$(scripts/tools.sh golangci-lint) && "$binary" run ./...
+}
+
+(($#)) || set -- gofmt shellcheck tidy generated vet golangci
+failed=()
+for check in "$@"; do
+	have "check_$check" || die "unknown check $check"
+	heading "$check"
+	"check_$check" || failed+=("$check")
+done
+((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

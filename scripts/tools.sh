@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Usage: tools.sh NAME...
+# Installs each tool that is missing, and prints the path of each.
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+
+golangci_version=2.12.2
+# Outside the checkout, so that a fresh clone finds them.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/quorate
+
+# debian COMMAND PACKAGE...
+debian() {
+	local command=$1 root=()
+	shift
+	if ! have "$command"; then
+		local remedy="$command is missing; install it (Debian: $*) and run this again"
+		have apt-get || die "$remedy"
+		if ((EUID != 0)); then
+			have sudo || die "$remedy"
+			root=(sudo)
+		fi
+		echo "Installing $*" >&2
+		# One broken source fails the update, yet the packages may still be there.
+		"${root[@]}" apt-get update -qq >&2 || true
+		"${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+			apt-get install -qq -y --no-install-recommends "$@" >&2 || die "$remedy"
+	fi
+	command -v "$command"
+}
+
+# golangci-lint cannot read code for a newer Go than the one that built it.
+built_with_current_go() {
+	local built current
+	[[ -x $1 && $("$1" version) =~ built\ with\ go1\.([0-9]+) ]] || return 1
+	built=${BASH_REMATCH[1]}
+	[[ $(go env GOVERSION) =~ go1\.([0-9]+) ]] || return 1
+	current=${BASH_REMATCH[1]}
+	((built >= current))
+}
+
+golangci() {
+	local prefix=$cache/golangci-lint-$golangci_version
+	local binary=$prefix/bin/golangci-lint
+	# conda-forge's build saves minutes of compiling.
+	if [[ ! -x $binary ]] && have micromamba; then
+		echo "Installing golangci-lint $golangci_version from conda-forge" >&2
+		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge \
+			"golangci-lint=$golangci_version" >&2 || true
+	fi
+	if ! built_with_current_go "$binary"; then
+		echo "Building golangci-lint $golangci_version" >&2
+		rm -f "$binary"
+		GOBIN=$prefix/bin GOTOOLCHAIN=$(go env GOVERSION) \
+			go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_version"
+	fi
+	echo "$binary"
+}
+
+for tool in "$@"; do
+	case $tool in
+	etcdctl) debian etcdctl etcd-client ;;
+	gcc) debian gcc gcc libc6-dev ;;
+	make | shellcheck) debian "$tool" "$tool" ;;
+	golangci-lint) golangci ;;
+	*) die "unknown tool $tool" ;;
+	esac
+done
