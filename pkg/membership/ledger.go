@@ -136,3 +136,11 @@ func (s Step) tookEffect(ms Members) bool {
 		return !listed
 	}
 }
+
+// Ordered reports whether a person asked for the removal of this member.
+func (l Ledger) Ordered(node string, id ID) bool {
+	if s := l.InFlight; s != nil && s.Action == Remove && s.ID == id {
+		return s.Cause.Ordered()
+	}
+	return l.Removals[node].ID == id
+}

@@ -36,7 +36,7 @@ type Member struct {
 	Health Health `json:"health,omitempty"`
 	// Applied is the last raft index that the member has applied.
 	Applied uint64 `json:"applied,omitempty"`
-	// Leaving is set while it sends its clients away, to stop or to be removed.
+	// Leaving is set once its server has begun to stop it.
 	Leaving bool `json:"leaving,omitempty"`
 	// Stalled is set on a learner that has stopped making progress.
 	Stalled bool `json:"stalled,omitempty"`

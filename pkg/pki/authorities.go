@@ -64,7 +64,7 @@ func LoadAuthorities(dir datadir.Dir) (*Authorities, error) {
 	a := &Authorities{CAs: map[datadir.CAName]Pair{}}
 	var err error
 	for _, name := range datadir.CANames {
-		if a.CAs[name], err = readPair(dir.CA(name)); err != nil {
+		if a.CAs[name], err = ReadPair(dir.CA(name)); err != nil {
 			return nil, err
 		}
 	}
@@ -115,7 +115,8 @@ func (p Pair) Write(at datadir.KeyPair) error {
 	return datadir.WriteFile(at.Cert, p.Cert, 0o644)
 }
 
-func readPair(at datadir.KeyPair) (Pair, error) {
+// ReadPair reads what Write stored.
+func ReadPair(at datadir.KeyPair) (Pair, error) {
 	cert, certErr := os.ReadFile(at.Cert)
 	key, keyErr := os.ReadFile(at.Key)
 	if certErr != nil {

@@ -50,7 +50,7 @@ func (i Issuer) Sign(leaf Leaf, pub crypto.PublicKey, now time.Time) ([]byte, er
 // Ensure issues the certificate at a path unless the one there matches leaf and
 // is not yet due. The key stays, so that a reader never finds one half of a new pair.
 func (i Issuer) Ensure(leaf Leaf, at datadir.KeyPair, now time.Time) (issued bool, err error) {
-	pair, _ := readPair(at) // whatever is missing or damaged is made anew
+	pair, _ := ReadPair(at) // whatever is missing or damaged is made anew
 	if cert, _, err := pair.parse(); err == nil && i.current(leaf, cert, now) {
 		return false, nil
 	}

@@ -1,0 +1,93 @@
+// Package cluster is a server's connection to the rest of its cluster: who the
+// members and servers are, which of them answer, and the records they share in etcd.
+//
+// It works the same whether or not this server has a member.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// requestTimeout bounds one read or write of a record.
+const requestTimeout = 3 * time.Second
+
+// Cluster is one server's view of its cluster, and its means of reaching it.
+type Cluster struct {
+	// Local is this server's member while one runs, and otherwise nil.
+	Local watched.Value[*etcd.Member]
+	// Seen is the latest that Track has learned.
+	Seen watched.Value[Sighting]
+
+	// Etcd reaches a voter through Proxy, which listens at SocketURL.
+	Etcd      *clientv3.Client
+	Proxy     *proxy.Etcd
+	SocketURL string
+	Pool      *etcd.Pool
+	API       *serverapi.Client
+
+	dir       datadir.Dir
+	joinURL   string
+	upstreams watched.Value[[]proxy.Upstream]
+	bell      watched.Bell
+	server    *grpc.Server
+}
+
+// Connect starts the etcd proxy for the server that owns dir. joinURL, if set,
+// is one more server to ask when the remembered ones do not answer.
+func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
+	c := &Cluster{dir: dir, joinURL: joinURL, bell: watched.NewBell()}
+	remembered, err := datadir.ReadJSON[serverapi.Standing](dir.Peers())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	c.Seen.Set(Sighting{Standing: remembered})
+
+	tlsConfig, err := pki.ClientTLS(dir.CA(datadir.EtcdServerCA).Cert, dir.Leaf(datadir.EtcdClient))
+	if err != nil {
+		return nil, err
+	}
+	c.Pool = etcd.NewPool(tlsConfig)
+	if c.API, err = serverapi.NewClient(dir); err != nil {
+		return nil, err
+	}
+
+	socket, err := proxy.ListenSocket(dir.EtcdSocket())
+	if err != nil {
+		return nil, fmt.Errorf("start the etcd proxy: %w", err)
+	}
+	c.Proxy = &proxy.Etcd{Upstreams: &c.upstreams, Stale: c.Refresh}
+	c.SocketURL, c.server = socket.URL, c.Proxy.NewServer()
+	go func() { _ = c.server.Serve(socket) }() // returns once Close stops it
+
+	c.Etcd, err = clientv3.New(clientv3.Config{Endpoints: []string{socket.URL}, Logger: zap.NewNop()})
+	if err != nil {
+		c.server.Stop()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Refresh asks Track to look again now.
+func (c *Cluster) Refresh() { c.bell.Ring() }
+
+// Close stops the proxy and drops all connections.
+func (c *Cluster) Close() {
+	_ = c.Etcd.Close()
+	c.server.Stop()
+	c.Pool.Keep(nil)
+	c.API.Close()
+}

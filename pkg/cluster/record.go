@@ -1,0 +1,97 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// Prefix is that of all of quorate's own keys. A change to their format that
+// older servers would misread takes a new key.
+const Prefix = "/quorate/"
+
+const serversPrefix = Prefix + "servers/"
+
+// quorate's records.
+var (
+	// LedgerRecord holds the step in flight and the removals.
+	LedgerRecord = Record[membership.Ledger](Prefix + "membership")
+	// BootstrapRecord holds the cluster's secrets, sealed with the server token.
+	BootstrapRecord = Record[[]byte](Prefix + "bootstrap")
+	// PulseRecord is written only to keep entries flowing to a learner.
+	PulseRecord = Record[membership.ID](Prefix + "pulse")
+)
+
+func serverRecord(node string) Record[serverapi.Server] {
+	return Record[serverapi.Server](serversPrefix + node)
+}
+
+// ErrConflict means that a record changed since it was read.
+var ErrConflict = errors.New("another server changed the record first")
+
+// A Record is an etcd key that holds a T as JSON.
+type Record[T any] string
+
+// Stored is a record's value, with the revision that wrote it, or zero if there is none.
+type Stored[T any] struct {
+	Value    T
+	Revision int64
+}
+
+// Get reads the record as a quorum has it.
+func (r Record[T]) Get(ctx context.Context, kv clientv3.KV) (Stored[T], error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var s Stored[T]
+	resp, err := kv.Get(ctx, string(r))
+	if err == nil && len(resp.Kvs) > 0 {
+		s.Revision = resp.Kvs[0].ModRevision
+		err = json.Unmarshal(resp.Kvs[0].Value, &s.Value)
+	}
+	return s, r.wrap(err)
+}
+
+// Swap writes the record if it is still at revision.
+func (r Record[T]) Swap(ctx context.Context, kv clientv3.KV, revision int64, value T) error {
+	return r.put(ctx, kv, value, clientv3.Compare(clientv3.ModRevision(string(r)), "=", revision))
+}
+
+// Put writes the record whatever it holds.
+func (r Record[T]) Put(ctx context.Context, kv clientv3.KV, value T) error {
+	return r.put(ctx, kv, value)
+}
+
+func (r Record[T]) put(ctx context.Context, kv clientv3.KV, value T, conditions ...clientv3.Cmp) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := kv.Txn(ctx).If(conditions...).Then(clientv3.OpPut(string(r), string(data))).Commit()
+	if err == nil && !resp.Succeeded {
+		err = ErrConflict
+	}
+	return r.wrap(err)
+}
+
+// Delete removes the record.
+func (r Record[T]) Delete(ctx context.Context, kv clientv3.KV) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := kv.Delete(ctx, string(r))
+	return r.wrap(err)
+}
+
+func (r Record[T]) wrap(err error) error {
+	if err != nil {
+		return fmt.Errorf("etcd key %s: %w", string(r), err)
+	}
+	return nil
+}

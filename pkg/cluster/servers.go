@@ -1,0 +1,120 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// Standing returns the members and servers as a quorum has them.
+func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var s serverapi.Standing
+	list, err := c.Etcd.MemberList(ctx)
+	if err != nil {
+		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
+	}
+	s.ClusterID = membership.ID(list.Header.ClusterId)
+	for _, m := range list.Members {
+		s.Members = append(s.Members, etcd.NewMember(m.ID, m.Name, m.PeerURLs, m.IsLearner))
+	}
+	entries, err := c.Etcd.Get(ctx, serversPrefix, clientv3.WithPrefix())
+	if err != nil {
+		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
+	}
+	s.Servers = make([]serverapi.Server, len(entries.Kvs))
+	for i, kv := range entries.Kvs {
+		if err := json.Unmarshal(kv.Value, &s.Servers[i]); err != nil {
+			return s, fmt.Errorf("etcd key %s: %w", kv.Key, err)
+		}
+	}
+	return s, nil
+}
+
+// ServerURLs returns every server API that this server knows of.
+func (c *Cluster) ServerURLs() (urls []string) {
+	for _, s := range c.Seen.Get().Servers {
+		urls = append(urls, s.URL)
+	}
+	if c.joinURL != "" && !slices.Contains(urls, c.joinURL) {
+		urls = append(urls, c.joinURL)
+	}
+	return urls
+}
+
+// askServers returns the first standing that any server has from a quorum.
+func (c *Cluster) askServers(ctx context.Context) (serverapi.Standing, error) {
+	type answer struct {
+		standing serverapi.Standing
+		err      error
+	}
+	urls := c.ServerURLs()
+	answers := make(chan answer, len(urls))
+	for _, url := range urls {
+		go func() {
+			s, err := serverapi.GetStanding.Call(ctx, c.API, url, serverapi.None{})
+			answers <- answer{s, err}
+		}()
+	}
+	for range urls {
+		if a := <-answers; a.err == nil {
+			return a.standing, nil
+		}
+	}
+	return serverapi.Standing{}, errors.New("no server answered")
+}
+
+// CheckName refuses a node name under which another server is running.
+func (c *Cluster) CheckName(ctx context.Context, a serverapi.Application) error {
+	holder, err := serverRecord(a.Node).Get(ctx, c.Etcd)
+	if err != nil {
+		return err
+	}
+	return c.checkHolder(ctx, holder.Value, a)
+}
+
+func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a serverapi.Application) error {
+	if holder.URL == "" || holder.ID == a.ID {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if live, err := serverapi.Identify.Call(ctx, c.API, holder.URL, serverapi.None{}); err == nil && live.Node == a.Node && live.ID != a.ID {
+		return serverapi.Errorf(http.StatusConflict, "the node name %q belongs to the live server at %s; choose another --node-name", a.Node, holder.URL)
+	}
+	return nil
+}
+
+// Register writes a server's entry, unless a live server holds that name. An
+// entry without a member keeps the one that is on record.
+func (c *Cluster) Register(ctx context.Context, self serverapi.Server) error {
+	record := serverRecord(self.Node)
+	old, err := record.Get(ctx, c.Etcd)
+	if self.Member == "" {
+		self.Member = old.Value.Member
+	}
+	if err != nil || old.Value == self {
+		return err
+	}
+	if err := c.checkHolder(ctx, old.Value, serverapi.Application{Node: self.Node, ID: self.ID}); err != nil {
+		return err
+	}
+	defer c.Refresh()
+	return record.Swap(ctx, c.Etcd, old.Revision, self)
+}
+
+// Unregister drops a server's entry. A server that is still running writes it again.
+func (c *Cluster) Unregister(ctx context.Context, node string) error {
+	return serverRecord(node).Delete(ctx, c.Etcd)
+}

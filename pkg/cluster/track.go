@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+const (
+	trackInterval = time.Second
+	// trackGap is the least time between two looks, however often one is asked for.
+	trackGap = 30 * time.Millisecond
+)
+
+// A Sighting is the cluster as last seen. It guides traffic and informs people;
+// no membership decision rests on it.
+type Sighting struct {
+	// Standing is the last that a quorum confirmed, with the members' present health.
+	serverapi.Standing
+	Probes etcd.Probes
+	// Serving is set if some voter takes calls.
+	Serving bool
+}
+
+// ServerOf finds the server that runs a member.
+func (s Sighting) ServerOf(id membership.ID) (serverapi.Server, bool) {
+	m, _ := s.Members.ByID(id)
+	return s.Server(m.Node())
+}
+
+// Server finds a server by its Node's name.
+func (s Sighting) Server(node string) (serverapi.Server, bool) {
+	if i := slices.IndexFunc(s.Servers, func(e serverapi.Server) bool { return e.Node == node }); i >= 0 {
+		return s.Servers[i], true
+	}
+	return serverapi.Server{}, false
+}
+
+// APIServers returns the addresses of all Kubernetes API servers.
+func (s Sighting) APIServers() (addresses []string) {
+	for _, e := range s.Servers {
+		if e.API != "" {
+			addresses = append(addresses, e.API)
+		}
+	}
+	return addresses
+}
+
+// Track keeps Seen and the proxy's routes current, and remembers the cluster's
+// members and servers on disk, until ctx ends.
+func (c *Cluster) Track(ctx context.Context) {
+	t := tracker{Cluster: c, known: c.Seen.Get().Standing, routes: map[*grpc.ClientConn]route{}}
+	for {
+		pause := trackInterval
+		if !t.look(ctx) {
+			pause = 5 * trackGap
+		}
+		if !watched.Pause(ctx, trackGap, nil) || !watched.Pause(ctx, pause-trackGap, c.bell) {
+			return
+		}
+	}
+}
+
+type tracker struct {
+	*Cluster
+	known     serverapi.Standing
+	routes    map[*grpc.ClientConn]route
+	lastAsked time.Time
+	trouble   logging.Once
+}
+
+type route struct {
+	proxy.Upstream
+	end context.CancelFunc
+}
+
+// look reports whether a quorum confirmed what the server knows.
+func (t *tracker) look(ctx context.Context) bool {
+	serving := t.probe(ctx)
+	ctx, cancel := context.WithTimeout(ctx, trackInterval)
+	defer cancel()
+	var standing serverapi.Standing
+	var err error
+	switch {
+	case serving:
+		standing, err = t.Standing(ctx)
+	case time.Since(t.lastAsked) > trackInterval:
+		// Every member that this server remembers may have been replaced since.
+		t.lastAsked = time.Now()
+		standing, err = t.askServers(ctx)
+	default:
+		return false
+	}
+	if err != nil {
+		return false
+	}
+	if !standing.Equal(t.known) {
+		t.known = standing
+		t.Refresh()
+		if err := datadir.WriteJSON(t.dir.Peers(), standing); err != nil {
+			t.trouble.Warnf("Cannot remember this server's peers: %v", err)
+		}
+	}
+	return serving
+}
+
+func (t *tracker) probe(ctx context.Context) (serving bool) {
+	members, local := slices.Clone(t.known.Members), t.Local.Get()
+	var localID membership.ID
+	if local != nil {
+		// The local member is where it says it is, even before the list agrees.
+		localID = local.ID()
+		self := membership.Member{ID: localID, Name: local.Name, PeerURL: local.PeerURL}
+		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == localID }); i >= 0 {
+			members[i].PeerURL = self.PeerURL
+		} else if len(members) == 0 {
+			members = append(members, self)
+		}
+	}
+	probed, probes := t.Pool.Probe(ctx, members, 0)
+	var usable membership.Members
+	for _, m := range probed {
+		if m.Health != membership.Healthy || probes[m.ID].IsLearner || probes[m.ID].Draining {
+			continue
+		}
+		if m.ID == localID {
+			usable = slices.Insert(usable, 0, m)
+		} else {
+			usable = append(usable, m)
+		}
+	}
+	t.route(usable)
+	t.Pool.Keep(slices.Concat(members, t.known.Members))
+
+	seen := Sighting{Standing: t.known, Probes: probes, Serving: len(usable) > 0}
+	seen.Members = probed
+	for i, listed := range t.known.Members {
+		seen.Members[i].PeerURL = listed.PeerURL
+	}
+	t.Seen.Set(seen)
+	return seen.Serving
+}
+
+// route points the proxy at these voters, and moves watches off all others.
+func (t *tracker) route(voters membership.Members) {
+	var upstreams []proxy.Upstream
+	for _, m := range voters {
+		conn, err := t.Pool.Conn(m)
+		if err != nil {
+			continue
+		}
+		if _, ok := t.routes[conn]; !ok {
+			fit, end := context.WithCancel(context.Background())
+			t.routes[conn] = route{proxy.Upstream{Conn: conn, Fit: fit}, end}
+		}
+		upstreams = append(upstreams, t.routes[conn].Upstream)
+	}
+	t.upstreams.Set(upstreams)
+	for conn, r := range t.routes {
+		// With nowhere to go, a watch may as well stay.
+		if len(upstreams) > 0 && !slices.Contains(upstreams, r.Upstream) {
+			r.end()
+			delete(t.routes, conn)
+		}
+	}
+}

@@ -1,0 +1,129 @@
+// Package member changes etcd's member list, and shows the result on Nodes.
+//
+// It runs on every server and acts on the one that leads etcd. One loop
+// observes, asks package membership for a step, carries it out and observes
+// again. wrangler handlers wake that loop and write its outcome to the Nodes,
+// so a slow Kubernetes API never holds up a join.
+package member
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+const (
+	// idleInterval is how soon a request that waits is looked at again.
+	idleInterval  = time.Second
+	retryInterval = 200 * time.Millisecond
+)
+
+var errNotLeader = errors.New("etcd has no leader in reach")
+
+// Controller is the member controller.
+type Controller struct {
+	cluster *cluster.Cluster
+	kube    *kube.Clients
+
+	// turn is held by whoever reconciles, and guards the fields below it.
+	turn     chan struct{}
+	learners stallWatch
+	declined declined
+
+	bell watched.Bell
+	// latest is the leader's last observation, and nil on other servers.
+	latest watched.Value[*observation]
+}
+
+// Register returns a controller whose handlers run with clients.
+func Register(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) *Controller {
+	ctrl := &Controller{cluster: c, kube: clients, turn: make(chan struct{}, 1), bell: watched.NewBell()}
+	clients.Nodes.Cache().AddIndexer(concernedIndex, func(node *corev1.Node) ([]string, error) {
+		if concerned(node) {
+			return []string{concernedIndex}, nil
+		}
+		return nil, nil
+	})
+	clients.Nodes.OnChange(ctx, "etcd-member", func(name string, node *corev1.Node) (*corev1.Node, error) {
+		return node, ctrl.onNode(ctx, name, node)
+	})
+	return ctrl
+}
+
+// Run reconciles whenever this server leads, until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	var trouble logging.Once
+	for {
+		local, replaced := c.cluster.Local.Watch()
+		var elected <-chan struct{}
+		if local != nil {
+			elected = local.LeaderChanged()
+		}
+		pause := idleInterval
+		result, err := c.reconcile(ctx, nil)
+		if failed := err != nil && !errors.Is(err, errNotLeader); failed || result.retry {
+			pause = retryInterval
+			if failed && ctx.Err() == nil {
+				trouble.Warnf("Cannot reconcile etcd's members, retrying: %v", err)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.bell:
+		case <-elected:
+			c.cluster.Refresh()
+		case <-replaced:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Submit puts requests to the leader, wherever it is, and returns how they
+// stand once all that can be done now has been.
+func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) ([]membership.Verdict, error) {
+	local := c.cluster.Local.Get()
+	if local.Leads() {
+		if s.Learner != 0 {
+			c.learners.hear(s.Learner, s.Progress, time.Now())
+			// A learner that was sent a database applies nothing until the next entry.
+			return nil, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
+		}
+		result, err := c.reconcile(ctx, s.Requests)
+		return result.verdicts, err
+	}
+	seen := c.cluster.Seen.Get()
+	leaderID := seen.Probes.Leader()
+	if local != nil && local.Leader() != 0 {
+		leaderID = local.Leader()
+	}
+	leader, known := seen.ServerOf(leaderID)
+	if !known || s.Forwarded {
+		c.cluster.Refresh()
+		return nil, errNotLeader
+	}
+	s.Forwarded = true
+	verdicts, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)
+	if err != nil {
+		c.cluster.Refresh()
+	}
+	return verdicts, err
+}
+
+func (c *Controller) takeTurn(ctx context.Context) (release func(), err error) {
+	select {
+	case c.turn <- struct{}{}:
+		return func() { <-c.turn }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

@@ -1,0 +1,82 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// holdAttempts is how often a hand-over waits for a better moment before it goes ahead anyway.
+const holdAttempts = 4
+
+// StepDown passes leadership on, if this server leads and another voter can.
+func (c *Controller) StepDown(ctx context.Context) error {
+	local := c.cluster.Local.Get()
+	if !local.Leads() {
+		return nil
+	}
+	release, err := c.takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	members, _ := c.cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
+	to, ok := membership.Successor(members, local.ID(), func(membership.Member) bool { return false })
+	if !ok || !local.Leads() {
+		return nil
+	}
+	return c.handOver(ctx, local, members, membership.Step{Action: membership.HandOver, ID: to.ID, Name: to.Name})
+}
+
+// handOver moves leadership while every member that answered holds its writes.
+func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members membership.Members, step membership.Step) error {
+	// An open connection to each server keeps TLS handshakes out of the hold.
+	_ = c.onOtherVoters(ctx, local, members, func(ctx context.Context, url string) error {
+		_, err := serverapi.Identify.Call(ctx, c.cluster.API, url, serverapi.None{})
+		return err
+	})
+	for attempt := 1; c.hold(ctx, local, members) != nil && attempt < holdAttempts; attempt++ {
+		if !watched.Pause(ctx, 2*etcd.HoldLimit, nil) {
+			return ctx.Err()
+		}
+	}
+	if err := local.MoveLeader(ctx, step.ID); err != nil {
+		return err
+	}
+	c.announce(step)
+	return nil
+}
+
+// hold fails unless all members are quiet with more than half of the hold left for the hand-over.
+func (c *Controller) hold(ctx context.Context, local *etcd.Member, members membership.Members) error {
+	ctx, cancel := context.WithTimeout(ctx, etcd.HoldLimit*2/5)
+	defer cancel()
+	own := make(chan error, 1)
+	go func() { own <- local.Hold(ctx) }()
+	others := c.onOtherVoters(ctx, local, members, func(ctx context.Context, url string) error {
+		_, err := serverapi.Hold.Call(ctx, c.cluster.API, url, serverapi.None{})
+		return err
+	})
+	return errors.Join(others, <-own)
+}
+
+// onOtherVoters calls, all at once, the servers of the other voters that answered.
+func (c *Controller) onOtherVoters(ctx context.Context, local *etcd.Member, members membership.Members, call func(context.Context, string) error) error {
+	ctx, cancel := context.WithTimeout(ctx, idleInterval)
+	defer cancel()
+	seen, others := c.cluster.Seen.Get(), members.Voters().Without(local.ID())
+	errs := make([]error, len(others))
+	var wg sync.WaitGroup
+	for i, m := range others {
+		if server, ok := seen.Server(m.Node()); ok && m.Health != membership.Silent {
+			wg.Go(func() { errs[i] = call(ctx, server.URL) })
+		}
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,108 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// concernedIndex finds the few Nodes that matter here among thousands.
+const concernedIndex = "etcd-member"
+
+func concerned(node *corev1.Node) bool {
+	_, labelled := node.Labels[names.LabelEtcd]
+	_, annotated := node.Annotations[names.AnnotationRemove]
+	return labelled || annotated || slices.Contains(node.Finalizers, names.Finalizer) ||
+		kube.Condition(node, names.ConditionMemberRemoved).Type != ""
+}
+
+// An observation is a view, with what is needed to act on it. Once published it does not change.
+type observation struct {
+	membership.View
+	ledgerRevision int64
+	at             time.Time
+	declined       declined
+}
+
+func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests []membership.Request) (observation, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	o := observation{at: time.Now(), declined: c.declined}
+	// The ledger first: the list must be no older than the step that it settles.
+	ledger, err := cluster.LedgerRecord.Get(ctx, c.cluster.Etcd)
+	if err != nil {
+		return o, err
+	}
+	members, err := local.Members(ctx)
+	if err != nil {
+		return o, err
+	}
+	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
+	c.learners.mark(members, time.Now())
+	o.View = membership.View{Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
+	o.ledgerRevision = ledger.Revision
+
+	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()
+	for _, node := range c.cachedNodes(o.Ledger) {
+		o.Nodes = append(o.Nodes, c.summarize(node))
+	}
+	return o, nil
+}
+
+// cachedNodes returns, by name, the Nodes that a decision may rest on.
+func (c *Controller) cachedNodes(ledger membership.Ledger) []*corev1.Node {
+	nodes, _ := c.kube.Nodes.Cache().GetByIndex(concernedIndex, concernedIndex) // fails only for an unknown index
+	for name := range ledger.Removals {
+		if node, err := c.kube.Nodes.Cache().Get(name); err == nil && !concerned(node) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
+}
+
+func (c *Controller) summarize(node *corev1.Node) membership.Node {
+	_, labelled := node.Labels[names.LabelEtcd]
+	server, _ := c.cluster.Seen.Get().Server(node.Name)
+	return membership.Node{
+		Name: node.Name, UID: string(node.UID), Etcd: labelled, Deleting: node.DeletionTimestamp != nil,
+		Remove:      node.Annotations[names.AnnotationRemove],
+		RemovedName: node.Annotations[names.AnnotationRemovedName],
+		LastMember:  server.Member,
+	}
+}
+
+// decide returns a plan whose step, if it rests on a Node, rests on that Node
+// as it is now and not as the cache has it.
+func (c *Controller) decide(ctx context.Context, view membership.View) membership.Plan {
+	fresh := map[string]bool{}
+	for {
+		plan := membership.Decide(view)
+		if plan.Step == nil || plan.Step.Node == "" || fresh[plan.Step.Node] {
+			return plan
+		}
+		name := plan.Step.Node
+		fresh[name] = true
+		view.Nodes = slices.DeleteFunc(slices.Clone(view.Nodes), func(n membership.Node) bool { return n.Name == name })
+		readCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		node, err := c.kube.CoreV1().Nodes().Get(readCtx, name, metav1.GetOptions{})
+		cancel()
+		if err == nil {
+			view.Nodes = append(view.Nodes, c.summarize(node))
+		} else if !apierrors.IsNotFound(err) {
+			// Without the API no Node's word counts, but joins go on.
+			view.Nodes, view.NodesKnown = nil, false
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+const (
+	// changeTimeout is needed because etcd silently drops a change that arrives during another.
+	changeTimeout = 5 * time.Second
+	// maxSteps bounds one reconcile, so that others get their turn.
+	maxSteps = 32
+)
+
+type result struct {
+	verdicts []membership.Verdict
+	// retry is set if there is more to do shortly.
+	retry bool
+}
+
+// declined is the change that etcd last turned down.
+type declined struct {
+	step membership.Step
+	at   time.Time
+}
+
+// refusal explains the delay of a member's change, if etcd has just declined it.
+func (d declined) refusal(matches func(membership.Step) bool) *membership.Refusal {
+	if time.Since(d.at) > 2*idleInterval || !matches(d.step) {
+		return nil
+	}
+	return &membership.Refusal{
+		Reason:  membership.Settling,
+		Message: fmt.Sprintf("etcd will not %s until its voters have been connected to each other for 5 s; this proceeds by itself", d.step),
+	}
+}
+
+// reconcile takes steps until none is left.
+func (c *Controller) reconcile(ctx context.Context, requests []membership.Request) (r result, err error) {
+	release, err := c.takeTurn(ctx)
+	if err != nil {
+		return r, err
+	}
+	defer release()
+	for range maxSteps {
+		local := c.cluster.Local.Get()
+		if !local.Leads() {
+			c.latest.Set(nil)
+			c.learners.forget()
+			return r, errNotLeader
+		}
+		o, err := c.observe(ctx, local, requests)
+		if err != nil {
+			return r, err
+		}
+		c.publish(o)
+		plan := c.decide(ctx, o.View)
+		r.verdicts = plan.Verdicts
+		if plan.Step == nil {
+			return r, nil
+		}
+		if err := c.act(ctx, local, o, *plan.Step); errors.Is(err, etcd.ErrDeclined) {
+			c.declined = declined{step: *plan.Step, at: time.Now()}
+			break
+		} else if err != nil {
+			return r, fmt.Errorf("%s: %w", plan.Step, err)
+		}
+	}
+	r.retry = true
+	return r, nil
+}
+
+// act records a step and then carries it out.
+func (c *Controller) act(ctx context.Context, local *etcd.Member, o observation, step membership.Step) error {
+	if step.Action == membership.HandOver {
+		return c.handOver(ctx, local, o.Members, step)
+	}
+	ledger := o.Ledger.With(step)
+	if err := cluster.LedgerRecord.Swap(ctx, c.cluster.Etcd, o.ledgerRevision, ledger); err != nil {
+		return err
+	}
+	if step.Action == membership.Settle {
+		c.declined = declined{}
+		c.announce(*o.Ledger.InFlight)
+		c.cluster.Refresh()
+	}
+	if !step.ChangesMembers() {
+		return nil
+	}
+	if m, _ := o.Members.ByID(step.ID); step.Action == membership.Remove && m.Health != membership.Silent {
+		c.drain(ctx, m)
+	}
+	changeCtx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	err := local.Change(changeCtx, step)
+	if errors.Is(err, etcd.ErrDeclined) {
+		// Known not to have happened, so the request can still be cancelled.
+		if err := c.withdraw(ctx, step); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (c *Controller) withdraw(ctx context.Context, step membership.Step) error {
+	stored, err := cluster.LedgerRecord.Get(ctx, c.cluster.Etcd)
+	if err != nil || stored.Value.InFlight == nil || *stored.Value.InFlight != step || !c.cluster.Local.Get().Leads() {
+		return err
+	}
+	return cluster.LedgerRecord.Swap(ctx, c.cluster.Etcd, stored.Revision, stored.Value.With(membership.Step{Action: membership.Abandon}))
+}
+
+// drain has a member send its clients elsewhere. If its server cannot be told,
+// the removal is still safe; only the calls under way there may fail.
+func (c *Controller) drain(ctx context.Context, m membership.Member) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if server, ok := c.cluster.Seen.Get().Server(m.Node()); ok {
+		if _, err := serverapi.Drain.Call(ctx, c.cluster.API, server.URL, m.ID); err != nil {
+			logrus.Warnf("Could not drain member %s before its removal: %v", m, err)
+		}
+	}
+}
+
+var eventReasons = map[membership.Action]string{
+	membership.AddLearner: "LearnerAdded",
+	membership.Promote:    "MemberPromoted",
+	membership.UpdatePeer: "MemberMoved",
+	membership.Remove:     "MemberRemoved",
+	membership.HandOver:   "LeadershipMoved",
+}
+
+// announce logs a step that took effect, and makes it an Event on the member's Node.
+func (c *Controller) announce(step membership.Step) {
+	logrus.Infof("etcd membership step done: %s", step)
+	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: membership.NodeOf(step.Name)}
+	if ref.Name == "" {
+		ref.Name = step.ID.String()
+	}
+	if node, err := c.kube.Nodes.Cache().Get(ref.Name); err == nil {
+		ref.UID = node.UID
+	}
+	c.kube.Events.Eventf(ref, corev1.EventTypeNormal, eventReasons[step.Action], "Done: %s", step)
+}

@@ -1,0 +1,62 @@
+package member
+
+import (
+	"sync"
+	"time"
+
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// etcd takes one learner at a time, so one that is stuck blocks every join.
+const (
+	// silenceLimit is for a learner whose server has stopped reporting.
+	silenceLimit = 10 * time.Second
+	// stallLimit is for one that reports no progress. It leaves time to open a large database.
+	stallLimit = 45 * time.Second
+)
+
+// stallWatch follows the learner's progress on the leader's own clock.
+type stallWatch struct {
+	mu           sync.Mutex
+	id           membership.ID
+	progress     uint64
+	heard, moved time.Time
+}
+
+func (w *stallWatch) follow(id membership.ID, now time.Time) {
+	if w.id != id {
+		w.id, w.progress, w.heard, w.moved = id, 0, now, now
+	}
+}
+
+// hear takes a learner's report.
+func (w *stallWatch) hear(id membership.ID, progress uint64, now time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if id != w.id { // one that has been evicted must not reset its successor's clock
+		return
+	}
+	w.heard = now
+	if progress != w.progress {
+		w.progress, w.moved = progress, now
+	}
+}
+
+// mark sets Stalled on a learner that has run out of time.
+func (w *stallWatch) mark(members membership.Members, now time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, m := range members {
+		if m.Learner {
+			w.follow(m.ID, now)
+			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit
+		}
+	}
+}
+
+// forget is for a server that no longer leads: it has heard nothing because nobody tells it.
+func (w *stallWatch) forget() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.id = 0
+}

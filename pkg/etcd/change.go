@@ -1,0 +1,102 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// HoldLimit is the longest that writes are held for a hand-over.
+const HoldLimit = 200 * time.Millisecond
+
+// ErrDeclined means that etcd turned a change down before proposing it, so it
+// certainly did not happen. After any other error the outcome is unknown.
+var ErrDeclined = errors.New("etcd declined")
+
+// Members returns the member list as a quorum has it.
+func (m *Member) Members(ctx context.Context) (membership.Members, error) {
+	if _, err := m.server.MemberList(ctx, &pb.MemberListRequest{Linearizable: true}); err != nil {
+		return nil, err
+	}
+	return m.Listed(), nil
+}
+
+// Change carries out a step that changes the member list. Only the leader may.
+func (m *Member) Change(ctx context.Context, s membership.Step) error {
+	if !m.Leads() {
+		return fmt.Errorf("%w: %w", ErrDeclined, etcderrors.ErrNotLeader)
+	}
+	var err error
+	switch s.Action {
+	case membership.AddLearner:
+		var urls types.URLs
+		if urls, err = types.NewURLs([]string{s.PeerURL}); err == nil {
+			// Named from the start, a learner can be traced to its Node before it
+			// has run, and its ID cannot collide with that of a removed member.
+			now := time.Now()
+			_, err = m.server.AddMember(ctx, *etcdmembership.NewMemberAsLearner(s.Name, urls, s.Name, &now))
+		}
+	case membership.Promote:
+		_, err = m.server.PromoteMember(ctx, uint64(s.ID))
+	case membership.UpdatePeer:
+		_, err = m.server.UpdateMember(ctx, etcdmembership.Member{
+			ID: types.ID(s.ID), RaftAttributes: m.raftAttributes(s),
+		})
+	case membership.Remove:
+		_, err = m.server.RemoveMember(ctx, uint64(s.ID))
+	default:
+		err = fmt.Errorf("%s is no change to the member list", s.Action)
+	}
+	for _, strict := range []error{etcderrors.ErrUnhealthy, etcderrors.ErrNotEnoughStartedMembers, etcderrors.ErrLearnerNotReady} {
+		if errors.Is(err, strict) {
+			return fmt.Errorf("%w: %w", ErrDeclined, err)
+		}
+	}
+	return err
+}
+
+// raftAttributes keeps a learner a learner: an update replaces all of them.
+func (m *Member) raftAttributes(s membership.Step) etcdmembership.RaftAttributes {
+	old := m.server.Cluster().Member(types.ID(s.ID))
+	return etcdmembership.RaftAttributes{PeerURLs: []string{s.PeerURL}, IsLearner: old != nil && old.IsLearner}
+}
+
+// Hold delays new writes until this member learns of a new leader, or for
+// HoldLimit. It returns once those under way have finished. A write that is
+// forwarded during a hand-over would vanish, and its client would wait 7 s.
+func (m *Member) Hold(ctx context.Context) error {
+	changed := m.LeaderChanged()
+	release := m.gate.hold()
+	go func() {
+		defer release()
+		select {
+		case <-changed:
+		case <-time.After(HoldLimit):
+		}
+	}()
+	return m.gate.writes.await(ctx)
+}
+
+// MoveLeader passes leadership to another voter, and returns once there is a new leader.
+func (m *Member) MoveLeader(ctx context.Context, to membership.ID) error {
+	// raft gives up after one election timeout, but MoveLeader would wait on.
+	ctx, cancel := context.WithTimeout(ctx, 2*m.server.Cfg.ElectionTimeout())
+	defer cancel()
+	changed := m.LeaderChanged()
+	failed := make(chan error, 1)
+	go func() { failed <- m.server.MoveLeader(ctx, uint64(m.ID()), uint64(to)) }()
+	select {
+	case <-changed: // sooner than MoveLeader, which polls
+		return nil
+	case err := <-failed:
+		return err
+	}
+}

@@ -1,0 +1,159 @@
+// Package etcd runs the embedded member, keeps its identity on disk, and probes members.
+//
+// A member may stop at any moment while its server lives on. Everything here
+// is safe to call afterwards, and no client can crash the process by doing so.
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"google.golang.org/grpc"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// Member is a running etcd member.
+type Member struct {
+	Name    string
+	PeerURL string
+	Started time.Time
+
+	embedded *embed.Etcd
+	server   *etcdserver.EtcdServer
+	gate     *gate
+	folder   Folder
+	// settled is the commit index of about a second ago.
+	settled atomic.Uint64
+	close   sync.Once
+}
+
+// Start starts a member. It does not wait for a quorum.
+func Start(o Options) (*Member, error) {
+	cfg, err := o.embedConfig()
+	if err != nil {
+		return nil, err
+	}
+	g := newGate()
+	// Unlike chained interceptors, these run before etcd's own, which can panic too.
+	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.UnaryInterceptor(g.unary), grpc.StreamInterceptor(g.stream)}
+	e, err := embed.StartEtcd(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)
+	}
+	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
+	g.open(m.present)
+	go m.monitor()
+	return m, nil
+}
+
+// present is false from the moment that calls into the member become unsafe.
+func (m *Member) present() bool {
+	return !watched.Closed(m.server.StoppingNotify()) && m.server.IsMemberExist(m.server.MemberID())
+}
+
+// monitor samples the commit index, and ends watches once the member is out:
+// etcd would leave them open and silent.
+func (m *Member) monitor() {
+	const samples = 10
+	var history [samples]uint64
+	ticker := time.NewTicker(time.Second / samples)
+	defer ticker.Stop()
+	for i := 0; ; i = (i + 1) % samples {
+		select {
+		case <-ticker.C:
+			m.settled.Store(history[i])
+			history[i] = m.server.CommittedIndex()
+			if m.IsReady() && !m.present() {
+				m.gate.turnAway(forever)
+			}
+		case <-m.server.StoppingNotify():
+			m.gate.turnAway(forever)
+			return
+		}
+	}
+}
+
+// ID returns the member's ID.
+func (m *Member) ID() membership.ID { return membership.ID(m.server.MemberID()) }
+
+// ClusterID returns the ID of the member's cluster.
+func (m *Member) ClusterID() membership.ID { return membership.ID(m.server.Cluster().ID()) }
+
+// Ready closes once the member has reached a quorum and serves clients.
+func (m *Member) Ready() <-chan struct{} { return m.server.ReadyNotify() }
+
+// IsReady reports whether Ready has closed.
+func (m *Member) IsReady() bool { return watched.Closed(m.Ready()) }
+
+// Stopped closes when the member stops. That alone does not prove that it was removed.
+func (m *Member) Stopped() <-chan struct{} { return m.server.StoppingNotify() }
+
+// Leader returns the leader as this member knows it, or zero.
+func (m *Member) Leader() membership.ID {
+	if watched.Closed(m.Stopped()) {
+		return 0
+	}
+	return membership.ID(m.server.Leader())
+}
+
+// Leads reports whether m, which may be nil, is the leader.
+func (m *Member) Leads() bool { return m != nil && m.IsReady() && m.Leader() == m.ID() }
+
+// LeaderChanged closes when this member next learns of a new leader.
+func (m *Member) LeaderChanged() <-chan struct{} { return m.server.LeaderChangedNotify() }
+
+// Settled returns what was committed a second ago, which a healthy member has applied.
+func (m *Member) Settled() uint64 { return m.settled.Load() }
+
+// Listed returns this member's own copy of the member list, which may be behind.
+func (m *Member) Listed() (members membership.Members) {
+	for _, e := range m.server.Cluster().Members() {
+		members = append(members, NewMember(uint64(e.ID), e.Name, e.PeerURLs, e.IsLearner))
+	}
+	return members
+}
+
+// NewMember converts an entry of one of etcd's member lists.
+func NewMember(id uint64, name string, peerURLs []string, learner bool) membership.Member {
+	m := membership.Member{ID: membership.ID(id), Name: name, Learner: learner}
+	if len(peerURLs) > 0 {
+		m.PeerURL = peerURLs[0]
+	}
+	return m
+}
+
+// CaughtUp reports whether the member has a leader and has applied all that it knows of.
+func (m *Member) CaughtUp() bool {
+	return m.Leader() != 0 && m.server.AppliedIndex() > 0 && m.server.AppliedIndex() >= m.Settled()
+}
+
+// Progress returns a number that changes for as long as the member is catching
+// up, be it by entries or by receiving a database.
+func (m *Member) Progress() uint64 { return m.server.AppliedIndex() + m.folder.received() }
+
+// Drain sends clients to other members for d, and waits for the calls under way.
+func (m *Member) Drain(ctx context.Context, d time.Duration) error {
+	m.gate.turnAway(d)
+	return m.gate.calls.await(ctx)
+}
+
+// Close stops the member, after giving the calls under way a moment to finish.
+// A leader should hand over first.
+func (m *Member) Close() {
+	m.close.Do(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = m.Drain(ctx, forever) // those still running fail with the member
+		// Without this, embed would wait for a member that never became ready,
+		// and a leader for a hand-over that has already failed.
+		m.server.HardStop()
+		m.embedded.Close()
+	})
+}

@@ -1,0 +1,150 @@
+package etcd
+
+import (
+	"context"
+	"crypto/tls"
+	"math"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/proxy"
+)
+
+// probeTimeout is how long a member has to answer before it counts as silent.
+const probeTimeout = time.Second
+
+// Pool keeps one connection to each member, for probes and for the proxy.
+type Pool struct {
+	tls   *tls.Config
+	mu    sync.Mutex
+	conns map[poolKey]*grpc.ClientConn
+}
+
+// poolKey includes the ID, so that a new member at an old address inherits no back-off.
+type poolKey struct {
+	id      membership.ID
+	peerURL string
+}
+
+// NewPool returns an empty pool.
+func NewPool(tlsConfig *tls.Config) *Pool {
+	return &Pool{tls: tlsConfig, conns: map[poolKey]*grpc.ClientConn{}}
+}
+
+// Conn returns the connection to a member.
+func (p *Pool) Conn(m membership.Member) (*grpc.ClientConn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	key := poolKey{m.ID, m.PeerURL}
+	if conn := p.conns[key]; conn != nil {
+		return conn, nil
+	}
+	peer, err := url.Parse(m.PeerURL)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(peer.Hostname(), strconv.Itoa(ClientPort)),
+		grpc.WithTransportCredentials(credentials.NewTLS(p.tls)),
+		grpc.WithNoProxy(),
+		// A member that is back must not look dead for long.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 200 * time.Millisecond},
+			MinConnectTimeout: 3 * time.Second,
+		}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	)
+	if err == nil {
+		p.conns[key] = conn
+	}
+	return conn, err
+}
+
+// Keep closes the connections to all but these members.
+func (p *Pool) Keep(members membership.Members) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, conn := range p.conns {
+		if !slices.ContainsFunc(members, func(m membership.Member) bool { return key == poolKey{m.ID, m.PeerURL} }) {
+			_ = conn.Close()
+			delete(p.conns, key)
+		}
+	}
+}
+
+// Answer is what a member says to a probe.
+type Answer struct {
+	*pb.StatusResponse
+	// Draining is set while it sends clients elsewhere.
+	Draining bool
+}
+
+// Probes holds the members' answers, by ID. Silent members have none.
+type Probes map[membership.ID]*Answer
+
+// Probe asks all members at once how they are, and returns them with their
+// health filled in. settled is the index that a healthy member has applied.
+func (p *Pool) Probe(ctx context.Context, members membership.Members, settled uint64) (membership.Members, Probes) {
+	ctx, cancel := context.WithTimeout(proxy.Direct(ctx), probeTimeout)
+	defer cancel()
+	probed := make(membership.Members, len(members))
+	answers := make([]*Answer, len(members))
+	var wg sync.WaitGroup
+	for i, m := range members {
+		wg.Go(func() { probed[i], answers[i] = p.probe(ctx, m, settled) })
+	}
+	wg.Wait()
+	probes := Probes{}
+	for i, answer := range answers {
+		if answer != nil {
+			probes[members[i].ID] = answer
+		}
+	}
+	return probed, probes
+}
+
+func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint64) (membership.Member, *Answer) {
+	m := membership.Member{ID: listed.ID, Name: listed.Name, PeerURL: listed.PeerURL, Learner: listed.Learner}
+	conn, err := p.Conn(m)
+	if err != nil {
+		return m, nil
+	}
+	var header metadata.MD
+	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.Header(&header))
+	if err != nil || membership.ID(status.Header.MemberId) != m.ID { // another member may have its address now
+		return m, nil
+	}
+	m.Applied, m.Leaving = status.RaftAppliedIndex, len(header.Get(leavingHeader)) > 0
+	switch {
+	case status.Leader == 0:
+		m.Health = membership.Leaderless
+	case m.Applied < settled:
+		m.Health = membership.Lagging
+	default:
+		m.Health = membership.Healthy
+	}
+	return m, &Answer{StatusResponse: status, Draining: len(header.Get(drainingHeader)) > 0}
+}
+
+// Leader returns the leader named by the member in the newest term, or zero.
+func (ps Probes) Leader() membership.ID {
+	var leader, term uint64
+	for _, status := range ps {
+		if status.Leader != 0 && status.RaftTerm >= term {
+			leader, term = status.Leader, status.RaftTerm
+		}
+	}
+	return membership.ID(leader)
+}

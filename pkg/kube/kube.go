@@ -1,0 +1,76 @@
+// Package kube holds the Kubernetes clients that quorate's controllers share,
+// and the few ways in which they write.
+package kube
+
+import (
+	"context"
+	"time"
+
+	"github.com/rancher/lasso/pkg/cache"
+	"github.com/rancher/lasso/pkg/client"
+	"github.com/rancher/lasso/pkg/controller"
+	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
+	"github.com/rancher/wrangler/v3/pkg/schemes"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+)
+
+// Timeout bounds one request to the Kubernetes API.
+const Timeout = 5 * time.Second
+
+// Clients reach the Kubernetes API. They can be made, and handlers registered,
+// while no API server is up.
+type Clients struct {
+	kubernetes.Interface
+	Nodes  wranglercore.NodeController
+	Events record.EventRecorder
+
+	factory     controller.SharedControllerFactory
+	broadcaster record.EventBroadcaster
+}
+
+// New returns clients for the server on the named Node.
+func New(config *rest.Config, node string) (*Clients, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst = 200, 400
+	config.WarningHandler = rest.NoWarnings{}
+	timed := rest.CopyConfig(config)
+	timed.Timeout = Timeout
+	clientset, err := kubernetes.NewForConfig(timed)
+	if err != nil {
+		return nil, err
+	}
+
+	// A fixed mapper needs no discovery, whose failure lasso would never retry.
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
+	shared, err := client.NewSharedClientFactory(config, &client.SharedClientFactoryOptions{Mapper: mapper, Scheme: schemes.All})
+	if err != nil {
+		return nil, err
+	}
+	c := &Clients{
+		Interface: clientset,
+		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(shared, nil), nil),
+		// The default would drop all but the first 25 Events about one Node.
+		broadcaster: record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{BurstSize: 200, QPS: 1})),
+	}
+	c.Nodes = wranglercore.New(c.factory).Node()
+	c.Events = c.broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "quorate", Host: node})
+	return c, nil
+}
+
+// Run runs the registered handlers until ctx ends.
+func (c *Clients) Run(ctx context.Context) error {
+	c.broadcaster.StartRecordingToSink(&typedcore.EventSinkImpl{Interface: c.CoreV1().Events("")})
+	defer c.broadcaster.Shutdown()
+	if err := c.factory.Start(ctx, 2); err != nil && ctx.Err() == nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,57 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"net/netip"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/seat"
+)
+
+func (s *server) serveAPI(ctx context.Context) error {
+	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdPeerCA).Cert, s.dir.Leaf(datadir.ServerAPIServing), tls.VerifyClientCertIfGiven)
+	if err != nil {
+		return err
+	}
+	l, err := listen(netip.AddrPortFrom(s.cfg.BindAddress, s.cfg.ServerPort), "the server API")
+	if err != nil {
+		return err
+	}
+	server := s.routes().Server(tlsConfig)
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	return server.ServeTLS(l, "", "")
+}
+
+// serveEtcdPort keeps port 2379 answering on the local address, member or not.
+func (s *server) serveEtcdPort(ctx context.Context) error {
+	if s.cfg.LocalIP() == s.cfg.IP() { // the member's own address, for as long as there is one
+		if _, err := s.seat.State.Await(ctx, seat.State.Out); err != nil {
+			return err
+		}
+	}
+	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdServerCA).Cert, s.dir.Leaf(datadir.EtcdServing), tls.RequireAndVerifyClientCert)
+	if err != nil {
+		return err
+	}
+	l, err := listen(netip.AddrPortFrom(s.cfg.LocalIP(), etcd.ClientPort), "the etcd proxy")
+	if err != nil {
+		return err
+	}
+	server := s.cluster.Proxy.NewServer(grpc.Creds(credentials.NewTLS(tlsConfig)))
+	defer context.AfterFunc(ctx, server.Stop)()
+	return server.Serve(l)
+}
+
+func (s *server) serveBalancer(ctx context.Context) error {
+	l, err := listen(s.plane.Balancer(), "the API balancer")
+	if err == nil {
+		s.balancer.Serve(ctx, l)
+	}
+	return err
+}

@@ -1,0 +1,187 @@
+// Package server wires a quorate server together: which parts run, and in what
+// order they start and stop.
+package server
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/controllers/member"
+	"quorate.dev/quorate/pkg/controllers/metadata"
+	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/seat"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/version"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+type server struct {
+	cfg      *config.Server
+	dir      datadir.Dir
+	self     serverapi.Server
+	plane    controlplane.ControlPlane
+	identity *identity
+
+	cluster  *cluster.Cluster
+	balancer *proxy.Balancer
+	kube     *kube.Clients
+	members  *member.Controller
+	seat     *seat.Seat
+
+	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
+	enrolled watched.Value[bool]
+	stopping atomic.Bool
+}
+
+// Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
+// with cfg or the host is reported before the data dir is touched.
+func Run(ctx context.Context, cfg *config.Server) error {
+	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+	if cfg.WithNodeID {
+		cfg.Name += "-" + claim.ID[:8]
+	}
+	s := &server{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
+	s.self = serverapi.Server{Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort), Version: version.Quorate}
+	if !cfg.Disable.APIServer {
+		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
+	}
+	if err := s.preflight(ctx); err != nil {
+		return err
+	}
+	log, err := logging.Setup(cfg.Log)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	if s.identity, err = establish(ctx, cfg, claim); err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	logrus.Infof("Starting quorate %s as Node %s on %s, with data in %s", version.Quorate, cfg.Name, cfg.IP(), s.dir)
+	if _, err := s.plane.EnsureCredentials(s.identity.issuer(), time.Now()); err != nil {
+		return err
+	}
+	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(s.plane.OwnIP(), cfg.ServerPort)}
+	if err := s.dir.SetEndpoints(endpoints); err != nil {
+		return err
+	}
+	if s.cluster, err = cluster.Connect(s.dir, cfg.JoinURL); err != nil {
+		return err
+	}
+	defer s.cluster.Close()
+	return s.run(ctx)
+}
+
+// run starts the server's parts in tiers, and stops them from the top down, so
+// that each can finish its work on the ones below.
+func (s *server) run(ctx context.Context) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	network, store, api, controllers := newTier(fail), newTier(fail), newTier(fail), newTier(fail)
+	if err := s.assemble(controllers.ctx); err != nil {
+		return err
+	}
+	nodeMetadata := metadata.Register(controllers.ctx, s.cfg, s.kube, s.seat)
+
+	network.run(s.cluster.Track)
+	network.run(s.balancer.Run)
+	network.try(s.serveAPI)
+	network.try(s.serveEtcdPort)
+	if s.cfg.Disable.APIServer {
+		network.try(s.serveBalancer)
+	}
+	store.try(s.seat.Run)
+	for _, program := range s.plane.Programs(s.cluster.SocketURL) {
+		home := controllers
+		if program.Name == controlplane.APIServer {
+			home = api
+		}
+		home.run(func(ctx context.Context) { s.runChild(ctx, program) })
+	}
+	controllers.run(s.enrol)
+	controllers.run(s.notify)
+	controllers.run(s.members.Run)
+	controllers.run(nodeMetadata.Run)
+	controllers.try(s.kube.Run)
+	controllers.run(s.onceAPIIsUp(nodeMetadata.StandIn))
+
+	<-ctx.Done()
+	logrus.Info("Stopping")
+	s.stopping.Store(true)
+	notifyStopping()
+	s.stepDown() // at once, so that membership changes go on elsewhere
+	controllers.stop()
+	api.stop()
+	s.stepDown() // leadership may have come back since
+	store.stop()
+	network.stop()
+	if err := context.Cause(ctx); errors.As(err, new(partFailure)) {
+		return err
+	}
+	logrus.Info("Stopped")
+	return nil
+}
+
+// assemble makes the parts that depend on each other. ctx bounds their handlers.
+func (s *server) assemble(ctx context.Context) error {
+	rest := s.plane.SupervisorConfig()
+	check, err := kube.ReadyCheck(rest)
+	if err != nil {
+		return err
+	}
+	s.balancer = proxy.NewBalancer(s.self.API, func() []string { return s.cluster.Seen.Get().APIServers() }, check)
+	rest.Dial = s.balancer.Dial
+	if s.kube, err = kube.New(rest, s.cfg.Name); err != nil {
+		return err
+	}
+	s.members = member.Register(ctx, s.cluster, s.kube)
+	values := seat.Values{Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
+	if s.identity.state.Founding {
+		values.Founded = s.identity.founded
+	}
+	s.seat = seat.New(values)
+	return nil
+}
+
+func (s *server) etcdOptions() etcd.Options {
+	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Args: s.cfg.Args.Etcd}
+}
+
+func (s *server) stepDown() {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	if err := s.members.StepDown(ctx); err != nil {
+		logrus.Warnf("Could not hand etcd's leadership over; the others will elect a leader: %v", err)
+	}
+}
+
+// onceAPIIsUp delays a part until some Kubernetes API server is ready.
+func (s *server) onceAPIIsUp(part func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		if _, err := s.balancer.Current.Await(ctx, func(address string) bool { return address != "" }); err == nil {
+			part(ctx)
+		}
+	}
+}
+
+func httpsURL(ip netip.Addr, port uint16) string {
+	return "https://" + netip.AddrPortFrom(ip, port).String()
+}

@@ -1,0 +1,111 @@
+package serverapi
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/token"
+)
+
+const maxReply = 16 << 20
+
+// Client calls the server API of any server of one cluster.
+type Client struct {
+	http  *http.Client
+	token token.Token
+}
+
+// NewClient returns a client with the credentials of the server that owns dir.
+func NewClient(dir datadir.Dir) (*Client, error) {
+	config, err := pki.ClientTLS(dir.CA(datadir.ServerCA).Cert, dir.Leaf(datadir.EtcdPeer))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{http: newHTTPClient(config)}, nil
+}
+
+// NewTokenClient fetches the CA of the server at url and returns a client that
+// trusts it and presents tok. The password is sent only to a server that proves
+// itself under that CA, and if tok pins a CA, only under that one.
+func NewTokenClient(ctx context.Context, url string, tok token.Token) (*Client, error) {
+	blind := &Client{http: newHTTPClient(&tls.Config{InsecureSkipVerify: true})}
+	defer blind.Close()
+	ca, err := blind.do(ctx, http.MethodGet, url+"/cacerts", nil)
+	roots := x509.NewCertPool()
+	if Final(err) || (err == nil && !roots.AppendCertsFromPEM(ca)) {
+		return nil, Errorf(http.StatusNotFound, "%s is not a quorate server; point --server at port 9345 of one", url)
+	} else if err != nil {
+		return nil, err
+	}
+	if hash := token.HashCA(ca); tok.CAHash != "" && tok.CAHash != hash {
+		return nil, Errorf(http.StatusForbidden,
+			"the token's CA hash %.12s... is not that of %s (%.12s...), so they belong to different clusters; check --server, or copy the token from that server's data dir",
+			tok.CAHash, url, hash)
+	}
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), token: tok}, nil
+}
+
+func newHTTPClient(config *tls.Config) *http.Client {
+	config.ServerName = TLSName
+	return &http.Client{
+		Timeout:       handlerTimeout + 5*time.Second,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			TLSClientConfig:     config,
+			DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 5 * time.Second,
+			IdleConnTimeout:     time.Minute,
+		},
+	}
+}
+
+// Close drops the client's idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Call calls the route on the server at url.
+func (r Route[In, Out]) Call(ctx context.Context, c *Client, url string, in In) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	reply, err := c.do(ctx, http.MethodPost, url+r.Path, body)
+	if err != nil {
+		return out, err
+	}
+	err = json.Unmarshal(reply, &out)
+	return out, err
+}
+
+func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if c.token.Password != "" {
+		req.SetBasicAuth(string(c.token.User), c.token.Password)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	reply, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	if err != nil || resp.StatusCode == http.StatusOK {
+		return reply, err
+	}
+	refusal := &Error{Status: resp.StatusCode}
+	if json.Unmarshal(reply, refusal) != nil || refusal.Message == "" {
+		refusal.Message = fmt.Sprintf("%s answered %s", url, resp.Status)
+	}
+	return nil, refusal
+}

@@ -1,0 +1,117 @@
+// Package serverapi is the API on port 9345: its routes, the guards before
+// them, and their client. What the routes do is up to whoever serves them.
+//
+// A joiner presents a token. Servers that have joined present a certificate
+// from etcd's peer CA, which only servers hold and Kubernetes cannot issue.
+package serverapi
+
+import (
+	"net/netip"
+	"slices"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/pki"
+)
+
+// TLSName is in every server's certificate, and clients verify it in place of
+// the address that they dial, which may be a load balancer's. No Node can have
+// this name, so no kubelet's certificate carries it.
+const TLSName = "_server.quorate.internal"
+
+// Access says who may call a route.
+type Access int
+
+// The kinds of caller.
+const (
+	Servers Access = iota
+	ServerToken
+)
+
+// A Route is a POST of a JSON In, answered with a JSON Out.
+type Route[In, Out any] struct {
+	Path   string
+	Access Access
+}
+
+// None is the body of a request or reply that has nothing to say.
+type None struct{}
+
+// The routes.
+var (
+	// Admit checks a new server and hands it the cluster's secrets. It changes nothing.
+	Admit = Route[Application, Admission]{"/v1/admit", ServerToken}
+	// Identify says which server answers.
+	Identify = Route[None, Server]{"/v1/identity", Servers}
+	// GetStanding returns the cluster as a quorum has it.
+	GetStanding = Route[None, Standing]{"/v1/standing", Servers}
+	// Submit puts requests to the leader.
+	Submit = Route[Submission, []membership.Verdict]{"/v1/membership", Servers}
+	// Hold holds the writes of the server's member, for a hand-over.
+	Hold = Route[None, None]{"/v1/member/hold", Servers}
+	// Drain sends the clients of a member elsewhere, before its removal.
+	Drain = Route[membership.ID, None]{"/v1/member/drain", Servers}
+)
+
+// Server is a server's entry in the cluster's registry.
+type Server struct {
+	Node string `json:"node"`
+	// ID is its data dir's. It tells a restart from another server with the same name.
+	ID  string `json:"id"`
+	URL string `json:"url"`
+	// API is the address of its Kubernetes API server, if it runs one.
+	API string `json:"api,omitempty"`
+	// Member is the name of its latest member.
+	Member  string `json:"member,omitempty"`
+	Version string `json:"version"`
+}
+
+// Settings are those that all servers of a cluster must share.
+type Settings struct {
+	ClusterCIDRs  []netip.Prefix `json:"clusterCIDRs"`
+	ServiceCIDRs  []netip.Prefix `json:"serviceCIDRs"`
+	ClusterDNS    []netip.Addr   `json:"clusterDNS"`
+	ClusterDomain string         `json:"clusterDomain"`
+	NodePortRange string         `json:"nodePortRange"`
+}
+
+// Secrets are what a server needs beyond etcd's contents to be part of a cluster.
+type Secrets struct {
+	pki.Authorities
+	ServerPassword string `json:"serverPassword"`
+	AgentPassword  string `json:"agentPassword"`
+}
+
+// Application introduces a server that wants to join.
+type Application struct {
+	Node string `json:"node"`
+	ID   string `json:"id"`
+}
+
+// Admission is all that a server needs in order to join.
+type Admission struct {
+	Secrets  Secrets  `json:"secrets"`
+	Settings Settings `json:"settings"`
+	Standing Standing `json:"standing"`
+}
+
+// Standing is who belongs to a cluster.
+type Standing struct {
+	ClusterID membership.ID      `json:"clusterID"`
+	Members   membership.Members `json:"members"`
+	Servers   []Server           `json:"servers"`
+}
+
+// Submission carries requests to the leader.
+type Submission struct {
+	Requests []membership.Request `json:"requests,omitempty"`
+	// Learner, if set, reports its Progress, which changes for as long as it is catching up.
+	Learner  membership.ID `json:"learner,omitempty"`
+	Progress uint64        `json:"progress,omitempty"`
+	// Forwarded is set once a server has passed it on, so that none does again.
+	Forwarded bool `json:"forwarded,omitempty"`
+}
+
+// Equal reports whether two standings are the same.
+func (s Standing) Equal(o Standing) bool {
+	return s.ClusterID == o.ClusterID && slices.Equal(s.Members, o.Members) && slices.Equal(s.Servers, o.Servers)
+}

@@ -1,0 +1,146 @@
+package serverapi
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"time"
+)
+
+const (
+	maxBody = 1 << 20
+	// handlerTimeout bounds every route.
+	handlerTimeout = 20 * time.Second
+)
+
+// An Error is a refusal that the caller is meant to read. Any other error from
+// a route is reported as temporary.
+type Error struct {
+	Status  int    `json:"-"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an Error.
+func Errorf(status int, format string, args ...any) error {
+	return &Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// Final reports whether err is an answer that asking again will not change.
+func Final(err error) bool {
+	var e *Error
+	return errors.As(err, &e) && e.Status < http.StatusInternalServerError && e.Status != http.StatusTooManyRequests
+}
+
+// Mux routes requests, after checking who sends them.
+type Mux struct {
+	*http.ServeMux
+	verify   Verifier
+	throttle *throttle
+}
+
+// A Verifier returns nil if password is the token that access calls for, and an
+// Error with status 401 if it is not.
+type Verifier func(ctx context.Context, access Access, password string) error
+
+// NewMux returns a mux with the routes that are open to all: /cacerts, /ping and /readyz.
+func NewMux(serverCA []byte, verify Verifier, ready func() error) *Mux {
+	m := &Mux{ServeMux: http.NewServeMux(), verify: verify, throttle: newThrottle()}
+	m.HandleFunc("GET /cacerts", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(serverCA) })
+	m.HandleFunc("GET /ping", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "pong") })
+	m.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if err := ready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok")
+	})
+	return m
+}
+
+// Server returns an HTTP server for the mux that slow clients cannot tie up.
+func (m *Mux) Server(tlsConfig *tls.Config) *http.Server {
+	return &http.Server{
+		Handler:           m,
+		TLSConfig:         tlsConfig,
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       handlerTimeout + 5*time.Second,
+		WriteTimeout:      handlerTimeout + 10*time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    32 << 10,
+		ErrorLog:          log.New(io.Discard, "", 0), // a TCP health check is a failed handshake
+	}
+}
+
+// Serve answers the route with handle.
+func (r Route[In, Out]) Serve(m *Mux, handle func(context.Context, In) (Out, error)) {
+	m.HandleFunc("POST "+r.Path, func(w http.ResponseWriter, req *http.Request) {
+		ctx, cancel := context.WithTimeout(req.Context(), handlerTimeout)
+		defer cancel()
+		var in In
+		var out Out
+		err := m.authorize(ctx, req, r.Access)
+		if err == nil {
+			in, err = decode[In](http.MaxBytesReader(w, req.Body, maxBody))
+		}
+		if err == nil {
+			out, err = handle(ctx, in)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(out)
+	})
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	e := &Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
+	errors.As(err, &e)
+	w.WriteHeader(e.Status)
+	_ = json.NewEncoder(w).Encode(e)
+}
+
+func decode[T any](body io.Reader) (v T, err error) {
+	data, err := io.ReadAll(body)
+	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
+		return v, Errorf(http.StatusRequestEntityTooLarge, "the request is larger than 1 MiB")
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &v)
+	}
+	if err != nil {
+		return v, Errorf(http.StatusBadRequest, "the request is not the JSON that this route takes: %v", err)
+	}
+	return v, nil
+}
+
+func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) error {
+	if req.TLS != nil && len(req.TLS.VerifiedChains) > 0 {
+		return nil
+	}
+	_, password, ok := req.BasicAuth()
+	switch {
+	case access == Servers:
+		return Errorf(http.StatusUnauthorized, "this route takes a server's client certificate")
+	case !ok:
+		return Errorf(http.StatusUnauthorized, "this route takes a token")
+	}
+	// Charged before the check, so that guessing in parallel is no faster.
+	refund, ok := m.throttle.charge(req.RemoteAddr, time.Now())
+	if !ok {
+		return Errorf(http.StatusTooManyRequests, "too many wrong tokens came from this address; wait a moment")
+	}
+	err := m.verify(ctx, access, password)
+	if !Final(err) {
+		refund()
+	}
+	return err
+}
