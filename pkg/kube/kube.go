@@ -55,7 +55,7 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	}
 	c := &Clients{
 		Interface: clientset,
-		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(shared, nil), nil),
+		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(neverAsleep{shared}, nil), nil),
 		// The default would drop all but the first 25 Events about one Node.
 		broadcaster: record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{BurstSize: 200, QPS: 1})),
 	}
@@ -74,3 +74,9 @@ func (c *Clients) Run(ctx context.Context) error {
 	<-ctx.Done()
 	return nil
 }
+
+// neverAsleep switches off lasso's health check, which sleeps for 15 s after
+// each failure and cannot be cancelled. The config's Dial does the waiting.
+type neverAsleep struct{ client.SharedClientFactory }
+
+func (neverAsleep) IsHealthy(context.Context) bool { return true }

@@ -17,6 +17,17 @@ func Zap(component string) *zap.Logger {
 	return zap.New(zapCore{component: component}, zap.WithFatalHook(zapcore.WriteThenPanic))
 }
 
+// routine lists warnings that come with every healthy start or join, or that
+// quorate reports in its own words.
+var routine = []string{
+	"simple token is not cryptographically signed",
+	"Failed to detect schema version",
+	"failed to update storage version",
+	"rejecting member add request",
+	"rejecting member remove request",
+	"addrConn.createTransport failed to connect",
+}
+
 type zapCore struct {
 	component string
 	fields    []zapcore.Field
@@ -45,9 +56,13 @@ func (c zapCore) Write(entry zapcore.Entry, fields []zapcore.Field) error {
 	if entry.LoggerName != "" {
 		encoder.AddString("logger", entry.LoggerName)
 	}
+	level := fromZap(entry.Level)
+	if slices.ContainsFunc(routine, func(text string) bool { return strings.Contains(entry.Message, text) }) {
+		level = logrus.InfoLevel
+	}
 	message{
 		component: c.component,
-		level:     fromZap(entry.Level),
+		level:     level,
 		kind:      withoutDigits(entry.Message),
 		text:      entry.Message,
 		fields:    encoder.Fields,

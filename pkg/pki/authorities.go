@@ -100,13 +100,6 @@ func (a *Authorities) Save(dir datadir.Dir) error {
 // ServerCA returns the certificate that tokens pin.
 func (a *Authorities) ServerCA() []byte { return a.CAs[datadir.ServerCA].Cert }
 
-// Pool returns a pool that trusts one CA.
-func (a *Authorities) Pool(name datadir.CAName) *x509.CertPool {
-	pool := x509.NewCertPool()
-	pool.AppendCertsFromPEM(a.CAs[name].Cert)
-	return pool
-}
-
 // Write stores the pair.
 func (p Pair) Write(at datadir.KeyPair) error {
 	if err := datadir.WriteFile(at.Key, p.Key, 0o600); err != nil {

@@ -1,0 +1,32 @@
+package member
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/pkg/membership"
+)
+
+func TestStallWatch(t *testing.T) {
+	// stalledAfter returns the second at which a learner that reports like this is marked, or zero.
+	stalledAfter := func(report func(w *stallWatch, second uint64, now time.Time)) uint64 {
+		var w stallWatch
+		start := time.Now()
+		for second := range uint64(3600) {
+			now := start.Add(time.Duration(second) * time.Second)
+			report(&w, second, now)
+			members := membership.Members{{ID: 1}, {ID: 2, Learner: true}}
+			if w.mark(members, now); members[1].Stalled {
+				return second
+			}
+			require.False(t, members[0].Stalled)
+		}
+		return 0
+	}
+	require.EqualValues(t, 11, stalledAfter(func(*stallWatch, uint64, time.Time) {}), "silent")
+	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, _ uint64, now time.Time) { w.hear(2, 0, now) }), "stuck")
+	require.EqualValues(t, 11, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(3, s, now) }), "another learner reports")
+	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, s/30, now) }), "slow, for an hour")
+}
