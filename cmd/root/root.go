@@ -10,7 +10,12 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"quorate.dev/quorate/cmd/certificate"
+	"quorate.dev/quorate/cmd/completion"
+	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/server"
+	"quorate.dev/quorate/cmd/status"
+	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/version"
 )
@@ -18,7 +23,8 @@ import (
 // Run runs the command that args name and returns the exit code. args is like
 // os.Args: it starts with the program's name.
 func Run(args []string) int {
-	return report(os.Stderr, newApp(os.Stdout).Run(args))
+	app := newApp(os.Stdout)
+	return report(os.Stderr, app.Run(flagsFirst(app.Commands, args)))
 }
 
 func newApp(stdout io.Writer) *cli.App {
@@ -29,6 +35,11 @@ func newApp(stdout io.Writer) *cli.App {
 		Writer:   stdout,
 		Commands: []*cli.Command{
 			server.Command(),
+			status.Command(),
+			member.Command(),
+			certificate.Command(),
+			token.Command(),
+			checkCommand(),
 			listed("kubectl", "Run kubectl with this host's credentials"),
 			listed("etcdctl", "Run etcdctl with this host's credentials"),
 			{Name: "version", Usage: "Print the versions of quorate, Kubernetes and etcd", Action: printVersion},
@@ -40,10 +51,27 @@ func newApp(stdout io.Writer) *cli.App {
 		// By default the library prints the error and exits by itself.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
-	for _, c := range app.Commands {
-		c.OnUsageError = usageError
-	}
+	app.Commands = append(app.Commands, completion.Commands()...)
+	finish(app.Commands)
 	return app
+}
+
+// finish gives every command the same errors.
+func finish(commands []*cli.Command) {
+	for _, c := range commands {
+		c.OnUsageError = usageError
+		// Otherwise a Node called "help" could not be named.
+		c.HideHelpCommand = true
+		if len(c.Subcommands) > 0 {
+			c.Action = func(c *cli.Context) error {
+				if c.Args().Present() {
+					return unknownCommand(c)
+				}
+				return cli.ShowSubcommandHelp(c)
+			}
+			finish(c.Subcommands)
+		}
+	}
 }
 
 // listed is the help entry of an upstream program, which main starts before it calls Run.
@@ -60,12 +88,16 @@ func withoutCommand(c *cli.Context) error {
 	if !c.Args().Present() {
 		return cli.ShowAppHelp(c)
 	}
+	return unknownCommand(c)
+}
+
+func unknownCommand(c *cli.Context) error {
 	var names []string
-	for _, command := range c.App.VisibleCommands() {
+	for _, command := range c.Command.VisibleCommands() {
 		names = append(names, command.Name)
 	}
 	if near := config.Nearest(c.Args().First(), names); near != "" {
-		return fmt.Errorf("unknown command %q; did you mean `quorate %s`?", c.Args().First(), near)
+		return fmt.Errorf("unknown command %q; did you mean `%s %s`?", c.Args().First(), c.Command.HelpName, near)
 	}
 	return fmt.Errorf("unknown command %q; the commands are %s", c.Args().First(), strings.Join(names, ", "))
 }

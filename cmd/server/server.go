@@ -18,7 +18,7 @@ func Command() *cli.Command {
 	return &cli.Command{
 		Name:               "server",
 		Usage:              "Run a server: an etcd member and the Kubernetes control plane",
-		CustomHelpTemplate: help(config.ServerFlags()),
+		CustomHelpTemplate: help(config.FlagsOf("server")),
 		// Package config reads the flags, so that they, the files and the
 		// environment get the same checks and the same errors.
 		SkipFlagParsing: true,

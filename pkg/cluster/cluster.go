@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -16,6 +17,7 @@ import (
 
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -39,6 +41,16 @@ type Cluster struct {
 	Pool      *etcd.Pool
 	API       *serverapi.Client
 
+	// Rivals lists the servers of another cluster with the same epoch.
+	Rivals watched.Value[[]string]
+	// Checked is set once the peers have been asked for a higher epoch.
+	Checked watched.Value[bool]
+
+	// known is what the server remembers, under remembering.
+	known       watched.Value[serverapi.Standing]
+	remembering sync.Mutex
+	trouble     logging.Once
+
 	dir       datadir.Dir
 	joinURL   string
 	upstreams watched.Value[[]proxy.Upstream]
@@ -54,6 +66,7 @@ func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	c.known.Set(remembered)
 	c.Seen.Set(Sighting{Standing: remembered})
 
 	tlsConfig, err := pki.ClientTLS(dir.CA(datadir.EtcdServerCA).Cert, dir.Leaf(datadir.EtcdClient))

@@ -22,11 +22,21 @@ const serversPrefix = Prefix + "servers/"
 var (
 	// LedgerRecord holds the step in flight and the removals.
 	LedgerRecord = Record[membership.Ledger](Prefix + "membership")
-	// BootstrapRecord holds the cluster's secrets, sealed with the server token.
-	BootstrapRecord = Record[[]byte](Prefix + "bootstrap")
+	// BootstrapRecord holds the cluster's secrets.
+	BootstrapRecord = Record[Bootstrap](Prefix + "bootstrap")
 	// PulseRecord is written only to keep entries flowing to a learner.
 	PulseRecord = Record[membership.ID](Prefix + "pulse")
 )
+
+// Bootstrap is the cluster's secrets, sealed.
+type Bootstrap struct {
+	// Secrets holds them all under the server token, so that a snapshot and that token make a whole cluster.
+	Secrets []byte `json:"secrets"`
+	// Tokens holds the tokens under the peer CA's key, for servers that have missed a rotation.
+	Tokens []byte `json:"tokens"`
+	// Generation is that of the tokens.
+	Generation string `json:"generation"`
+}
 
 func serverRecord(node string) Record[serverapi.Server] {
 	return Record[serverapi.Server](serversPrefix + node)

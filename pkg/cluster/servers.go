@@ -25,7 +25,11 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 	if err != nil {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
-	s.ClusterID = membership.ID(list.Header.ClusterId)
+	known := c.Known()
+	s.Epoch, s.ClusterID = known.Epoch, membership.ID(list.Header.ClusterId)
+	if known.ClusterID != 0 && known.ClusterID != s.ClusterID {
+		return s, fmt.Errorf("cluster %s answered, and this server belongs to %s", s.ClusterID, known.ClusterID)
+	}
 	for _, m := range list.Members {
 		s.Members = append(s.Members, etcd.NewMember(m.ID, m.Name, m.PeerURLs, m.IsLearner))
 	}
@@ -43,10 +47,8 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 }
 
 // ServerURLs returns every server API that this server knows of.
-func (c *Cluster) ServerURLs() (urls []string) {
-	for _, s := range c.Seen.Get().Servers {
-		urls = append(urls, s.URL)
-	}
+func (c *Cluster) ServerURLs() []string {
+	urls := c.Known().URLs("")
 	if c.joinURL != "" && !slices.Contains(urls, c.joinURL) {
 		urls = append(urls, c.joinURL)
 	}
@@ -55,22 +57,8 @@ func (c *Cluster) ServerURLs() (urls []string) {
 
 // askServers returns the first standing that any server has from a quorum.
 func (c *Cluster) askServers(ctx context.Context) (serverapi.Standing, error) {
-	type answer struct {
-		standing serverapi.Standing
-		err      error
-	}
-	urls := c.ServerURLs()
-	answers := make(chan answer, len(urls))
-	for _, url := range urls {
-		go func() {
-			s, err := serverapi.GetStanding.Call(ctx, c.API, url, serverapi.None{})
-			answers <- answer{s, err}
-		}()
-	}
-	for range urls {
-		if a := <-answers; a.err == nil {
-			return a.standing, nil
-		}
+	for _, standing := range serverapi.GetStanding.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
+		return standing, nil
 	}
 	return serverapi.Standing{}, errors.New("no server answered")
 }
@@ -99,6 +87,9 @@ func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a se
 // Register writes a server's entry, unless a live server holds that name. An
 // entry without a member keeps the one that is on record.
 func (c *Cluster) Register(ctx context.Context, self serverapi.Server) error {
+	if self.Cluster = c.Known().ClusterID; self.Cluster == 0 {
+		return errors.New("the cluster's ID is not known yet")
+	}
 	record := serverRecord(self.Node)
 	old, err := record.Get(ctx, c.Etcd)
 	if self.Member == "" {

@@ -7,9 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -49,7 +47,7 @@ func (s Sighting) Server(node string) (serverapi.Server, bool) {
 // APIServers returns the addresses of all Kubernetes API servers.
 func (s Sighting) APIServers() (addresses []string) {
 	for _, e := range s.Servers {
-		if e.API != "" {
+		if e.API != "" && e.Cluster == s.ClusterID {
 			addresses = append(addresses, e.API)
 		}
 	}
@@ -59,7 +57,10 @@ func (s Sighting) APIServers() (addresses []string) {
 // Track keeps Seen and the proxy's routes current, and remembers the cluster's
 // members and servers on disk, until ctx ends.
 func (c *Cluster) Track(ctx context.Context) {
-	t := tracker{Cluster: c, known: c.Seen.Get().Standing, routes: map[*grpc.ClientConn]route{}}
+	t := tracker{Cluster: c, routes: map[*grpc.ClientConn]route{}}
+	if _, err := c.Checked.Await(ctx, func(checked bool) bool { return checked }); err != nil {
+		return
+	}
 	for {
 		pause := trackInterval
 		if !t.look(ctx) {
@@ -73,10 +74,8 @@ func (c *Cluster) Track(ctx context.Context) {
 
 type tracker struct {
 	*Cluster
-	known     serverapi.Standing
 	routes    map[*grpc.ClientConn]route
 	lastAsked time.Time
-	trouble   logging.Once
 }
 
 type route struct {
@@ -104,18 +103,13 @@ func (t *tracker) look(ctx context.Context) bool {
 	if err != nil {
 		return false
 	}
-	if !standing.Equal(t.known) {
-		t.known = standing
-		t.Refresh()
-		if err := datadir.WriteJSON(t.dir.Peers(), standing); err != nil {
-			t.trouble.Warnf("Cannot remember this server's peers: %v", err)
-		}
-	}
+	t.remember(standing)
 	return serving
 }
 
 func (t *tracker) probe(ctx context.Context) (serving bool) {
-	members, local := slices.Clone(t.known.Members), t.Local.Get()
+	known, local := t.Known(), t.Local.Get()
+	members := slices.Clone(known.Members)
 	var localID membership.ID
 	if local != nil {
 		// The local member is where it says it is, even before the list agrees.
@@ -140,11 +134,11 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 		}
 	}
 	t.route(usable)
-	t.Pool.Keep(slices.Concat(members, t.known.Members))
+	t.Pool.Keep(slices.Concat(members, known.Members))
 
-	seen := Sighting{Standing: t.known, Probes: probes, Serving: len(usable) > 0}
+	seen := Sighting{Standing: known, Probes: probes, Serving: len(usable) > 0}
 	seen.Members = probed
-	for i, listed := range t.known.Members {
+	for i, listed := range known.Members {
 		seen.Members[i].PeerURL = listed.PeerURL
 	}
 	t.Seen.Set(seen)

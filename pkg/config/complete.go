@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // advertise is the two halves of Server.Advertise, each of which may be unset.
@@ -85,6 +86,18 @@ func (d *draft) checkPorts() error {
 	}
 	if d.ServerPort == k3sJoinPort {
 		return fmt.Errorf("%s: nobody could join on port %d, which --server takes to mean %d; choose another", d.where("supervisor-port"), k3sJoinPort, joinPort)
+	}
+	return nil
+}
+
+func (d *draft) checkHeartbeat() error {
+	const shortest = 100 * time.Millisecond
+	switch h := d.Heartbeat; {
+	case h.Interval < shortest:
+		return fmt.Errorf("%s: renewing every %s would flood the Kubernetes API; give at least %s", d.where("etcd-member-heartbeat-interval"), h.Interval, shortest)
+	case h.Unknown < 2*h.Interval:
+		return fmt.Errorf("%s: with %s, one late renewal would make a healthy member Unknown; give at least twice --etcd-member-heartbeat-interval (%s)",
+			d.where("etcd-member-unknown-threshold"), h.Unknown, h.Interval)
 	}
 	return nil
 }

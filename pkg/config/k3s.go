@@ -10,7 +10,7 @@ import (
 const (
 	noPods      = "this version runs no Pods; remove the setting"
 	noSnapshots = "this version takes no snapshots; remove the setting and run `quorate etcdctl snapshot save FILE`"
-	noReset     = "this version cannot reset or restore a cluster; remove the setting and start a majority of the servers"
+	noReset     = "this version cannot restore a snapshot; remove the setting, and --cluster-reset keeps this member's own data"
 	onlyEtcd    = "embedded etcd is the only datastore; remove the setting and use --cluster-init or --server"
 	noCloud     = "there is no built-in cloud controller; remove the setting and deploy your provider's"
 	noTunnel    = "there are no tunnels between hosts; remove the setting and give --node-ip an address that the others can reach"
@@ -38,15 +38,14 @@ var k3sSettings = slices.Concat(
 	lacks(scalar, "remove the setting and use --https-listen-port", "apiserver-port"),
 	lacks(scalar, "remove the setting and use --bind-address", "apiserver-bind-address"),
 	lacks(toggle, "remove the setting; --disable-agent needs no root", "rootless").but("false"),
-	lacks(toggle, "remove the setting and use --etcd-expose-metrics or the Kubernetes API's /metrics and /debug/pprof",
-		"supervisor-metrics", "enable-pprof").but("false"),
+	lacks(toggle, "metrics are always served on the server API, behind a token; remove the setting", "supervisor-metrics").but("true"),
+	lacks(toggle, "remove the setting and pass --etcd-arg enable-pprof", "enable-pprof").but("false"),
 	lacks(toggle, noMirror, "embedded-registry").but("false"),
 
 	lacks(scalar, onlyEtcd, "datastore-endpoint", "datastore-cafile", "datastore-certfile", "datastore-keyfile"),
 	lacks(toggle, onlyEtcd, "kine-tls").but("false"),
 	lacks(toggle, noEncrypt, "secrets-encryption").but("false"),
 	lacks(scalar, noEncrypt, "secrets-encryption-provider"),
-	lacks(toggle, noReset, "cluster-reset").but("false"),
 	lacks(scalar, noReset, "cluster-reset-restore-path"),
 
 	lacks(toggle, noSnapshots, "etcd-disable-snapshots").but("true"),

@@ -60,7 +60,7 @@ func LoadServer(args []string, host Host) (*Server, error) {
 	}
 	for _, step := range []func() error{
 		d.completeNode, d.completeServer, d.completeKubeconfig, d.completeNetwork,
-		d.checkRoles, d.checkPorts, d.checkNetwork,
+		d.checkRoles, d.checkPorts, d.checkNetwork, d.checkHeartbeat,
 	} {
 		if err := step(); err != nil {
 			return nil, err

@@ -56,7 +56,7 @@ func validPair(key, value string) bool {
 func addLabel(d *draft, text string) error {
 	key, value, _ := strings.Cut(text, "=")
 	if !validPair(key, value) {
-		return fmt.Errorf("%s is not a label; write [DOMAIN/]KEY=VALUE, each of at most 63 letters, digits and inner -_.", quote(text))
+		return fmt.Errorf("%s is not a label; write [DOMAIN/]KEY=VALUE, each of at most 63 letters, digits and inner dashes, underscores and dots", quote(text))
 	}
 	if d.Labels == nil {
 		d.Labels = map[string]string{}

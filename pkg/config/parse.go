@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -45,6 +46,14 @@ func parsePortRange(text string) (string, error) {
 		return "", fmt.Errorf("%s is not a range of ports; write LOW-HIGH, as in 30000-32767", quote(text))
 	}
 	return fmt.Sprintf("%d-%d", low, high), nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("%s is not a length of time; give a number above zero with a unit, as in 10s or 5m", quote(text))
+	}
+	return d, nil
 }
 
 func parseVerbosity(text string) (int, error) {

@@ -3,6 +3,7 @@ package config
 import (
 	"io/fs"
 	"net/netip"
+	"time"
 )
 
 // Server is everything `quorate server` was told, checked and with defaults filled in.
@@ -30,6 +31,17 @@ type Server struct {
 
 	// EtcdExposeMetrics serves etcd's plain-text metrics on the node IP as well.
 	EtcdExposeMetrics bool
+	Heartbeat         Heartbeat
+
+	// ClusterReset asks to turn this server's member into a cluster of one, and exit.
+	ClusterReset bool
+}
+
+// Heartbeat says how often members renew their Leases, and what silence means.
+type Heartbeat struct {
+	Interval time.Duration
+	// A member is Unknown after this long without a renewal, and NotReady after that much more.
+	Unknown, NotReady time.Duration
 }
 
 // Node holds the settings that every quorate process on a host has.

@@ -140,10 +140,10 @@ type Flag struct {
 	Default, Help, Category string
 }
 
-// ServerFlags lists the flags of `quorate server`.
-func ServerFlags() []Flag {
+// FlagsOf lists the flags of a command whose settings this package reads.
+func FlagsOf(command string) []Flag {
 	var flags []Flag
-	for _, s := range serverTable {
+	for _, s := range map[string]table{"server": serverTable}[command] {
 		if !s.foreign {
 			flags = append(flags, Flag{
 				Name: s.name, Aliases: s.aliases, Env: "QUORATE_" + s.envSuffix(), Arg: s.arg,

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 const (
@@ -71,6 +72,8 @@ var serverSettings = slices.Concat(
 	category("Cluster",
 		setting{name: "cluster-init", help: "found a cluster, unless the data dir has one or --server is given",
 			binding: onOff(func(d *draft) *bool { return &d.ClusterInit })},
+		setting{name: "cluster-reset", help: "after a lost quorum, turn this server's member into a cluster of one, and exit",
+			binding: onOff(func(d *draft) *bool { return &d.ClusterReset })},
 		setting{name: "agent-token", arg: "TOKEN", help: "secret that admits agents only (default: a random one)",
 			binding: verbatim(func(d *draft) *string { return &d.AgentToken })},
 		setting{name: "agent-token-file", arg: "FILE", help: "read the agent token from FILE",
@@ -107,6 +110,14 @@ var serverSettings = slices.Concat(
 			binding: one(parseDNSName, func(d *draft) *string { return &d.Network.ClusterDomain })},
 		setting{name: "service-node-port-range", arg: "LOW-HIGH", def: "30000-32767", help: "ports for NodePort Services",
 			binding: one(parsePortRange, func(d *draft) *string { return &d.Network.NodePortRange })},
+	),
+	category("Member health",
+		setting{name: "etcd-member-heartbeat-interval", arg: "DURATION", def: "10s", help: "how often the member renews its Lease",
+			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Heartbeat.Interval })},
+		setting{name: "etcd-member-unknown-threshold", arg: "DURATION", def: "1m", help: "how long without a renewal makes a member Unknown",
+			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Heartbeat.Unknown })},
+		setting{name: "etcd-member-notready-threshold", arg: "DURATION", def: "5m", help: "how much longer makes it NotReady",
+			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Heartbeat.NotReady })},
 	),
 	category("Kubeconfig",
 		setting{name: "write-kubeconfig", aliases: []string{"o"}, env: "KUBECONFIG_OUTPUT", arg: "FILE",

@@ -23,7 +23,7 @@ func TestManualListsEveryFlag(t *testing.T) {
 	data, err := os.ReadFile("../../docs/configuration.md")
 	require.NoError(t, err)
 	manual := string(data)
-	for _, f := range ServerFlags() {
+	for _, f := range FlagsOf("server") {
 		row := "\n| `--" + f.Name + "`"
 		if len(f.Name) == 1 {
 			row = "\n| `-" + f.Name + "`"

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -20,7 +19,7 @@ var tidy = strings.NewReplacer(
 // decodeText turns UTF-8 or UTF-16, with any line ends, into UTF-8 with \n.
 // Other bytes become U+FFFD, which does no harm in a comment.
 func decodeText(data []byte) (string, error) {
-	var fallback encoding.Encoding = unicode.UTF8
+	fallback := unicode.UTF8
 	// Without a byte order mark, UTF-16 shows in the zero half of an ASCII letter.
 	switch {
 	case len(data) >= 2 && data[0] != 0 && data[1] == 0:

@@ -164,3 +164,24 @@ func (c ControlPlane) SupervisorConfig() *rest.Config {
 		TLSClientConfig: rest.TLSClientConfig{ServerName: anyAPIServer, CAFile: c.dir.CA(datadir.ServerCA).Cert, CertFile: pair.Cert, KeyFile: pair.Key},
 	}
 }
+
+// RefreshAdminKubeconfig puts the admin's present certificate into a data dir's
+// kubeconfig, for a command that does not know the server's settings.
+func RefreshAdminKubeconfig(dir datadir.Dir) error {
+	admin, err := pki.ReadPair(dir.Leaf(datadir.Admin))
+	if err != nil {
+		return err
+	}
+	kubeconfig, err := clientcmd.LoadFromFile(dir.AdminKubeconfig())
+	if err != nil {
+		return err
+	}
+	for _, user := range kubeconfig.AuthInfos {
+		user.ClientCertificateData, user.ClientKeyData = admin.Cert, admin.Key
+	}
+	data, err := clientcmd.Write(*kubeconfig)
+	if err != nil {
+		return err
+	}
+	return datadir.WriteFile(dir.AdminKubeconfig(), data, 0o600)
+}

@@ -46,6 +46,12 @@ const (
 	EtcdPeer          LeafName = "etcd/peer-server-client"
 )
 
+// LeafNames lists every leaf certificate of a server.
+var LeafNames = []LeafName{
+	Admin, Supervisor, ControllerManager, Scheduler, APIServerClient, AuthProxy,
+	APIServerServing, LocalServing, ServerAPIServing, EtcdClient, EtcdServing, EtcdPeer,
+}
+
 // Path joins elem to the data dir.
 func (d Dir) Path(elem ...string) string {
 	return filepath.Join(append([]string{string(d)}, elem...)...)
@@ -70,6 +76,12 @@ func (d Dir) Token() string { return d.Path("server", "token") }
 
 // AgentToken is the file that holds the agent token.
 func (d Dir) AgentToken() string { return d.Path("server", "agent-token") }
+
+// MetricsToken is the file that holds the read-only token for metrics.
+func (d Dir) MetricsToken() string { return d.Path("server", "metrics-token") }
+
+// Tokens is the file from which the three token files are written.
+func (d Dir) Tokens() string { return d.Path("server", "cred", "tokens.json") }
 
 // Kubeconfig is the kubeconfig of the named client.
 func (d Dir) Kubeconfig(name string) string { return d.Path("server", "cred", name+".kubeconfig") }

@@ -34,7 +34,13 @@ type Options struct {
 	// IP is the address for peers and clients, and LocalIP that for this host alone.
 	IP, LocalIP   netip.Addr
 	ExposeMetrics bool
-	Args          []config.Arg
+	Tuning        Tuning
+
+	// Current reports whether a cluster's data may be served. Until it says so,
+	// the member takes part in raft and turns clients away.
+	Current func(cluster membership.ID) bool
+	// Stopping reports whether the server has begun to stop, so that the leader stops counting on its vote.
+	Stopping func() bool
 
 	Name string
 	// Join is the member list, this member included, for the first start of a
@@ -60,36 +66,45 @@ func (o Options) Listeners() []netip.AddrPort {
 	}
 }
 
-// Validate checks the passed-through arguments without starting anything.
-func (o Options) Validate() error {
-	o.Name = "validate"
-	_, err := o.embedConfig()
-	return err
-}
+// Tuning is etcd's settings, with the operator's arguments applied.
+type Tuning struct{ config embed.Config }
 
-func (o Options) embedConfig() (*embed.Config, error) {
+// Tune reads --etcd-arg. Call it before any member runs: some of etcd's flags set globals.
+func Tune(args []config.Arg) (Tuning, error) {
 	cfg := embed.NewConfig()
 	set := flag.NewFlagSet("etcd", flag.ContinueOnError)
 	cfg.AddFlags(set) // first, because it resets the fields that it binds
+	cfg.EnableGRPCGateway = false
+	cfg.WatchProgressNotifyInterval = 5 * time.Second
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
+	if err := applyArgs(cfg, set, args); err != nil {
+		return Tuning{}, err
+	}
+	if err := cfg.Validate(); err != nil {
+		return Tuning{}, fmt.Errorf("etcd refuses its settings: %w; correct --etcd-arg", err)
+	}
+	return Tuning{*cfg}, nil
+}
 
+func (o Options) embedConfig() *embed.Config {
+	cfg := new(o.Tuning.config)
 	cfg.Name, cfg.Dir = o.Name, o.Dir.Etcd()
 	cfg.ListenPeerUrls = endpoint("https", o.IP, PeerPort)
 	cfg.AdvertisePeerUrls = cfg.ListenPeerUrls
 	cfg.ListenClientUrls = endpoint("https", o.IP, ClientPort)
 	cfg.AdvertiseClientUrls = cfg.ListenClientUrls
 	cfg.ListenClientHttpUrls = endpoint("https", o.LocalIP, HTTPPort)
-	cfg.ListenMetricsUrls = endpoint("http", o.LocalIP, MetricsPort)
-	if o.ExposeMetrics && o.IP != o.LocalIP {
-		cfg.ListenMetricsUrls = append(cfg.ListenMetricsUrls, endpoint("http", o.IP, MetricsPort)...)
+	if len(cfg.ListenMetricsUrls) == 0 {
+		cfg.ListenMetricsUrls = endpoint("http", o.LocalIP, MetricsPort)
+		if o.ExposeMetrics && o.IP != o.LocalIP {
+			cfg.ListenMetricsUrls = append(cfg.ListenMetricsUrls, endpoint("http", o.IP, MetricsPort)...)
+		}
 	}
 	cfg.ClientTLSInfo = mutualTLS(o.Dir.CA(datadir.EtcdServerCA), o.Dir.Leaf(datadir.EtcdServing))
 	cfg.PeerTLSInfo = mutualTLS(o.Dir.CA(datadir.EtcdPeerCA), o.Dir.Leaf(datadir.EtcdPeer))
 	// Only servers hold certificates from the peer CA, and a host with several
 	// addresses may call from any of them.
 	cfg.PeerTLSInfo.SkipClientSANVerify = true
-	cfg.EnableGRPCGateway = false
-	cfg.WatchProgressNotifyInterval = 5 * time.Second
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
 
 	cfg.InitialCluster = o.Name + "=" + PeerURL(o.IP)
 	cfg.InitialClusterToken = o.Name // IDs derive from it, so no two clusters share them
@@ -100,14 +115,7 @@ func (o Options) embedConfig() (*embed.Config, error) {
 		}
 		cfg.InitialCluster, cfg.ClusterState = strings.Join(entries, ","), embed.ClusterStateFlagExisting
 	}
-
-	if err := applyArgs(cfg, set, o.Args); err != nil {
-		return nil, err
-	}
-	if err := cfg.Validate(); err != nil {
-		return nil, fmt.Errorf("etcd refuses its settings: %w; correct --etcd-arg", err)
-	}
-	return cfg, nil
+	return cfg
 }
 
 func mutualTLS(ca, leaf datadir.KeyPair) transport.TLSInfo {

@@ -21,7 +21,7 @@ import (
 const (
 	forever = 100 * 365 * 24 * time.Hour
 	// These headers mark the Status reply of a member that turns clients away,
-	// for a while or for good.
+	// and of one that is about to stop.
 	drainingHeader = "quorate-draining"
 	leavingHeader  = "quorate-leaving"
 )
@@ -31,11 +31,14 @@ const (
 // out of one that has stopped, where some would crash the process.
 type gate struct {
 	calls, writes tally
+	stopping      func() bool
 
 	mu        sync.Mutex
 	present   func() bool
 	awayUntil time.Time
-	held      chan struct{}
+	// busy counts the tasks for which clients are sent away, however long those take.
+	busy int
+	held chan struct{}
 	// watches ends when the long-lived streams must.
 	watches    context.Context
 	endWatches context.CancelFunc
@@ -63,6 +66,12 @@ func (g *gate) turnAway(d time.Duration) {
 	g.watches, g.endWatches = context.WithCancel(context.Background())
 }
 
+func (g *gate) occupy(n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.busy += n
+}
+
 func (g *gate) hold() (release func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -78,7 +87,7 @@ func (g *gate) admit(ctx context.Context, write bool) error {
 		g.mu.Lock()
 		held := g.held
 		switch {
-		case !g.present() || time.Now().Before(g.awayUntil):
+		case !g.present() || g.busy > 0 || time.Now().Before(g.awayUntil):
 			g.mu.Unlock()
 			return proxy.ErrElsewhere
 		case !write || held == nil || watched.Closed(held):
@@ -135,19 +144,20 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 // status lets probes through to a member that is leaving, whose vote still counts.
 func (g *gate) status(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 	g.mu.Lock()
-	present, away := g.present(), time.Until(g.awayUntil)
+	present, busy, away := g.present(), g.busy > 0, time.Until(g.awayUntil)
 	g.mu.Unlock()
 	if !present {
 		return nil, proxy.ErrElsewhere
 	}
-	if away > 0 {
-		header := metadata.Pairs(drainingHeader, "true")
-		if away > forever/2 {
-			header.Set(leavingHeader, "true")
-		}
-		if err := grpc.SetHeader(ctx, header); err != nil {
-			return nil, err
-		}
+	header := metadata.MD{}
+	if away > 0 || busy {
+		header.Set(drainingHeader, "true")
+	}
+	if away > forever/2 || g.stopping() {
+		header.Set(leavingHeader, "true")
+	}
+	if err := grpc.SetHeader(ctx, header); err != nil {
+		return nil, err
 	}
 	return handle(ctx, req)
 }

@@ -6,6 +6,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -36,11 +37,9 @@ type Member struct {
 
 // Start starts a member. It does not wait for a quorum.
 func Start(o Options) (*Member, error) {
-	cfg, err := o.embedConfig()
-	if err != nil {
-		return nil, err
-	}
+	cfg := o.embedConfig()
 	g := newGate()
+	g.stopping = o.Stopping
 	// Unlike chained interceptors, these run before etcd's own, which can panic too.
 	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.UnaryInterceptor(g.unary), grpc.StreamInterceptor(g.stream)}
 	e, err := embed.StartEtcd(cfg)
@@ -48,7 +47,7 @@ func Start(o Options) (*Member, error) {
 		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)
 	}
 	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
-	g.open(m.present)
+	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) })
 	go m.monitor()
 	return m, nil
 }
@@ -109,8 +108,14 @@ func (m *Member) Leads() bool { return m != nil && m.IsReady() && m.Leader() == 
 // LeaderChanged closes when this member next learns of a new leader.
 func (m *Member) LeaderChanged() <-chan struct{} { return m.server.LeaderChangedNotify() }
 
-// Settled returns what was committed a second ago, which a healthy member has applied.
-func (m *Member) Settled() uint64 { return m.settled.Load() }
+// Settled returns what was committed a second ago, which a healthy member has
+// applied. It is zero if m is nil.
+func (m *Member) Settled() uint64 {
+	if m == nil {
+		return 0
+	}
+	return m.settled.Load()
+}
 
 // Listed returns this member's own copy of the member list, which may be behind.
 func (m *Member) Listed() (members membership.Members) {
@@ -134,14 +139,31 @@ func (m *Member) CaughtUp() bool {
 	return m.Leader() != 0 && m.server.AppliedIndex() > 0 && m.server.AppliedIndex() >= m.Settled()
 }
 
-// Progress returns a number that changes for as long as the member is catching
-// up, be it by entries or by receiving a database.
-func (m *Member) Progress() uint64 { return m.server.AppliedIndex() + m.folder.received() }
+// Progress says how far the member has come, by entries or by receiving a database.
+func (m *Member) Progress() membership.Progress {
+	return membership.Progress{Applied: m.server.AppliedIndex(), Bytes: m.folder.received()}
+}
 
 // Drain sends clients to other members for d, and waits for the calls under way.
 func (m *Member) Drain(ctx context.Context, d time.Duration) error {
 	m.gate.turnAway(d)
 	return m.gate.calls.await(ctx)
+}
+
+// Defragment rewrites the database without its free pages. The member applies
+// nothing meanwhile, so its clients are sent to the other voters, if there are any.
+func (m *Member) Defragment(ctx context.Context) error {
+	if len(m.Listed().Voters()) > 1 {
+		m.gate.occupy(1)
+		defer m.gate.occupy(-1)
+		if err := m.Drain(ctx, 0); err != nil {
+			return err
+		}
+	}
+	if !m.present() {
+		return errors.New("the member has stopped")
+	}
+	return m.server.Defragment()
 }
 
 // Close stops the member, after giving the calls under way a moment to finish.
@@ -153,7 +175,9 @@ func (m *Member) Close() {
 		_ = m.Drain(ctx, forever) // those still running fail with the member
 		// Without this, embed would wait for a member that never became ready,
 		// and a leader for a hand-over that has already failed.
-		m.server.HardStop()
+		// It ends only after the last snapshot stream, which embed then cuts off.
+		go m.server.HardStop()
+		<-m.Stopped()
 		m.embedded.Close()
 	})
 }

@@ -23,6 +23,8 @@ import (
 
 const testDeadline = time.Minute
 
+var tuning, tuningErr = Tune(nil)
+
 // rig runs real members in this process, on a loopback subnet of their own.
 type rig struct {
 	*testing.T
@@ -32,6 +34,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
+	require.NoError(t, tuningErr)
 	authorities, err := pki.NewAuthorities(time.Now())
 	require.NoError(t, err)
 	return &rig{T: t, issuer: pki.Issuer{Authorities: authorities, Lifetime: time.Hour}, ip: netip.AddrFrom4([4]byte{127, byte(64 + rand.IntN(64)), byte(rand.IntN(256)), 0})}
@@ -51,7 +54,7 @@ func (r *rig) options(node string) Options {
 		r.pool = NewPool(config)
 		r.Cleanup(func() { r.pool.Keep(nil) })
 	}
-	return Options{Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node)}
+	return Options{Tuning: tuning, Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node), Current: func(membership.ID) bool { return true }, Stopping: func() bool { return false }}
 }
 
 func (r *rig) until(what string, ok func() bool) {
@@ -126,7 +129,7 @@ func TestEveryWriteRunsOnceWhileAMemberIsDrainedAndRemoved(t *testing.T) {
 	}
 	remove := membership.Step{Action: membership.Remove, ID: b.ID()}
 	require.ErrorIs(t, b.Change(ctx, remove), ErrDeclined, "only the leader makes changes")
-	r.until("writes flow", func() bool { return b.Progress() > 0 && b.Settled() > 50 })
+	r.until("writes flow", func() bool { return b.Settled() > 50 })
 	require.NoError(t, b.Drain(ctx, testDeadline))
 	r.until("etcd takes the removal", func() bool { return a.Change(ctx, remove) == nil })
 	r.until("the member stops", func() bool { return watched.Closed(b.Stopped()) })

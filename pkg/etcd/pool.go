@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -89,6 +90,16 @@ type Answer struct {
 	*pb.StatusResponse
 	// Draining is set while it sends clients elsewhere.
 	Draining bool
+}
+
+// NoSpace reports whether the member knows of a NOSPACE alarm.
+func (a *Answer) NoSpace() bool { return a.hasAlarm(pb.AlarmType_NOSPACE) }
+
+// Corrupt reports whether the member knows of a CORRUPT alarm.
+func (a *Answer) Corrupt() bool { return a.hasAlarm(pb.AlarmType_CORRUPT) }
+
+func (a *Answer) hasAlarm(alarm pb.AlarmType) bool {
+	return slices.ContainsFunc(a.Errors, func(text string) bool { return strings.Contains(text, alarm.String()) })
 }
 
 // Probes holds the members' answers, by ID. Silent members have none.

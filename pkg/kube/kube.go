@@ -9,15 +9,22 @@ import (
 	"github.com/rancher/lasso/pkg/cache"
 	"github.com/rancher/lasso/pkg/client"
 	"github.com/rancher/lasso/pkg/controller"
+	wranglercoordination "github.com/rancher/wrangler/v3/pkg/generated/controllers/coordination.k8s.io/v1"
 	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
 	"github.com/rancher/wrangler/v3/pkg/schemes"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcore "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
+
+	"quorate.dev/quorate/pkg/apis/names"
 )
 
 // Timeout bounds one request to the Kubernetes API.
@@ -27,8 +34,11 @@ const Timeout = 5 * time.Second
 // while no API server is up.
 type Clients struct {
 	kubernetes.Interface
-	Nodes  wranglercore.NodeController
-	Events record.EventRecorder
+	Nodes wranglercore.NodeController
+	// MemberLeases watches only the Leases that members renew.
+	MemberLeases wranglercoordination.LeaseController
+	Dynamic      dynamic.Interface
+	Events       record.EventRecorder
 
 	factory     controller.SharedControllerFactory
 	broadcaster record.EventBroadcaster
@@ -49,17 +59,29 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	// A fixed mapper needs no discovery, whose failure lasso would never retry.
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
+	lease := coordinationv1.SchemeGroupVersion.WithKind("Lease")
+	mapper.Add(lease, meta.RESTScopeNamespace)
+	caches := &cache.SharedCacheFactoryOptions{
+		KindNamespace: map[schema.GroupVersionKind]string{lease: metav1.NamespaceSystem},
+		KindTweakList: map[schema.GroupVersionKind]cache.TweakListOptionsFunc{
+			lease: func(o *metav1.ListOptions) { o.LabelSelector = names.LabelMemberLease },
+		},
+	}
 	shared, err := client.NewSharedClientFactory(config, &client.SharedClientFactoryOptions{Mapper: mapper, Scheme: schemes.All})
 	if err != nil {
 		return nil, err
 	}
 	c := &Clients{
 		Interface: clientset,
-		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(neverAsleep{shared}, nil), nil),
+		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(neverAsleep{shared}, caches), nil),
 		// The default would drop all but the first 25 Events about one Node.
 		broadcaster: record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{BurstSize: 200, QPS: 1})),
 	}
 	c.Nodes = wranglercore.New(c.factory).Node()
+	c.MemberLeases = wranglercoordination.New(c.factory).Lease()
+	if c.Dynamic, err = dynamic.NewForConfig(timed); err != nil {
+		return nil, err
+	}
 	c.Events = c.broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "quorate", Host: node})
 	return c, nil
 }

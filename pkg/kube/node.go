@@ -42,10 +42,15 @@ func (c *Clients) UpdateNode(ctx context.Context, node *corev1.Node, change func
 		}
 		return err
 	})
+	return before, after, IgnoreNotFound(err)
+}
+
+// IgnoreNotFound returns nil for the error of an object that is gone.
+func IgnoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
-		err = nil
+		return nil
 	}
-	return before, after, err
+	return err
 }
 
 // Condition returns a Node's condition, or the zero value.
@@ -88,4 +93,13 @@ func SetFinalizer(node *corev1.Node, name string, present bool) {
 	} else if node.DeletionTimestamp == nil && !slices.Contains(node.Finalizers, name) {
 		node.Finalizers = append(node.Finalizers, name)
 	}
+}
+
+// NodeEvent records a Normal Event about a Node, which need not exist.
+func (c *Clients) NodeEvent(name, reason, message string) {
+	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name}
+	if node, err := c.Nodes.Cache().Get(name); err == nil {
+		ref.UID = node.UID
+	}
+	c.Events.Event(ref, corev1.EventTypeNormal, reason, message)
 }

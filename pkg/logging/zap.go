@@ -25,6 +25,7 @@ var routine = []string{
 	"failed to update storage version",
 	"rejecting member add request",
 	"rejecting member remove request",
+	"setting up serving from embedded etcd failed",
 	"addrConn.createTransport failed to connect",
 }
 

@@ -32,6 +32,10 @@ func Decide(v View) Plan {
 			steps = append(steps, *step)
 		}
 	}
+	if v.Ledger.Cluster != v.Cluster {
+		plan.Step = &Step{Action: Adopt, ID: v.Cluster}
+		return plan
+	}
 	if v.Ledger.InFlight != nil {
 		plan.Step = v.resume(*v.Ledger.InFlight)
 		return plan
@@ -42,6 +46,31 @@ func Decide(v View) Plan {
 		plan.Step = v.gently(first)
 	}
 	return plan
+}
+
+// Rehearse plays a view forward as if every step succeeded. It returns the steps
+// that an operator would notice, the verdicts at the end, and the members then.
+func Rehearse(v View) (steps []Step, verdicts []Verdict, after Members) {
+	for {
+		plan := Decide(v)
+		if plan.Step == nil {
+			return steps, plan.Verdicts, v.Members
+		}
+		s := *plan.Step
+		v.Ledger = v.Ledger.With(s)
+		switch s.Action {
+		case HandOver:
+			v.Leader = s.ID
+		case Remove:
+			v.Members = v.Members.Without(s.ID)
+		case Retire, Allow:
+		case AddLearner, Promote, UpdatePeer: // their outcome is up to another server
+			return append(steps, s), plan.Verdicts, v.Members
+		default:
+			continue
+		}
+		steps = append(steps, s)
+	}
 }
 
 // rank orders steps. Those that add strength come before those that spend it,
@@ -104,11 +133,16 @@ func (v View) wantedGone(m Member) bool {
 	if n, ok := v.node(m.Node()); ok && v.asks(n) {
 		return true
 	}
-	return slices.ContainsFunc(v.Requests, func(r Request) bool { return r.Want == WantRemove && r.ID == m.ID })
+	return slices.ContainsFunc(v.Requests, func(r Request) bool {
+		return (r.Want == WantRemove && r.ID == m.ID) || (r.Want == WantRetire && r.Node == m.Node())
+	})
 }
 
 // bookkeeping keeps the ledger's removals in step with their Nodes.
 func (v View) bookkeeping() (steps []Step) {
+	if v.Ledger.Reset && v.NodesKnown && !slices.ContainsFunc(v.Nodes, v.stale) {
+		steps = append(steps, Step{Action: EndReset})
+	}
 	for _, name := range slices.Sorted(maps.Keys(v.Ledger.Removals)) {
 		r := v.Ledger.Removals[name]
 		n, exists := v.node(name)
@@ -127,7 +161,7 @@ func (v View) bookkeeping() (steps []Step) {
 // nodeRemovals returns a step for each Node whose request can be served now.
 func (v View) nodeRemovals() (steps []Step) {
 	for _, n := range v.Nodes {
-		if !v.asks(n) {
+		if !v.asks(n) && !v.liesInWait(n) {
 			continue
 		}
 		cause := CauseAnnotation
@@ -146,6 +180,13 @@ func (v View) nodeRemovals() (steps []Step) {
 		}
 	}
 	return steps
+}
+
+// liesInWait reports whether a Node without the label is annotated, and is about to get a member.
+func (v View) liesInWait(n Node) bool {
+	_, hasMember := v.Members.OfNode(n.Name)
+	return !hasMember && n.Annotated() && v.stale(n) && !v.afterReset() &&
+		slices.ContainsFunc(v.Requests, func(r Request) bool { return r.Want == WantJoin && NodeOf(r.Name) == n.Name })
 }
 
 func (v View) evictions() (steps []Step) {

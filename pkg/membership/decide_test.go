@@ -13,7 +13,9 @@ import (
 //
 //	member NODE [leader] [learner] [silent|lagging|leaving|stalled] [again] [applied=N]
 //	node NODE [remove=V] [deleting] [unlabelled] [shows] [recreated]
-//	want join|vote|address|remove NODE
+//	want join|vote|address|remove|retire|allow NODE
+//	retired NODE
+//	reset new|adopted
 //	inflight ACTION NODE
 //	removed NODE [reported]
 //	api down
@@ -25,6 +27,13 @@ func TestDecide(t *testing.T) {
 			v := View{NodesKnown: true, Ledger: Ledger{Removals: map[string]Removal{}}}
 			for line := range strings.Lines(d.Input) {
 				parseLine(t, &v, strings.Fields(line))
+			}
+			switch d.Cmd {
+			case "rehearse":
+				steps, _, after := Rehearse(v)
+				return fmt.Sprintf("%v\ntolerance %d, then %d", steps, v.Members.Tolerance(), after.Tolerance())
+			case "stop":
+				return fmt.Sprint(CheckStop(v.Members, d.CmdArgs[0].Key))
 			}
 			return describe(v)
 		})
@@ -76,6 +85,8 @@ func parseLine(t *testing.T, v *View, words []string) {
 	case "want":
 		v.Requests = append(v.Requests, map[string]Request{
 			"join":    {Want: WantJoin, Name: nth(last.Node(), 2).Name, PeerURL: last.PeerURL},
+			"retire":  {Want: WantRetire, Node: last.Node()},
+			"allow":   {Want: WantAllow, Node: last.Node()},
 			"vote":    {Want: WantVote, ID: last.ID},
 			"address": {Want: WantAddress, ID: last.ID, PeerURL: "https://new"},
 			"remove":  {Want: WantRemove, ID: last.ID, Cause: CauseOperator},
@@ -84,6 +95,13 @@ func parseLine(t *testing.T, v *View, words []string) {
 		v.Ledger.InFlight = &Step{Action: Action(words[1]), ID: last.ID, Name: last.Name, Cause: CauseAnnotation, Node: last.Node(), NodeUID: "uid"}
 	case "removed":
 		v.Ledger.Removals[words[1]] = Removal{NodeUID: "uid", ID: first.ID, Name: first.Name, Cause: CauseAnnotation, Reported: has["reported"] != ""}
+	case "retired":
+		v.Ledger.Retired = append(v.Ledger.Retired, words[1])
+	case "reset":
+		v.Cluster, v.Ledger.Cluster, v.Ledger.Reset = 2, 1, words[1] == "adopted"
+		if v.Ledger.Reset {
+			v.Ledger.Cluster = 2
+		}
 	case "api":
 		v.NodesKnown = false
 	default:

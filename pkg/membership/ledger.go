@@ -3,17 +3,28 @@ package membership
 import (
 	"fmt"
 	"maps"
+	"slices"
 )
 
 // Ledger is the leaders' shared memory. It lives under one etcd key and changes
 // by compare-and-swap, so any leader can finish what another began.
 type Ledger struct {
+	// Cluster is the cluster that wrote the ledger. After a reset it is another.
+	Cluster ID `json:"cluster"`
+	// Reset is set from a reset until the requests made before it have been withdrawn.
+	Reset bool `json:"reset,omitempty"`
+	// Retired lists the Nodes that may not join.
+	Retired []string `json:"retired,omitempty"`
+	// Evicted lists the last few learners that stalled. Their servers may try again unasked.
+	Evicted []ID `json:"evicted,omitempty"`
 	// InFlight is the change that may have been proposed and is not yet settled.
 	InFlight *Step `json:"inFlight,omitempty"`
 	// Removals holds, by Node name, each ordered removal whose server has not
 	// come back. It keeps an old request from hitting that Node's next member.
 	Removals map[string]Removal `json:"removals,omitempty"`
 }
+
+const evictionsKept = 8
 
 // Removal records that a Node's request has been served.
 type Removal struct {
@@ -52,6 +63,13 @@ const (
 	MarkReported Action = "MarkReported"
 	// Forget drops a removal whose Node has been reset or deleted.
 	Forget Action = "Forget"
+	// Retire bars a Node that has no member, and Allow lifts the bar.
+	Retire Action = "Retire"
+	Allow  Action = "Allow"
+	// Adopt makes the ledger that of the cluster with the step's ID.
+	Adopt Action = "Adopt"
+	// EndReset notes that no request from before the reset is left.
+	EndReset Action = "EndReset"
 )
 
 // A Step is one thing for the leader to do.
@@ -62,6 +80,8 @@ type Step struct {
 	PeerURL string `json:"peerURL,omitempty"`
 	Cause   Cause  `json:"cause,omitempty"`
 	NodeUID string `json:"nodeUID,omitempty"`
+	// Retires is set on a removal that also bars the member's Node.
+	Retires bool `json:"retires,omitempty"`
 	// Node is set if the step rests on what that Node says. The caller must then
 	// read it afresh and decide again before acting.
 	Node string `json:"node,omitempty"`
@@ -86,7 +106,11 @@ func (s Step) String() string {
 		return fmt.Sprintf("remove %s (%s)", member, s.Cause)
 	case HandOver:
 		return fmt.Sprintf("hand leadership over to %s", member)
-	case Settle, Abandon:
+	case Retire:
+		return fmt.Sprintf("keep %s out of etcd", s.Name)
+	case Allow:
+		return fmt.Sprintf("let %s join etcd again", s.Name)
+	case Settle, Abandon, Adopt, EndReset:
 		return string(s.Action)
 	default:
 		return fmt.Sprintf("%s %s", s.Action, s.Node)
@@ -101,11 +125,25 @@ func (l Ledger) With(s Step) Ledger {
 	switch s.Action {
 	case AddLearner, Promote, UpdatePeer, Remove:
 		next.InFlight = &s
+		if s.Cause == CauseStalled {
+			next.Evicted = append([]ID{s.ID}, l.Evicted[:min(len(l.Evicted), evictionsKept-1)]...)
+		}
 	case Settle:
 		next.InFlight = nil
 		if done := l.InFlight; done.Action == Remove && done.Cause.Ordered() && NodeOf(done.Name) != "" {
 			next.Removals[NodeOf(done.Name)] = Removal{NodeUID: done.NodeUID, ID: done.ID, Name: done.Name, Cause: done.Cause}
+			if done.Retires {
+				next = next.With(Step{Action: Retire, Name: NodeOf(done.Name)})
+			}
 		}
+	case Retire:
+		next.Retired = slices.Compact(slices.Sorted(slices.Values(append([]string{s.Name}, l.Retired...))))
+	case Allow:
+		next.Retired = slices.DeleteFunc(slices.Clone(l.Retired), func(node string) bool { return node == s.Name })
+	case Adopt:
+		next = Ledger{Cluster: s.ID, Reset: l.Cluster != 0, Retired: l.Retired}
+	case EndReset:
+		next.Reset = false
 	case Abandon:
 		next.InFlight = nil
 	case Acknowledge:
@@ -143,4 +181,12 @@ func (l Ledger) Ordered(node string, id ID) bool {
 		return s.Cause.Ordered()
 	}
 	return l.Removals[node].ID == id
+}
+
+// IsRetired reports whether a Node may not join.
+func (l Ledger) IsRetired(node string) bool { return slices.Contains(l.Retired, node) }
+
+// Retires is IsRetired, counting the step in flight too.
+func (l Ledger) Retires(node string) bool {
+	return l.IsRetired(node) || (l.InFlight != nil && l.InFlight.Retires && NodeOf(l.InFlight.Name) == node)
 }

@@ -42,6 +42,13 @@ type Member struct {
 	Stalled bool `json:"stalled,omitempty"`
 }
 
+// Progress is how far a learner has come.
+type Progress struct {
+	Applied uint64 `json:"applied"`
+	// Bytes grows while it receives the leader's database.
+	Bytes uint64 `json:"bytes"`
+}
+
 // Health is the result of a probe. The zero value means that there was no answer.
 type Health string
 

@@ -15,7 +15,7 @@ const (
 	Refused Phase = "Refused"
 	// Gone Nodes have had their member removed.
 	Gone Phase = "Gone"
-	// Rejoined Nodes have a new voter; the traces of the removal are cleared.
+	// Rejoined Nodes have a new voter, or have been through a reset; the traces of the removal are cleared.
 	Rejoined Phase = "Rejoined"
 	// Released Nodes are being deleted, and need be held no longer.
 	Released Phase = "Released"
@@ -40,6 +40,8 @@ func (v View) Outcome(n Node) Outcome {
 	switch {
 	case n.Deleting && (!hasMember || !v.asks(n)):
 		return Outcome{Phase: Released}
+	case v.afterReset() && v.stale(n):
+		return Outcome{Phase: Rejoined}
 	case v.asks(n):
 		if !hasMember {
 			return Outcome{Phase: Underway}
@@ -78,7 +80,12 @@ func (v View) asks(n Node) bool {
 		// An earlier removal by annotation does not answer a deletion: the server may be back.
 		return n.Etcd && (!served || r.Cause != CauseNodeDeleted)
 	}
-	return n.Etcd && n.Annotated() && !served
+	return n.Etcd && n.Annotated() && !served && !v.afterReset()
+}
+
+// afterReset reports whether annotations may date from before a reset.
+func (v View) afterReset() bool {
+	return v.Ledger.Reset || (v.Ledger.Cluster != 0 && v.Ledger.Cluster != v.Cluster)
 }
 
 // removal returns the record that answers n's request, if there is one. A
@@ -92,4 +99,10 @@ func (v View) removal(n Node) (Removal, bool) {
 		return Removal{}, false
 	}
 	return r, true
+}
+
+// stale reports whether n asks for a removal, or shows one, that the ledger knows nothing of.
+func (v View) stale(n Node) bool {
+	_, served := v.removal(n)
+	return !served && !n.Deleting && (n.Annotated() || n.RemovedName != "")
 }

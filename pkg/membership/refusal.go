@@ -22,6 +22,7 @@ const (
 	LearnerNotReady Reason = "LearnerNotReady"
 	AddressTaken    Reason = "AddressTaken"
 	NameTaken       Reason = "NameTaken"
+	Retired         Reason = "Retired"
 )
 
 // Reasons for which a request is refused for good.
@@ -92,7 +93,8 @@ func checkAdd(ms Members) *Refusal {
 		return refuse(LearnerBusy, "member %s is still joining, and etcd takes one learner at a time", learner)
 	}
 	if voters := len(ms.Voters()); voters > 1 && dependableVoters(ms) < Majority(voters+1) {
-		return refuse(DeadMember, "etcd takes no new member while %s is down; start that server, or remove its member with `quorate member remove`", undependable(ms))
+		dead, _ := ms.Voters().Find(func(m Member) bool { return !m.Dependable() })
+		return refuse(DeadMember, "etcd takes no new member while %s is down; start that server, or run `quorate member remove %s`", dead, dead)
 	}
 	return nil
 }
@@ -110,4 +112,25 @@ func checkPromotion(ms Members, m Member) *Refusal {
 		return refuse(WouldLoseQuorum, "with %s as a voter too few would be healthy; bring back or remove %s first", m, undependable(ms))
 	}
 	return nil
+}
+
+// CheckStop refuses unless a majority would still be healthy with a Node's server stopped.
+func CheckStop(ms Members, node string) *Refusal {
+	m, listed := ms.OfNode(node)
+	if r := checkQuorum(ms); r != nil || !listed || m.Learner {
+		return r
+	}
+	if up, voters := dependableVoters(ms.Without(m.ID)), len(ms.Voters()); up < Majority(voters) {
+		remedy := "join more servers first"
+		if down := undependable(ms.Without(m.ID)); down != "" {
+			remedy = "bring back " + down + " first"
+		}
+		return refuse(WouldLoseQuorum, "with %s stopped only %d of %d voters would be healthy, and quorum needs %d; %s", node, up, voters, Majority(voters), remedy)
+	}
+	return nil
+}
+
+// Copied refuses a second run of a member that answers at its own address.
+func Copied(m Member) *Refusal {
+	return refuse(NameTaken, "member %s is running at %s, so this data dir is a copy of that server's; join with an empty --data-dir and another --node-name", m, m.PeerURL)
 }

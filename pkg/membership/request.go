@@ -2,8 +2,17 @@ package membership
 
 // judge returns the step that serves r, or why there is none. Both are nil once r is met.
 func (v View) judge(r Request) (*Step, *Refusal) {
-	if r.Want == WantJoin {
+	switch r.Want {
+	case WantJoin:
 		return v.join(r)
+	case WantRetire:
+		return v.retire(r.Node)
+	case WantAllow:
+		if v.Ledger.IsRetired(r.Node) {
+			return &Step{Action: Allow, Name: r.Node}, nil
+		}
+		return nil, nil
+	default:
 	}
 	m, listed := v.Members.ByID(r.ID)
 	switch {
@@ -15,6 +24,8 @@ func (v View) judge(r Request) (*Step, *Refusal) {
 		return nil, refuse(NotAMember, "%s is not a member", r.ID)
 	case r.Want == WantVote && m.Learner:
 		return unless(checkPromotion(v.Members, m), Step{Action: Promote, ID: m.ID, Name: m.Name})
+	case r.Want == WantAddress && m.PeerURL != r.PeerURL && m.Health != Silent:
+		return nil, Copied(m)
 	case r.Want == WantAddress && m.PeerURL != r.PeerURL:
 		// The member list does not change size, and if the update commits there was a quorum.
 		return unless(v.checkAddress(r.PeerURL), Step{Action: UpdatePeer, ID: m.ID, Name: m.Name, PeerURL: r.PeerURL})
@@ -26,9 +37,23 @@ func (v View) remove(m Member, cause Cause) (*Step, *Refusal) {
 	return unless(checkRemoval(v.Members, m), Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
 }
 
+func (v View) retire(node string) (*Step, *Refusal) {
+	m, listed := v.Members.OfNode(node)
+	switch {
+	case listed:
+		return unless(checkRemoval(v.Members, m), Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: CauseOperator, Retires: true})
+	case !v.Ledger.IsRetired(node):
+		return &Step{Action: Retire, Name: node}, nil
+	}
+	return nil, nil
+}
+
 func (v View) join(r Request) (*Step, *Refusal) {
 	if _, ok := v.Members.ByName(r.Name); ok {
 		return nil, nil
+	}
+	if node := NodeOf(r.Name); v.Ledger.IsRetired(node) {
+		return nil, refuse(Retired, "Node %s is retired; `quorate member allow %s` lets it join again", node, node)
 	}
 	// A server that asks under a new name has lost the data of its old member.
 	if old, ok := v.Members.OfNode(NodeOf(r.Name)); ok {

@@ -7,6 +7,7 @@ import (
 
 // View is everything that a decision rests on.
 type View struct {
+	Cluster ID
 	Leader  ID
 	Members Members
 	// Nodes holds at least every Node that asks for something or has a Removal.
@@ -54,6 +55,8 @@ type Request struct {
 	Name    string `json:"name,omitempty"`
 	ID      ID     `json:"id,omitempty"`
 	PeerURL string `json:"peerURL,omitempty"`
+	// Node is the Node to retire or allow.
+	Node string `json:"node,omitempty"`
 	// Cause says why a member should go.
 	Cause Cause `json:"cause,omitempty"`
 }
@@ -71,6 +74,10 @@ const (
 	WantAddress Want = "Address"
 	// WantRemove asks that member ID go.
 	WantRemove Want = "Remove"
+	// WantRetire asks that Node's member go, and that it get no other.
+	WantRetire Want = "Retire"
+	// WantAllow lets a retired Node have a member again.
+	WantAllow Want = "Allow"
 )
 
 // Cause says why a member is removed.

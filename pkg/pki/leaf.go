@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	certutil "k8s.io/client-go/util/cert"
+
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -101,4 +103,42 @@ func (l Leaf) template() *x509.Certificate {
 		}
 	}
 	return t
+}
+
+// Rekey replaces the certificate at a path with one for the same subject and a new key.
+func (i Issuer) Rekey(at datadir.KeyPair, now time.Time) error {
+	old, err := ReadCert(at.Cert)
+	if err != nil {
+		return err
+	}
+	leaf := Leaf{User: old.Subject.CommonName, Groups: old.Subject.Organization, Hosts: old.DNSNames, Client: slices.Contains(old.ExtKeyUsage, x509.ExtKeyUsageClientAuth)}
+	for _, ip := range old.IPAddresses {
+		leaf.Hosts = append(leaf.Hosts, ip.String())
+	}
+	for name, pair := range i.CAs {
+		if ca, _, err := pair.parse(); err == nil && old.CheckSignatureFrom(ca) == nil {
+			leaf.CA = name
+		}
+	}
+	if leaf.CA == "" {
+		return fmt.Errorf("%s was not issued by this cluster; delete it and restart the server", at.Cert)
+	}
+	keyPEM, key, err := newKey()
+	if err != nil {
+		return err
+	}
+	certPEM, err := i.Sign(leaf, key.Public(), now)
+	if err != nil {
+		return err
+	}
+	return Pair{Cert: certPEM, Key: keyPEM}.Write(at)
+}
+
+// ReadCert reads the first certificate in a file.
+func ReadCert(path string) (*x509.Certificate, error) {
+	certs, err := certutil.CertsFromFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return certs[0], nil
 }

@@ -39,14 +39,16 @@ func (s *Seat) attend(ctx context.Context, m *etcd.Member, patience time.Duratio
 		}
 		s.Founded = nil
 	}
-	for {
+	for !s.superseded(m) {
 		self, listed := m.Listed().ByID(m.ID())
 		// Its raft runs on until a quorum without it has applied the removal.
 		if (!listed || s.unlisted(m)) && s.gone(ctx, m) {
 			return nil
 		}
 		if listed {
-			s.serve(ctx, m, self)
+			if err := s.serve(ctx, m, self); err != nil {
+				return err
+			}
 		}
 		pause := pollInterval
 		if self.Learner {
@@ -56,10 +58,11 @@ func (s *Seat) attend(ctx context.Context, m *etcd.Member, patience time.Duratio
 			return nil
 		}
 	}
+	return nil
 }
 
 // serve makes the requests that a ready member has of the leader.
-func (s *Seat) serve(ctx context.Context, m *etcd.Member, self membership.Member) {
+func (s *Seat) serve(ctx context.Context, m *etcd.Member, self membership.Member) error {
 	phase := Voter
 	if self.Learner {
 		phase = Learner
@@ -83,26 +86,30 @@ func (s *Seat) serve(ctx context.Context, m *etcd.Member, self membership.Member
 		request.Want = membership.WantVote
 	default:
 		s.set(state)
-		return
+		return nil
 	}
 	began := time.Now()
 	err := s.ask(ctx, request)
-	if err == nil {
-		return
+	if err == nil || nameTaken(err) {
+		return err
 	}
 	if self.Learner {
-		s.report(ctx, m)
+		s.report(ctx, m.ID(), m.Progress())
 	}
 	if time.Since(m.Started) > quietWait {
 		s.wait(ctx, phase, "member %s is waiting for the leader (%s): %v", m.Name, request.Want, err)
 		watched.Pause(ctx, pollInterval-time.Since(began), nil)
 	}
+	return nil
 }
 
 // awaitReady reports whether the member became ready. If not, it should be stopped.
 func (s *Seat) awaitReady(ctx context.Context, m *etcd.Member, patience time.Duration) bool {
+	if _, err := s.Cluster.Checked.Await(ctx, func(checked bool) bool { return checked }); err != nil {
+		return false
+	}
 	behindAt := time.Now()
-	for watched.Pause(ctx, pollInterval/2, m.Ready()) {
+	for watched.Pause(ctx, pollInterval/2, m.Ready()) && !s.superseded(m) {
 		if m.IsReady() {
 			return true
 		}
@@ -115,7 +122,7 @@ func (s *Seat) awaitReady(ctx context.Context, m *etcd.Member, patience time.Dur
 			_ = s.ask(ctx, membership.Request{Want: membership.WantAddress, ID: m.ID(), PeerURL: m.PeerURL})
 		}
 		if self.Learner || m.Name == s.joinedAs {
-			s.report(ctx, m)
+			s.report(ctx, m.ID(), m.Progress())
 		}
 
 		if !m.CaughtUp() || m.Name != s.joinedAs {
@@ -139,8 +146,8 @@ func (s *Seat) unlisted(m *etcd.Member) bool {
 
 // report tells the leader how far a learner has come. A report that is lost is
 // followed by another.
-func (s *Seat) report(ctx context.Context, m *etcd.Member) {
+func (s *Seat) report(ctx context.Context, learner membership.ID, progress membership.Progress) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	_, _ = s.Submit(ctx, serverapi.Submission{Learner: m.ID(), Progress: m.Progress()})
+	_, _ = s.Submit(ctx, serverapi.Submission{Learner: learner, Progress: progress})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -15,7 +16,8 @@ import (
 )
 
 const (
-	pollInterval = 200 * time.Millisecond
+	pollInterval    = 200 * time.Millisecond
+	retiredInterval = 2 * time.Second
 	// quietWait is how long a wait may last before it is worth a line in the log.
 	quietWait = time.Second
 )
@@ -34,23 +36,35 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 			logrus.Infof("Joined etcd as learner %s (ID %s)", m.Name, m.ID())
 			return m, nil
 		}
-		if time.Since(began) > quietWait {
+		pause := min(pollInterval, time.Since(began)/4+10*time.Millisecond)
+		refusal, refused := errors.AsType[*membership.Refusal](err)
+		switch {
+		case nameTaken(err):
+			return nil, err
+		case refused && refusal.Reason == membership.Retired:
+			s.wait(ctx, Retired, "%v", err)
+			pause = retiredInterval
+		case !refused && s.State.Get().Phase == Retired: // a missed answer changes nothing
+		case time.Since(began) > quietWait:
 			s.wait(ctx, Joining, "waiting to join: %v", err)
 		}
-		if !watched.Pause(ctx, min(pollInterval, time.Since(began)/4+10*time.Millisecond), nil) {
+		if !watched.Pause(ctx, pause, nil) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
 func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
-	if err := s.Cluster.Register(ctx, s.Self); serverapi.Final(err) {
+	if err := s.Cluster.Register(ctx, s.Self); nameTaken(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("no quorum answers, trying %s", s.whom())
 	}
 	if err := s.ask(ctx, membership.Request{Want: membership.WantJoin, Name: s.joinedAs, PeerURL: etcd.PeerURL(s.Etcd.IP)}); err != nil {
 		return nil, err
+	}
+	if s.State.Get().Phase == Retired {
+		s.set(State{Phase: Joining, Text: "joining etcd"})
 	}
 	standing, err := s.Cluster.Standing(ctx)
 	if err != nil {
@@ -72,15 +86,35 @@ func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
 	}
 	options := s.Etcd
 	options.Name, options.Join = s.joinedAs, standing.Members
+
+	// A peer that hangs can hold up the start for longer than the leader waits for a silent learner.
+	learner, _ := standing.Members.ByName(s.joinedAs)
+	starting, started := context.WithCancel(ctx)
+	defer started()
+	go func() {
+		for watched.Pause(starting, time.Second, nil) {
+			s.report(starting, learner.ID, membership.Progress{})
+		}
+	}()
 	return etcd.Start(options)
+}
+
+// nameTaken reports whether another server runs under this one's node name.
+// Waiting would be wrong: this one would displace it at its next restart.
+func nameTaken(err error) bool {
+	if refusal, ok := errors.AsType[*membership.Refusal](err); ok {
+		return refusal.Reason == membership.NameTaken
+	}
+	answer, ok := errors.AsType[*serverapi.Error](err)
+	return ok && answer.Status == http.StatusConflict
 }
 
 // ask puts one request to the leader, and returns nil once it is met.
 func (s *Seat) ask(ctx context.Context, r membership.Request) error {
 	ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
 	defer cancel()
-	verdicts, err := s.Submit(ctx, serverapi.Submission{Requests: []membership.Request{r}})
-	switch {
+	ruling, err := s.Submit(ctx, serverapi.Submission{Requests: []membership.Request{r}})
+	switch verdicts := ruling.Verdicts; {
 	case err != nil:
 		return err
 	case len(verdicts) == 1 && verdicts[0].Done:

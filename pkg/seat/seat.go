@@ -9,6 +9,7 @@ package seat
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,8 @@ const (
 	Voter    Phase = "Voter"
 	Removed  Phase = "Removed"
 	Disabled Phase = "Disabled"
+	// Retired is Joining while the cluster refuses this server.
+	Retired Phase = "Retired"
 )
 
 // State is a server's place in etcd.
@@ -47,8 +50,11 @@ type State struct {
 // Out reports whether the server will have no member for the rest of its run.
 func (s State) Out() bool { return s.Phase == Removed || s.Phase == Disabled }
 
+// Seatless reports whether the server has no member, and gets none unless an operator acts.
+func (s State) Seatless() bool { return s.Out() || s.Phase == Retired }
+
 // Settled reports whether the server is where it is going to stay.
-func (s State) Settled() bool { return s.Phase == Voter || s.Out() }
+func (s State) Settled() bool { return s.Phase == Voter || s.Seatless() }
 
 // Values configures a Seat.
 type Values struct {
@@ -56,7 +62,7 @@ type Values struct {
 	Etcd    etcd.Options
 	Cluster *cluster.Cluster
 	// Submit puts requests to the leader.
-	Submit func(context.Context, serverapi.Submission) ([]membership.Verdict, error)
+	Submit func(context.Context, serverapi.Submission) (serverapi.Ruling, error)
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
@@ -97,9 +103,6 @@ func (s *Seat) Run(ctx context.Context) error {
 	for patience := publishPatience; !s.State.Get().Out(); patience *= 2 {
 		m, err := s.start(ctx)
 		if m == nil {
-			if ctx.Err() != nil {
-				return nil
-			}
 			return err
 		}
 		s.Cluster.Local.Set(m)
@@ -134,6 +137,17 @@ func (s *Seat) start(ctx context.Context) (*etcd.Member, error) {
 			return nil, err
 		}
 	}
+	if resume && s.joinedAs == "" && !s.voted {
+		if err := s.checkNotACopy(ctx, name); err != nil {
+			return nil, err
+		}
+		if resume, err = s.sound(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if !resume && s.Leave {
+		return nil, s.leaveDamaged(ctx, name)
+	}
 	if !resume && s.Founded == nil {
 		return s.join(ctx)
 	}
@@ -167,7 +181,13 @@ func (s *Seat) stillListed(ctx context.Context, name string) (bool, error) {
 
 // afterStop finds out why a member stopped. Unless it is gone, Run starts it again.
 func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
-	if !s.gone(ctx, m) {
+	for s.superseded(m) && !s.gone(ctx, m) {
+		s.wait(ctx, Joining, "the cluster has been reset; waiting for its new quorum, trying %s", s.whom())
+		if !watched.Pause(ctx, pollInterval, nil) {
+			return nil
+		}
+	}
+	if !s.superseded(m) && !s.gone(ctx, m) {
 		if m.IsReady() || m.Name != s.joinedAs {
 			s.wait(ctx, Starting, "member %s stopped, and no quorum confirms a removal; starting it again", m.Name)
 			watched.Pause(ctx, pollInterval, nil)
@@ -177,34 +197,50 @@ func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
 	if err := s.folder.Bury(); err != nil {
 		return err
 	}
+	ledger, ok := s.ledger(ctx)
+	if !ok {
+		return nil
+	}
+	// A member that never served in this run was gone before it, and this is the start that it needs.
+	served := m.IsReady() && !s.superseded(m) && !slices.Contains(ledger.Evicted, m.ID())
 	switch {
 	case s.Leave:
 		logrus.Infof("Member %s has left etcd, as --disable-etcd asks. This server serves the Kubernetes API through the other members.", m.Name)
 		s.State.Set(disabled(m.Name))
-	case s.voted || s.orderedOut(ctx, m):
+	case s.voted || served || (m.Name == s.joinedAs && ledger.Ordered(s.Self.Node, m.ID())):
+		remedy := "restart it with the same flags (systemctl restart quorate)"
+		if ledger.Retires(s.Self.Node) {
+			remedy = "run `quorate member allow " + s.Self.Node + "` and " + remedy
+		}
 		logrus.Warnf("Member %s was removed from etcd. This server stays up and serves the Kubernetes API through the other members. "+
-			"To rejoin as a new member, restart it with the same flags (systemctl restart quorate).", m.Name)
-		s.State.Set(State{Phase: Removed, Name: m.Name, Text: fmt.Sprintf("etcd member %s was removed; serving through the other servers; restart to rejoin", m.Name)})
+			"To rejoin as a new member, %s.", m.Name, remedy)
+		s.State.Set(State{Phase: Removed, Name: m.Name, Text: fmt.Sprintf("etcd member %s was removed; serving through the other servers; to rejoin, %s", m.Name, remedy)})
 	default:
 		logrus.Infof("Member %s is no longer in the cluster; joining again under a new name", m.Name)
 	}
 	return nil
 }
 
-// gone reports whether a quorum of the member's own cluster lists the members without it.
+// gone reports whether a quorum lists the members without it.
 func (s *Seat) gone(ctx context.Context, m *etcd.Member) bool {
 	standing, err := s.Cluster.Standing(ctx)
 	_, listed := standing.Members.ByID(m.ID())
-	return err == nil && !listed && standing.ClusterID == m.ClusterID()
+	return err == nil && !listed
 }
 
-// orderedOut reports whether an operator removed the learner that this run added.
-func (s *Seat) orderedOut(ctx context.Context, m *etcd.Member) bool {
-	if m.Name != s.joinedAs {
-		return false
+// superseded reports whether the member belongs to the cluster as it was before a reset.
+func (s *Seat) superseded(m *etcd.Member) bool {
+	return s.Cluster.Checked.Get() && !s.Cluster.Current(m.ClusterID())
+}
+
+// ledger reads the ledger, however long that takes, unless ctx ends.
+func (s *Seat) ledger(ctx context.Context) (membership.Ledger, bool) {
+	for {
+		stored, err := cluster.LedgerRecord.Get(ctx, s.Cluster.Etcd)
+		if err == nil || !watched.Pause(ctx, pollInterval, nil) {
+			return stored.Value, err == nil
+		}
 	}
-	ledger, err := cluster.LedgerRecord.Get(ctx, s.Cluster.Etcd)
-	return err == nil && ledger.Value.Ordered(s.Self.Node, m.ID())
 }
 
 // Belongs reports whether the server is a voter, as a quorum has it, or was told to have no member.
@@ -230,7 +266,9 @@ func (s *Seat) wait(ctx context.Context, phase Phase, format string, args ...any
 		return
 	}
 	text := fmt.Sprintf(format, args...)
-	s.waiting.Infof("etcd: %s", text)
+	if phase != Retired || s.State.Get().Phase != Retired { // that wait may last for months
+		s.waiting.Infof("etcd: %s", text)
+	}
 	s.set(State{Phase: phase, Name: s.State.Get().Name, Text: text})
 }
 

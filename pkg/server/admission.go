@@ -11,6 +11,7 @@ import (
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -23,15 +24,17 @@ func newSecrets(cfg *config.Server) (s serverapi.Secrets, err error) {
 	if cfg.Disable.Etcd {
 		return s, errors.New("a server with --disable-etcd cannot be a cluster's first; give it --server, the URL of one that runs etcd")
 	}
-	if s.ServerPassword, err = newPassword("--token", cfg.Token); err != nil {
+	passwords := map[serverapi.Access]string{serverapi.MetricsToken: token.NewPassword()}
+	if passwords[serverapi.ServerToken], err = newPassword("--token", cfg.Token); err != nil {
 		return s, err
 	}
-	if s.AgentPassword, err = newPassword("--agent-token", cfg.AgentToken); err != nil {
+	if passwords[serverapi.AgentToken], err = newPassword("--agent-token", cfg.AgentToken); err != nil {
 		return s, err
 	}
-	if s.AgentPassword == s.ServerPassword {
+	if passwords[serverapi.AgentToken] == passwords[serverapi.ServerToken] {
 		return s, errors.New("--agent-token equals --token, so every agent could become a server; choose another, or leave it out for a random one")
 	}
+	s.Tokens = serverapi.Tokens{Passwords: passwords, Generation: datadir.RandomHex(8)}
 	authorities, err := pki.NewAuthorities(time.Now())
 	if err == nil {
 		s.Authorities = *authorities
@@ -104,8 +107,8 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	if err := a.Secrets.Validate(); err != nil {
 		return fmt.Errorf("%s sent unusable keys (%w); check that it runs the same release", cfg.JoinURL, err)
 	}
-	if err := checkToken("--agent-token", cfg.AgentToken, a.Secrets.ServerCA(), a.Secrets.AgentPassword); err != nil {
-		return fmt.Errorf("%w; give the same as the other servers, or leave the flag out", err)
+	if tok, err := token.Parse(cfg.AgentToken, token.Agent); cfg.AgentToken != "" && (err != nil || !a.Secrets.Tokens.Knows(serverapi.AgentToken, tok.Password)) {
+		return errors.New("--agent-token is not this cluster's agent token; give the same as the other servers, or leave the flag out")
 	}
 	return checkSettings(settingsOf(cfg), a.Settings)
 }

@@ -30,11 +30,28 @@ func (s *server) serveAPI(ctx context.Context) error {
 
 // serveEtcdPort keeps port 2379 answering on the local address, member or not.
 func (s *server) serveEtcdPort(ctx context.Context) error {
-	if s.cfg.LocalIP() == s.cfg.IP() { // the member's own address, for as long as there is one
-		if _, err := s.seat.State.Await(ctx, seat.State.Out); err != nil {
+	if s.cfg.LocalIP() != s.cfg.IP() {
+		return s.proxyEtcdPort(ctx)
+	}
+	// It is the member's own address, for as long as there is one.
+	for {
+		if _, err := s.seat.State.Await(ctx, seat.State.Seatless); err != nil {
+			return err
+		}
+		seatless, seated := context.WithCancel(ctx)
+		go func() {
+			defer seated()
+			_, _ = s.seat.State.Await(seatless, func(state seat.State) bool { return !state.Seatless() })
+		}()
+		err := s.proxyEtcdPort(seatless)
+		if ended := seatless.Err() != nil; !ended {
+			seated()
 			return err
 		}
 	}
+}
+
+func (s *server) proxyEtcdPort(ctx context.Context) error {
 	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdServerCA).Cert, s.dir.Leaf(datadir.EtcdServing), tls.RequireAndVerifyClientCert)
 	if err != nil {
 		return err

@@ -18,8 +18,8 @@ import (
 )
 
 // preflight finds what would stop the server later, while nothing has been written.
-func (s *server) preflight(ctx context.Context) error {
-	if err := s.etcdOptions().Validate(); err != nil {
+func (s *server) preflight(ctx context.Context) (err error) {
+	if s.tuning, err = etcd.Tune(s.cfg.Args.Etcd); err != nil {
 		return err
 	}
 	ports := map[netip.AddrPort]string{

@@ -3,12 +3,14 @@ package server
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
 )
 
 // drainTime is how long a member turns clients away after a call to drain. It
@@ -20,7 +22,7 @@ type none = serverapi.None
 var errNoMember = errors.New("this server does not run that member")
 
 func (s *server) routes() *serverapi.Mux {
-	mux := serverapi.NewMux(s.identity.secrets.ServerCA(), s.verifyToken, s.ready)
+	mux := serverapi.NewMux(s.identity.authorities.ServerCA(), s.verifyToken, s.ready)
 	serverapi.Admit.Serve(mux, s.admit)
 	serverapi.Submit.Serve(mux, s.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (serverapi.Server, error) { return s.self, nil })
@@ -29,6 +31,25 @@ func (s *server) routes() *serverapi.Mux {
 			return serverapi.Standing{}, errors.New("no etcd quorum is in reach")
 		}
 		return s.cluster.Standing(ctx)
+	})
+	serverapi.Recall.Serve(mux, func(context.Context, none) (serverapi.Standing, error) { return s.cluster.Known(), nil })
+	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return s.health.Report(ctx), nil })
+	serverapi.RotateToken.Serve(mux, s.rotateToken)
+	serverapi.CheckToken.Serve(mux, s.isPresentToken)
+
+	// etcd registers its own metrics with the default registry.
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(s.health)
+	mux.Guard("GET /metrics", serverapi.MetricsToken, promhttp.HandlerFor(prometheus.Gatherers{registry, prometheus.DefaultGatherer}, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,
+	}))
+
+	serverapi.Defragment.Serve(mux, func(ctx context.Context, id membership.ID) (none, error) {
+		if m := s.cluster.Local.Get(); m != nil && m.ID() == id {
+			defer s.cluster.Refresh()
+			return none{}, m.Defragment(ctx)
+		}
+		return none{}, errNoMember
 	})
 	serverapi.Hold.Serve(mux, func(ctx context.Context, _ none) (none, error) {
 		if m := s.cluster.Local.Get(); m != nil {
@@ -46,16 +67,6 @@ func (s *server) routes() *serverapi.Mux {
 	return mux
 }
 
-func (s *server) verifyToken(_ context.Context, _ serverapi.Access, password string) error {
-	switch secrets := s.identity.secrets; {
-	case token.Equal(password, secrets.ServerPassword):
-		return nil
-	case token.Equal(password, secrets.AgentPassword):
-		return serverapi.Errorf(http.StatusUnauthorized, "that is the agent token, which admits no server; use the one in server/token")
-	}
-	return serverapi.Errorf(http.StatusUnauthorized, "the token is wrong; copy it from server/token in a server's data dir")
-}
-
 func (s *server) admit(ctx context.Context, a serverapi.Application) (serverapi.Admission, error) {
 	if !s.enrolled.Get() {
 		return serverapi.Admission{}, errors.New("it is still starting, or has no etcd quorum")
@@ -67,5 +78,5 @@ func (s *server) admit(ctx context.Context, a serverapi.Application) (serverapi.
 	if err != nil {
 		return serverapi.Admission{}, err
 	}
-	return serverapi.Admission{Secrets: s.identity.secrets, Settings: s.identity.state.Settings, Standing: standing}, nil
+	return serverapi.Admission{Secrets: s.identity.secrets(), Settings: s.identity.state.Settings, Standing: standing}, nil
 }

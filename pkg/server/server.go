@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/controllers/health"
 	"quorate.dev/quorate/pkg/controllers/member"
 	"quorate.dev/quorate/pkg/controllers/metadata"
 	"quorate.dev/quorate/pkg/controlplane"
@@ -32,12 +34,14 @@ type server struct {
 	dir      datadir.Dir
 	self     serverapi.Server
 	plane    controlplane.ControlPlane
+	tuning   etcd.Tuning
 	identity *identity
 
 	cluster  *cluster.Cluster
 	balancer *proxy.Balancer
 	kube     *kube.Clients
 	members  *member.Controller
+	health   *health.Controller
 	seat     *seat.Seat
 
 	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
@@ -60,6 +64,9 @@ func Run(ctx context.Context, cfg *config.Server) error {
 	s.self = serverapi.Server{Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort), Version: version.Quorate}
 	if !cfg.Disable.APIServer {
 		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
+	}
+	if cfg.ClusterReset {
+		return s.reset(ctx, os.Stdout)
 	}
 	if err := s.preflight(ctx); err != nil {
 		return err
@@ -87,6 +94,9 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	defer s.cluster.Close()
+	if _, err := (etcd.Folder{Dir: s.dir}).Unstage(s.cluster.Known().ClusterID); err != nil {
+		return err
+	}
 	return s.run(ctx)
 }
 
@@ -101,6 +111,7 @@ func (s *server) run(ctx context.Context) error {
 	}
 	nodeMetadata := metadata.Register(controllers.ctx, s.cfg, s.kube, s.seat)
 
+	network.run(s.cluster.FollowEpoch)
 	network.run(s.cluster.Track)
 	network.run(s.balancer.Run)
 	network.try(s.serveAPI)
@@ -119,13 +130,19 @@ func (s *server) run(ctx context.Context) error {
 	controllers.run(s.enrol)
 	controllers.run(s.notify)
 	controllers.run(s.members.Run)
+	controllers.run(s.members.Upkeep)
+	controllers.run(s.health.Run)
+	controllers.run(s.health.Heartbeat)
+	controllers.run(s.followTokens)
+	controllers.run(s.renewCertificates)
+	controllers.run(s.onceAPIIsUp(s.deployComponents))
 	controllers.run(nodeMetadata.Run)
 	controllers.try(s.kube.Run)
 	controllers.run(s.onceAPIIsUp(nodeMetadata.StandIn))
 
 	<-ctx.Done()
-	logrus.Info("Stopping")
 	s.stopping.Store(true)
+	logrus.Info("Stopping")
 	notifyStopping()
 	s.stepDown() // at once, so that membership changes go on elsewhere
 	controllers.stop()
@@ -153,7 +170,12 @@ func (s *server) assemble(ctx context.Context) error {
 		return err
 	}
 	s.members = member.Register(ctx, s.cluster, s.kube)
+	s.health = health.Register(ctx, health.Values{
+		Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat,
+		APIReady: func() bool { return s.balancer.Current.Get() != "" },
+	})
 	values := seat.Values{Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
+	values.Etcd.Current, values.Etcd.Stopping = s.cluster.Current, s.stopping.Load
 	if s.identity.state.Founding {
 		values.Founded = s.identity.founded
 	}
@@ -162,7 +184,7 @@ func (s *server) assemble(ctx context.Context) error {
 }
 
 func (s *server) etcdOptions() etcd.Options {
-	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Args: s.cfg.Args.Etcd}
+	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Tuning: s.tuning}
 }
 
 func (s *server) stepDown() {

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/http"
 	"time"
@@ -84,6 +85,32 @@ func (r Route[In, Out]) Call(ctx context.Context, c *Client, url string, in In) 
 	}
 	err = json.Unmarshal(reply, &out)
 	return out, err
+}
+
+// CallAll calls the route on several servers at once, and yields the URLs and
+// replies of those that succeed, as they arrive.
+func (r Route[In, Out]) CallAll(ctx context.Context, c *Client, urls []string, in In) iter.Seq2[string, Out] {
+	return func(yield func(string, Out) bool) {
+		type answer struct {
+			url string
+			out Out
+			err error
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		answers := make(chan answer, len(urls))
+		for _, url := range urls {
+			go func() {
+				out, err := r.Call(ctx, c, url, in)
+				answers <- answer{url, out, err}
+			}()
+		}
+		for range urls {
+			if a := <-answers; a.err == nil && !yield(a.url, a.out) {
+				return
+			}
+		}
+	}
 }
 
 func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byte, error) {

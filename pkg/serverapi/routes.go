@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
 )
@@ -19,12 +20,14 @@ import (
 const TLSName = "_server.quorate.internal"
 
 // Access says who may call a route.
-type Access int
+type Access string
 
-// The kinds of caller.
+// The kinds of caller. Servers may call every route.
 const (
-	Servers Access = iota
-	ServerToken
+	Servers      Access = "certificate"
+	ServerToken  Access = "server"
+	AgentToken   Access = "agent"
+	MetricsToken Access = "metrics"
 )
 
 // A Route is a POST of a JSON In, answered with a JSON Out.
@@ -45,7 +48,17 @@ var (
 	// GetStanding returns the cluster as a quorum has it.
 	GetStanding = Route[None, Standing]{"/v1/standing", Servers}
 	// Submit puts requests to the leader.
-	Submit = Route[Submission, []membership.Verdict]{"/v1/membership", Servers}
+	Submit = Route[Submission, Ruling]{"/v1/membership", Servers}
+	// Recall returns the cluster as the server remembers it, quorum or not.
+	Recall = Route[None, Standing]{"/v1/recall", Servers}
+	// GetReport returns the cluster's health, as the server finds it now.
+	GetReport = Route[None, health.Report]{"/v1/status", Servers}
+	// Defragment defragments the server's member.
+	Defragment = Route[membership.ID, None]{"/v1/member/defragment", Servers}
+	// RotateToken replaces a token on all servers.
+	RotateToken = Route[Password, None]{"/v1/token/rotate", Servers}
+	// CheckToken says whether a password is the present one.
+	CheckToken = Route[Password, bool]{"/v1/token/check", Servers}
 	// Hold holds the writes of the server's member, for a hand-over.
 	Hold = Route[None, None]{"/v1/member/hold", Servers}
 	// Drain sends the clients of a member elsewhere, before its removal.
@@ -58,6 +71,9 @@ type Server struct {
 	// ID is its data dir's. It tells a restart from another server with the same name.
 	ID  string `json:"id"`
 	URL string `json:"url"`
+	// Cluster is the cluster that it registered in. After a reset, older entries
+	// may lead to servers that still hold the old data.
+	Cluster membership.ID `json:"cluster"`
 	// API is the address of its Kubernetes API server, if it runs one.
 	API string `json:"api,omitempty"`
 	// Member is the name of its latest member.
@@ -77,8 +93,7 @@ type Settings struct {
 // Secrets are what a server needs beyond etcd's contents to be part of a cluster.
 type Secrets struct {
 	pki.Authorities
-	ServerPassword string `json:"serverPassword"`
-	AgentPassword  string `json:"agentPassword"`
+	Tokens Tokens `json:"tokens"`
 }
 
 // Application introduces a server that wants to join.
@@ -96,6 +111,8 @@ type Admission struct {
 
 // Standing is who belongs to a cluster.
 type Standing struct {
+	// Epoch counts the resets. Each makes a new ClusterID.
+	Epoch     uint64             `json:"epoch"`
 	ClusterID membership.ID      `json:"clusterID"`
 	Members   membership.Members `json:"members"`
 	Servers   []Server           `json:"servers"`
@@ -104,14 +121,37 @@ type Standing struct {
 // Submission carries requests to the leader.
 type Submission struct {
 	Requests []membership.Request `json:"requests,omitempty"`
-	// Learner, if set, reports its Progress, which changes for as long as it is catching up.
-	Learner  membership.ID `json:"learner,omitempty"`
-	Progress uint64        `json:"progress,omitempty"`
+	// Learner, if set, reports its Progress.
+	Learner  membership.ID       `json:"learner,omitempty"`
+	Progress membership.Progress `json:"progress,omitzero"`
+	// DryRun asks what would be done.
+	DryRun bool `json:"dryRun,omitempty"`
 	// Forwarded is set once a server has passed it on, so that none does again.
 	Forwarded bool `json:"forwarded,omitempty"`
 }
 
+// Ruling answers a Submission.
+type Ruling struct {
+	// Verdicts has one entry for each request.
+	Verdicts []membership.Verdict `json:"verdicts,omitempty"`
+	// Steps were taken, or in a dry run would be.
+	Steps []membership.Step `json:"steps,omitempty"`
+	// Before and After are the members, with their health, around those steps.
+	Before membership.Members `json:"before,omitempty"`
+	After  membership.Members `json:"after,omitempty"`
+}
+
+// URLs returns the servers' URLs, without that of the named Node.
+func (s Standing) URLs(except string) (urls []string) {
+	for _, e := range s.Servers {
+		if e.Node != except {
+			urls = append(urls, e.URL)
+		}
+	}
+	return urls
+}
+
 // Equal reports whether two standings are the same.
 func (s Standing) Equal(o Standing) bool {
-	return s.ClusterID == o.ClusterID && slices.Equal(s.Members, o.Members) && slices.Equal(s.Servers, o.Servers)
+	return s.Epoch == o.Epoch && s.ClusterID == o.ClusterID && slices.Equal(s.Members, o.Members) && slices.Equal(s.Servers, o.Servers)
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -101,6 +102,17 @@ func (r Route[In, Out]) Serve(m *Mux, handle func(context.Context, In) (Out, err
 	})
 }
 
+// Guard serves a plain handler to those with access.
+func (m *Mux) Guard(pattern string, access Access, handler http.Handler) {
+	m.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
+		if err := m.authorize(req.Context(), req, access); err != nil {
+			writeError(w, err)
+			return
+		}
+		handler.ServeHTTP(w, req)
+	})
+}
+
 func writeError(w http.ResponseWriter, err error) {
 	e := &Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
 	errors.As(err, &e)
@@ -127,6 +139,9 @@ func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) e
 		return nil
 	}
 	_, password, ok := req.BasicAuth()
+	if !ok {
+		password, ok = strings.CutPrefix(req.Header.Get("Authorization"), "Bearer ")
+	}
 	switch {
 	case access == Servers:
 		return Errorf(http.StatusUnauthorized, "this route takes a server's client certificate")

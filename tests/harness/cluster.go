@@ -20,6 +20,8 @@ type Cluster struct {
 	Dir string
 	// Token is the bare password that Add gives to servers.
 	Token string
+	// Flags are given to every server that is added.
+	Flags []string
 	// Servers lists every server that was added, running or not.
 	Servers []*Server
 
@@ -78,11 +80,10 @@ func (c *Cluster) Grow(t testing.TB, roles ...Role) {
 // and the others join through it.
 func (c *Cluster) Add(t testing.TB, role Role) *Server {
 	t.Helper()
-	c.lastIP = c.lastIP.Next()
 	name := string(rune('a' + len(c.Servers)))
 	home := filepath.Join(c.Dir, name)
 	s := &Server{
-		Name: name, IP: c.lastIP, Role: role, Token: c.Token,
+		Name: name, IP: c.NextIP(), Role: role, Token: c.Token, Flags: slices.Clone(c.Flags),
 		DataDir: filepath.Join(home, "data"), Config: filepath.Join(home, "config.yaml"),
 		cluster: c, home: home,
 	}
@@ -94,6 +95,12 @@ func (c *Cluster) Add(t testing.TB, role Role) *Server {
 	WriteFile(t, s.Config, "")
 	c.Servers = append(c.Servers, s)
 	return s
+}
+
+// NextIP returns an address of the cluster's subnet that no server has had.
+func (c *Cluster) NextIP() netip.Addr {
+	c.lastIP = c.lastIP.Next()
+	return c.lastIP
 }
 
 // Three returns the servers a, b and c.

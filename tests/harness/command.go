@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,6 +97,32 @@ func (s *Server) Quorate(t testing.TB, args ...string) string {
 	out, err := s.output(t.Context(), s.cluster.binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
 	require.NoError(t, err)
 	return out
+}
+
+// Try is Quorate for a command that may fail.
+func (s *Server) Try(ctx context.Context, args ...string) (Result, error) {
+	return s.execute(ctx, s.cluster.binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
+}
+
+// Exits returns a Check that a quorate command exits with a code, and prints all these phrases.
+func (s *Server) Exits(code int, args []string, phrases ...string) Check {
+	return func(ctx context.Context) error {
+		r, err := s.Try(ctx, args...)
+		ok := r.Code == code
+		for _, phrase := range phrases {
+			ok = ok && strings.Contains(r.Stdout+r.Stderr, phrase)
+		}
+		return cmp.Or(err, Expect(ok, "not exit %d with %q, but exit %d:\n%s%s", code, phrases, r.Code, r.Stdout, r.Stderr))
+	}
+}
+
+// Shell runs a line in bash on this server's host, where quorate is on the PATH
+// and finds the server's settings as it would in a config file.
+func (s *Server) Shell(ctx context.Context, line string, env ...string) (Result, error) {
+	return s.execute(ctx, "bash", append(env,
+		"PATH="+filepath.Dir(s.cluster.binary)+":"+os.Getenv("PATH"), "QUORATE_DATA_DIR="+s.DataDir, "QUORATE_CONFIG_FILE="+s.Config,
+		"QUORATE_NODE_NAME="+s.Name, "QUORATE_NODE_IP="+s.IP.String(), "QUORATE_DISABLE_AGENT=true",
+	), []string{"-c", line})
 }
 
 // Etcdctl runs the stock etcdctl from PATH against this server, and returns what it printed.

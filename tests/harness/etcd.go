@@ -172,3 +172,35 @@ func (s *Server) MakeLeader(t testing.TB) {
 		return cmp.Or(err, fmt.Errorf("server %s leads", leader.Name))
 	})
 }
+
+// Etcd returns a client of the server's etcd port, which lasts until the test ends.
+func (s *Server) Etcd(t testing.TB) *clientv3.Client {
+	t.Helper()
+	client, err := s.dialEtcd()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// PutKey writes a key through the server's etcd port, and returns the revision.
+func (s *Server) PutKey(t testing.TB, key, value string) int64 {
+	t.Helper()
+	reply, err := AskEtcd(t.Context(), s, func(ctx context.Context, c *clientv3.Client) (*clientv3.PutResponse, error) {
+		return c.Put(ctx, key, value)
+	})
+	require.NoError(t, err)
+	return reply.Header.Revision
+}
+
+// GetKey reads a key through the server's etcd port. One that is absent reads as "".
+func (s *Server) GetKey(t testing.TB, key string) string {
+	t.Helper()
+	reply, err := AskEtcd(t.Context(), s, func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {
+		return c.Get(ctx, key)
+	})
+	require.NoError(t, err)
+	if len(reply.Kvs) == 0 {
+		return ""
+	}
+	return string(reply.Kvs[0].Value)
+}

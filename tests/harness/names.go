@@ -15,6 +15,7 @@ const (
 	Finalizer        = "wrangler.cattle.io/managed-etcd-controller"
 	TaintNoAgent     = "quorate.dev/no-agent"
 	ConditionRemoved = "EtcdMemberRemoved"
+	ConditionVoter   = "EtcdIsVoter"
 )
 
 // Reasons of ConditionRemoved and of the Events that go with it.
@@ -36,14 +37,16 @@ const (
 
 // Files inside a data dir.
 const (
-	FileToken      = "server/token"
-	FileAgentToken = "server/agent-token"
-	FileKubeconfig = "server/cred/admin.kubeconfig"
-	FileServerCA   = "server/tls/server-ca.crt"
-	FileEtcdCA     = "server/tls/etcd/server-ca.crt"
-	FileEtcdCert   = "server/tls/etcd/client.crt"
-	FileEtcdKey    = "server/tls/etcd/client.key"
-	FileTombstone  = "server/db/etcd/tombstone"
+	FileToken        = "server/token"
+	FileAgentToken   = "server/agent-token"
+	FileKubeconfig   = "server/cred/admin.kubeconfig"
+	FileServerCA     = "server/tls/server-ca.crt"
+	FileEtcdCA       = "server/tls/etcd/server-ca.crt"
+	FileEtcdCert     = "server/tls/etcd/client.crt"
+	FileEtcdKey      = "server/tls/etcd/client.key"
+	FileMetricsToken = "server/metrics-token"
+	FileMember       = "server/db/etcd/member"
+	FileTombstone    = "server/db/etcd/tombstone"
 )
 
 // The names of a server's children.

@@ -61,13 +61,18 @@ func condition(n *corev1.Node, name string) *corev1.NodeCondition {
 }
 
 func removalIs(status corev1.ConditionStatus, reason string) NodeCheck {
+	return HasCondition(ConditionRemoved, status, reason)
+}
+
+// HasCondition checks a condition's status and reason.
+func HasCondition(name string, status corev1.ConditionStatus, reason string) NodeCheck {
 	return func(n *corev1.Node) error {
-		c := condition(n, ConditionRemoved)
+		c := condition(n, name)
 		if c == nil {
-			return fmt.Errorf("%s is missing", ConditionRemoved)
+			return fmt.Errorf("%s is missing", name)
 		}
 		return Expect(c.Status == status && c.Reason == reason,
-			"%s is %s/%s (%s), not %s/%s", ConditionRemoved, c.Status, c.Reason, c.Message, status, reason)
+			"%s is %s/%s (%s), not %s/%s", name, c.Status, c.Reason, c.Message, status, reason)
 	}
 }
 

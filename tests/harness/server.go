@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
@@ -135,6 +136,13 @@ func (s *Server) Stop(t testing.TB) {
 func (s *Server) Kill(t testing.TB) {
 	t.Helper()
 	s.end(t, syscall.SIGKILL)
+}
+
+// Wipe deletes the data dir of a server that is not running.
+func (s *Server) Wipe(t testing.TB) {
+	t.Helper()
+	require.False(t, s.Running())
+	require.NoError(t, os.RemoveAll(s.DataDir))
 }
 
 // Restart stops the server and starts it again.

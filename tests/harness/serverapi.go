@@ -26,6 +26,11 @@ func (s *Server) Get(ctx context.Context, path string) (status int, reply string
 	return s.call(ctx, http.MethodGet, path, "", "")
 }
 
+// GetWith calls the server API with a password.
+func (s *Server) GetWith(ctx context.Context, path, password string) (status int, reply string, err error) {
+	return s.call(ctx, http.MethodGet, path, password, "")
+}
+
 // Post calls the server API with a password, as a joining server would.
 func (s *Server) Post(ctx context.Context, path, password, body string) (status int, reply string, err error) {
 	return s.call(ctx, http.MethodPost, path, password, body)

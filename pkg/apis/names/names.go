@@ -30,3 +30,20 @@ const TaintNoAgent = "quorate.dev/no-agent"
 
 // ConditionMemberRemoved is the Node condition that answers a removal request.
 const ConditionMemberRemoved = "EtcdMemberRemoved"
+
+// ConditionIsVoter is the Node condition that says whether its member votes.
+const ConditionIsVoter = "EtcdIsVoter"
+
+// The reasons of ConditionIsVoter, which are K3s's.
+const (
+	ReasonVoter      = "MemberNotLearner"
+	ReasonLearner    = "MemberIsLearner"
+	ReasonUnhealthy  = "Unhealthy"
+	ReasonNotAMember = "NotAMember"
+)
+
+// LabelMemberLease marks the Leases that members renew.
+const LabelMemberLease = "quorate.dev/etcd-member"
+
+// AnnotationPrefix begins all annotations that no kubelet may write.
+const AnnotationPrefix = "etcd.k3s."

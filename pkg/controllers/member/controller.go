@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -90,16 +89,22 @@ func (c *Controller) Run(ctx context.Context) {
 
 // Submit puts requests to the leader, wherever it is, and returns how they
 // stand once all that can be done now has been.
-func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) ([]membership.Verdict, error) {
+func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (serverapi.Ruling, error) {
 	local := c.cluster.Local.Get()
 	if local.Leads() {
 		if s.Learner != 0 {
-			c.learners.hear(s.Learner, s.Progress, time.Now())
+			c.learners.hear(s.Learner, s.Progress, local.Settled(), time.Now())
 			// A learner that was sent a database applies nothing until the next entry.
-			return nil, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
+			return serverapi.Ruling{}, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
+		}
+		if s.DryRun {
+			return c.rehearse(ctx, local, s.Requests)
 		}
 		result, err := c.reconcile(ctx, s.Requests)
-		return result.verdicts, err
+		if errors.Is(err, errNotLeader) && len(result.Steps) > 0 {
+			err = nil // it handed over; the asker goes on with the next leader
+		}
+		return result.Ruling, err
 	}
 	seen := c.cluster.Seen.Get()
 	leaderID := seen.Probes.Leader()
@@ -109,14 +114,14 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) ([]memb
 	leader, known := seen.ServerOf(leaderID)
 	if !known || s.Forwarded {
 		c.cluster.Refresh()
-		return nil, errNotLeader
+		return serverapi.Ruling{}, errNotLeader
 	}
 	s.Forwarded = true
-	verdicts, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)
+	ruling, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)
 	if err != nil {
 		c.cluster.Refresh()
 	}
-	return verdicts, err
+	return ruling, err
 }
 
 func (c *Controller) takeTurn(ctx context.Context) (release func(), err error) {

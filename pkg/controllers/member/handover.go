@@ -25,12 +25,21 @@ func (c *Controller) StepDown(ctx context.Context) error {
 		return err
 	}
 	defer release()
+	return c.stepDown(ctx, local)
+}
+
+func (c *Controller) stepDown(ctx context.Context, local *etcd.Member) error {
 	members, _ := c.cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
 	to, ok := membership.Successor(members, local.ID(), func(membership.Member) bool { return false })
 	if !ok || !local.Leads() {
 		return nil
 	}
-	return c.handOver(ctx, local, members, membership.Step{Action: membership.HandOver, ID: to.ID, Name: to.Name})
+	step := membership.Step{Action: membership.HandOver, ID: to.ID, Name: to.Name}
+	if err := c.handOver(ctx, local, members, step); err != nil {
+		return err
+	}
+	c.announce(step)
+	return nil
 }
 
 // handOver moves leadership while every member that answered holds its writes.
@@ -45,11 +54,7 @@ func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members m
 			return ctx.Err()
 		}
 	}
-	if err := local.MoveLeader(ctx, step.ID); err != nil {
-		return err
-	}
-	c.announce(step)
-	return nil
+	return local.MoveLeader(ctx, step.ID)
 }
 
 // hold fails unless all members are quiet with more than half of the hold left for the hand-over.

@@ -44,7 +44,7 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 
 	var outcome membership.Outcome
 	before, after, err := c.kube.UpdateNode(ctx, node, func(n *corev1.Node) { outcome = o.render(n, c.summarize(n)) })
-	if after == nil {
+	if err != nil || after == nil {
 		return err
 	}
 	if outcome.Phase == membership.Released {
@@ -69,11 +69,11 @@ func (o *observation) shows(node membership.Node) bool {
 }
 
 func (c *Controller) released(ctx context.Context, node *corev1.Node, outcome membership.Outcome) error {
-	if r := outcome.Refusal; r != nil {
-		c.event(node, r.Reason, "The Node is deleted and its member stays: "+r.Message)
-		return nil
+	if outcome.Refusal == nil {
+		return c.cluster.Unregister(ctx, node.Name)
 	}
-	return c.cluster.Unregister(ctx, node.Name)
+	c.event(node, outcome.Refusal.Reason, "The Node is deleted and its member stays: "+outcome.Refusal.Message)
+	return nil
 }
 
 func (c *Controller) event(node *corev1.Node, reason membership.Reason, message string) {
@@ -106,7 +106,7 @@ func (o *observation) render(node *corev1.Node, summary membership.Node) members
 		node.Annotations[names.AnnotationRemove] = "false"
 	case membership.Gone:
 		current, _ := o.Members.OfNode(node.Name)
-		setRemoved(node, outcome.Removal.Name, current.Name)
+		setRemoved(node, outcome.Removal.Name, current.Name, o.Ledger.IsRetired(node.Name))
 	case membership.Rejoined:
 		if summary.Remove != "" {
 			node.Annotations[names.AnnotationRemove] = "false"
@@ -126,7 +126,11 @@ func setRefusal(node *corev1.Node, r *membership.Refusal) {
 }
 
 // setRemoved shows a removal. current is the Node's next member, if it has one already.
-func setRemoved(node *corev1.Node, removed, current string) {
+func setRemoved(node *corev1.Node, removed, current string, retired bool) {
+	remedy := "restart quorate on this host to rejoin"
+	if retired {
+		remedy = "its server is retired until `quorate member allow " + node.Name + "`"
+	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationRemovedName, removed)
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationRemovedNameOriginal, removed)
 	if current == "" || node.Annotations[names.AnnotationMemberName] != current {
@@ -135,6 +139,6 @@ func setRemoved(node *corev1.Node, removed, current string) {
 	}
 	kube.SetCondition(node, corev1.NodeCondition{
 		Type: names.ConditionMemberRemoved, Status: corev1.ConditionTrue, Reason: string(membership.Removed),
-		Message: fmt.Sprintf("member %s was removed from etcd; restart quorate on this host to rejoin", removed),
+		Message: fmt.Sprintf("member %s was removed from etcd; %s", removed, remedy),
 	})
 }

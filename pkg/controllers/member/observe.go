@@ -23,7 +23,8 @@ const concernedIndex = "etcd-member"
 func concerned(node *corev1.Node) bool {
 	_, labelled := node.Labels[names.LabelEtcd]
 	_, annotated := node.Annotations[names.AnnotationRemove]
-	return labelled || annotated || slices.Contains(node.Finalizers, names.Finalizer) ||
+	_, reported := node.Annotations[names.AnnotationRemovedName]
+	return labelled || annotated || reported || slices.Contains(node.Finalizers, names.Finalizer) ||
 		kube.Condition(node, names.ConditionMemberRemoved).Type != ""
 }
 
@@ -50,7 +51,7 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 	}
 	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
 	c.learners.mark(members, time.Now())
-	o.View = membership.View{Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
+	o.View = membership.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
 	o.ledgerRevision = ledger.Revision
 
 	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()

@@ -1,13 +1,13 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/sirupsen/logrus"
-	corev1 "k8s.io/api/core/v1"
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd"
@@ -23,7 +23,7 @@ const (
 )
 
 type result struct {
-	verdicts []membership.Verdict
+	serverapi.Ruling
 	// retry is set if there is more to do shortly.
 	retry bool
 }
@@ -65,7 +65,9 @@ func (c *Controller) reconcile(ctx context.Context, requests []membership.Reques
 		}
 		c.publish(o)
 		plan := c.decide(ctx, o.View)
-		r.verdicts = plan.Verdicts
+		if r.Verdicts, r.After = plan.Verdicts, o.Members; r.Before == nil {
+			r.Before = o.Members
+		}
 		if plan.Step == nil {
 			return r, nil
 		}
@@ -75,9 +77,40 @@ func (c *Controller) reconcile(ctx context.Context, requests []membership.Reques
 		} else if err != nil {
 			return r, fmt.Errorf("%s: %w", plan.Step, err)
 		}
+		if done := completes(o.Ledger, *plan.Step); done != nil {
+			c.announce(*done)
+			r.Steps = append(r.Steps, *done)
+		}
 	}
 	r.retry = true
 	return r, nil
+}
+
+// completes returns the step that people should hear of once step has been taken, if any.
+func completes(ledger membership.Ledger, step membership.Step) *membership.Step {
+	switch step.Action {
+	case membership.Settle:
+		return ledger.InFlight
+	case membership.HandOver, membership.Retire, membership.Allow:
+		return &step
+	default:
+		return nil
+	}
+}
+
+// rehearse says what reconcile would do.
+func (c *Controller) rehearse(ctx context.Context, local *etcd.Member, requests []membership.Request) (r serverapi.Ruling, err error) {
+	release, err := c.takeTurn(ctx)
+	if err != nil {
+		return r, err
+	}
+	defer release()
+	o, err := c.observe(ctx, local, requests)
+	if err == nil {
+		r.Before = o.Members
+		r.Steps, r.Verdicts, r.After = membership.Rehearse(o.View)
+	}
+	return r, err
 }
 
 // act records a step and then carries it out.
@@ -91,7 +124,6 @@ func (c *Controller) act(ctx context.Context, local *etcd.Member, o observation,
 	}
 	if step.Action == membership.Settle {
 		c.declined = declined{}
-		c.announce(*o.Ledger.InFlight)
 		c.cluster.Refresh()
 	}
 	if !step.ChangesMembers() {
@@ -138,17 +170,16 @@ var eventReasons = map[membership.Action]string{
 	membership.UpdatePeer: "MemberMoved",
 	membership.Remove:     "MemberRemoved",
 	membership.HandOver:   "LeadershipMoved",
+	membership.Retire:     "ServerRetired",
+	membership.Allow:      "ServerAllowed",
 }
 
 // announce logs a step that took effect, and makes it an Event on the member's Node.
 func (c *Controller) announce(step membership.Step) {
 	logrus.Infof("etcd membership step done: %s", step)
-	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: membership.NodeOf(step.Name)}
-	if ref.Name == "" {
-		ref.Name = step.ID.String()
+	node := membership.NodeOf(step.Name)
+	if step.Action == membership.Retire || step.Action == membership.Allow {
+		node = step.Name
 	}
-	if node, err := c.kube.Nodes.Cache().Get(ref.Name); err == nil {
-		ref.UID = node.UID
-	}
-	c.kube.Events.Eventf(ref, corev1.EventTypeNormal, eventReasons[step.Action], "Done: %s", step)
+	c.kube.NodeEvent(cmp.Or(node, step.ID.String()), eventReasons[step.Action], "Done: "+step.String())
 }

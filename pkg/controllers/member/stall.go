@@ -19,25 +19,26 @@ const (
 type stallWatch struct {
 	mu           sync.Mutex
 	id           membership.ID
-	progress     uint64
+	progress     membership.Progress
 	heard, moved time.Time
 }
 
 func (w *stallWatch) follow(id membership.ID, now time.Time) {
 	if w.id != id {
-		w.id, w.progress, w.heard, w.moved = id, 0, now, now
+		w.id, w.progress, w.heard, w.moved = id, membership.Progress{}, now, now
 	}
 }
 
-// hear takes a learner's report.
-func (w *stallWatch) hear(id membership.ID, progress uint64, now time.Time) {
+// hear takes a learner's report. Keeping up is no progress: a learner that has
+// applied the settled index and still does not vote is stuck in some other way.
+func (w *stallWatch) hear(id membership.ID, progress membership.Progress, settled uint64, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if id != w.id { // one that has been evicted must not reset its successor's clock
 		return
 	}
 	w.heard = now
-	if progress != w.progress {
+	if progress != w.progress && progress.Applied < settled {
 		w.progress, w.moved = progress, now
 	}
 }

@@ -26,7 +26,8 @@ func TestStallWatch(t *testing.T) {
 		return 0
 	}
 	require.EqualValues(t, 11, stalledAfter(func(*stallWatch, uint64, time.Time) {}), "silent")
-	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, _ uint64, now time.Time) { w.hear(2, 0, now) }), "stuck")
-	require.EqualValues(t, 11, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(3, s, now) }), "another learner reports")
-	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, s/30, now) }), "slow, for an hour")
+	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, _ uint64, now time.Time) { w.hear(2, membership.Progress{}, 9, now) }), "stuck")
+	require.EqualValues(t, 11, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(3, membership.Progress{Bytes: s}, 9, now) }), "another learner reports")
+	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Bytes: s / 30}, 9, now) }), "slow, for an hour")
+	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "caught up, never ready")
 }

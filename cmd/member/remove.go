@@ -1,0 +1,137 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// A target is what an argument names: a member, a server, or both.
+type target struct {
+	node   string
+	member membership.ID
+}
+
+func resolve(r health.Report, word string) (target, error) {
+	matches := r.Probed.Filter(func(m membership.Member) bool {
+		return word != "" && (word == m.Name || word == m.Node() || strings.TrimLeft(strings.ToLower(word), "0") == m.ID.String())
+	})
+	switch {
+	case len(matches) == 1:
+		return target{matches[0].Node(), matches[0].ID}, nil
+	case len(matches) > 1:
+		return target{}, fmt.Errorf("%q could mean %s or %s; give the ID from `quorate member list`", word, matches[0], matches[1])
+	case slices.Contains(r.Servers, word), slices.Contains(r.Retired, word):
+		return target{node: word}, nil
+	}
+	return target{}, fmt.Errorf("%q is no server's Node and no member's name or ID; `quorate member list` shows them", word)
+}
+
+func remove(c *cli.Context) error {
+	if !c.Args().Present() {
+		return errors.New("name what to remove: `quorate member remove NODE|NAME|ID...`")
+	}
+	client, err := cmdutil.Connect(c)
+	if err != nil {
+		return err
+	}
+	report := client.Report(c.Context)
+	if report.Verdict == health.NoQuorum {
+		return errors.New("etcd has no quorum, so no member can be removed; run `quorate status`")
+	}
+	var requests []membership.Request
+	staying := report.Probed.Voters()
+	for _, word := range c.Args().Slice() {
+		t, err := resolve(report, word)
+		switch {
+		case err != nil:
+			return err
+		case c.Bool("retire") && t.node != "":
+			requests = append(requests, membership.Request{Want: membership.WantRetire, Node: t.node})
+		case t.member == 0:
+			cmdutil.Say(c, "%s has no member", word)
+		default:
+			requests = append(requests, membership.Request{Want: membership.WantRemove, ID: t.member, Cause: membership.CauseOperator})
+		}
+		staying = staying.Without(t.member)
+	}
+	if len(staying) == 0 {
+		return errors.New("that would remove the last voter, and with it the only copy of the cluster; nothing was removed; join another server first")
+	}
+	if c.Bool("dry-run") {
+		return rehearse(c, client, requests)
+	}
+	after, err := pursue(c, client, requests)
+	if err == nil {
+		cmdutil.Say(c, "Voters: %d. etcd can take %s.", len(after.Voters()), cmdutil.Failures(after.Tolerance()))
+	}
+	return err
+}
+
+func rehearse(c *cli.Context, client *operator.Client, requests []membership.Request) error {
+	ruling, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.Submission{Requests: requests, DryRun: true})
+	if err != nil {
+		return err
+	}
+	for _, step := range ruling.Steps {
+		cmdutil.Say(c, "Would %s", step)
+	}
+	cmdutil.Say(c, "Fault tolerance: %s before, %s after", cmdutil.Failures(ruling.Before.Tolerance()), cmdutil.Failures(ruling.After.Tolerance()))
+	if err := obstacle(ruling); err != nil {
+		return fmt.Errorf("would be refused: %w", err)
+	}
+	return nil
+}
+
+var errUnderway = errors.New("etcd takes a change only when its voters have been connected for 5 s")
+
+// obstacle returns why a ruling's requests are not all met, or nil.
+func obstacle(r serverapi.Ruling) (err error) {
+	for _, v := range r.Verdicts {
+		if v.Refusal != nil {
+			return v.Refusal
+		} else if !v.Done {
+			err = errUnderway
+		}
+	}
+	return err
+}
+
+// pursue asks until the requests are met, printing each step and each reason to wait.
+func pursue(c *cli.Context, client *operator.Client, requests []membership.Request) (membership.Members, error) {
+	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+	defer cancel()
+	var said string
+	for {
+		ruling, err := operator.Call(ctx, client, serverapi.Submit, serverapi.Submission{Requests: requests})
+		for _, step := range ruling.Steps {
+			cmdutil.Say(c, "Done: %s", step)
+		}
+		if err == nil {
+			err = obstacle(ruling)
+		}
+		if refusal, ok := errors.AsType[*membership.Refusal](err); err == nil || serverapi.Final(err) || (ok && refusal.Reason == membership.LastVoter) {
+			return ruling.After, err
+		}
+		if ctx.Err() == nil && len(ruling.Steps) == 0 && err.Error() != said {
+			said = err.Error()
+			cmdutil.Say(c, "Waiting: %s", said)
+		}
+		if !watched.Pause(ctx, 200*time.Millisecond, nil) {
+			return nil, fmt.Errorf("gave up after %s: %s", c.Duration("timeout"), cmp.Or(said, "no answer came; `quorate member list` shows what was done"))
+		}
+	}
+}

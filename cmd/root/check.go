@@ -1,0 +1,21 @@
+package root
+
+import (
+	"errors"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+)
+
+// checkCommand is the child in which a server checks its member's data.
+func checkCommand() *cli.Command {
+	return &cli.Command{Name: etcd.CheckCommand, Hidden: true, SkipFlagParsing: true, Action: func(c *cli.Context) error {
+		err := etcd.Folder{Dir: datadir.Dir(c.Args().First())}.CheckHere()
+		if errors.Is(err, etcd.ErrCorrupt) {
+			return cli.Exit(err, etcd.ExitCorrupt)
+		}
+		return err
+	}}
+}

@@ -1,0 +1,79 @@
+// Package status is the command `quorate status`.
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/health"
+)
+
+var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Degraded: 1, health.NoQuorum: 2}
+
+// exitUnknown keeps a failure to ask apart from the three answers.
+const exitUnknown = 3
+
+// Command returns `quorate status`.
+func Command() *cli.Command {
+	return &cli.Command{
+		Name:        "status",
+		Usage:       "Show etcd's health, what is wrong, and what to do next",
+		Description: "Works without a quorum and without the Kubernetes API.\nExits with 0 if healthy, 1 if degraded, 2 without a quorum, and 3 if it could not ask.",
+		Flags:       []cli.Flag{cmdutil.DataDirFlag(), cmdutil.OutputFlag()},
+		Before:      cmdutil.NoArgs,
+		Action:      run,
+	}
+}
+
+func run(c *cli.Context) error {
+	client, err := cmdutil.Connect(c)
+	if err != nil {
+		return cli.Exit(err, exitUnknown)
+	}
+	report := client.Report(c.Context)
+	if err := cmdutil.Print(c, report, func(w io.Writer) { show(w, report, inColour(w)) }); err != nil {
+		return cli.Exit(err, exitUnknown)
+	}
+	return cli.Exit("", exitCodes[report.Verdict])
+}
+
+func inColour(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+}
+
+var headlines = map[health.Verdict]struct{ text, colour string }{
+	health.Healthy:  {"etcd is healthy", "32"},
+	health.Degraded: {"etcd is degraded", "33"},
+	health.NoQuorum: {"etcd has no quorum", "31"},
+}
+
+func show(w io.Writer, r health.Report, colour bool) {
+	headline := headlines[r.Verdict]
+	paint := func(text string) string {
+		if colour {
+			return "\x1b[1;" + headline.colour + "m" + text + "\x1b[0m"
+		}
+		return text
+	}
+	var out strings.Builder
+	out.WriteString(paint(headline.text))
+	if r.Verdict != health.NoQuorum {
+		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
+	}
+	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), cmdutil.MemberTable(r.Members))
+	if len(r.Retired) > 0 {
+		fmt.Fprintf(&out, "\nRetired: %s\n", strings.Join(r.Retired, ", "))
+	}
+	for _, p := range r.Problems {
+		fmt.Fprintf(&out, "\n%s\n  Next: %s\n", paint(p.What), p.Next)
+	}
+	_, _ = io.WriteString(w, out.String())
+}

@@ -1,0 +1,97 @@
+// Package token is the command `quorate token`.
+package token
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// Command returns `quorate token`.
+func Command() *cli.Command {
+	return &cli.Command{
+		Name:  "token",
+		Usage: "Replace the cluster's tokens",
+		Subcommands: []*cli.Command{{
+			Name: "rotate", Usage: "Replace the server token, or another, on all servers",
+			Description: "Hosts that have joined keep working. Backups made before still open with the old token, and the CAs stay.",
+			Flags: []cli.Flag{
+				cmdutil.DataDirFlag(),
+				&cli.BoolFlag{Name: "agent", Usage: "replace the agent token"},
+				&cli.BoolFlag{Name: "metrics", Usage: "replace the metrics token"},
+				&cli.StringFlag{Name: "new-token", Usage: "the new `PASSWORD` (default: a random one)"},
+				&cli.StringFlag{Name: "new-token-file", Usage: "read it from `FILE`, which keeps it out of the process list"},
+				&cli.StringFlag{Name: "token", Aliases: []string{"t"}, Usage: "go ahead only if `TOKEN` is this cluster's"},
+			},
+			Before: cmdutil.NoArgs, Action: rotate,
+		}},
+	}
+}
+
+func rotate(c *cli.Context) error {
+	client, err := cmdutil.Connect(c)
+	if err != nil {
+		return err
+	}
+	access, file := serverapi.ServerToken, client.Dir.Token()
+	switch {
+	case c.Bool("agent") && c.Bool("metrics"):
+		return errors.New("rotate one token at a time: give --agent or --metrics")
+	case c.Bool("agent"):
+		access, file = serverapi.AgentToken, client.Dir.AgentToken()
+	case c.Bool("metrics"):
+		access, file = serverapi.MetricsToken, client.Dir.MetricsToken()
+	}
+	password, err := newPassword(c)
+	if err != nil {
+		return err
+	}
+	if c.IsSet("token") {
+		old, err := token.Parse(c.String("token"), token.Server)
+		if err != nil {
+			return err
+		}
+		if known, err := operator.CallLocal(c.Context, client, serverapi.CheckToken, serverapi.Password{Access: access, Text: old.Password}); err != nil {
+			return err
+		} else if !known {
+			return fmt.Errorf("--token is not this cluster's %s token, so nothing was changed; check --data-dir, or leave the flag out", access)
+		}
+	}
+	if _, err := operator.CallLocal(c.Context, client, serverapi.RotateToken, serverapi.Password{Access: access, Text: password}); err != nil {
+		return fmt.Errorf("cannot rotate the %s token: %w", access, err)
+	}
+	cmdutil.Say(c, "Replaced the %s token. The new one is in %s, on every server within seconds.", access, file)
+	if access == serverapi.ServerToken {
+		cmdutil.Say(c, "Keep the old one for as long as you keep backups made before now: only it opens them.")
+	}
+	return nil
+}
+
+func newPassword(c *cli.Context) (string, error) {
+	text := c.String("new-token")
+	switch {
+	case c.IsSet("new-token") && c.IsSet("new-token-file"):
+		return "", errors.New("give --new-token or --new-token-file, not both")
+	case c.IsSet("new-token-file"):
+		data, err := os.ReadFile(c.String("new-token-file"))
+		if err != nil {
+			return "", fmt.Errorf("cannot read --new-token-file: %w", err)
+		}
+		text = strings.TrimPrefix(string(data), "\ufeff")
+	case !c.IsSet("new-token"):
+		return token.NewPassword(), nil
+	}
+	if strings.TrimSpace(text) == "" {
+		return "", errors.New("the new token is empty; give a password, or leave the flag out for a random one")
+	}
+	tok, err := token.Parse(text, token.Server)
+	return tok.Password, err
+}

@@ -1,0 +1,206 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: etcdclusters.quorate.dev
+spec:
+  group: quorate.dev
+  names:
+    kind: EtcdCluster
+    listKind: EtcdClusterList
+    plural: etcdclusters
+    singular: etcdcluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="AllMembersReady")].status
+      name: All-Members-Ready
+      type: string
+    - jsonPath: .status.voters
+      name: Voters
+      type: integer
+    - jsonPath: .status.faultTolerance
+      name: Tolerates
+      type: integer
+    - jsonPath: .status.leader
+      name: Leader
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: EtcdCluster describes the cluster's embedded etcd.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: Status is the state of etcd, as its leader last wrote it.
+            properties:
+              clusterID:
+                description: ClusterID is etcd's cluster ID, in hexadecimal.
+                type: string
+              conditions:
+                description: Conditions holds Ready and AllMembersReady.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              epoch:
+                description: Epoch counts the resets.
+                format: int64
+                type: integer
+              faultTolerance:
+                description: FaultTolerance is how many more voters can fail before
+                  quorum is lost.
+                format: int32
+                type: integer
+              leader:
+                description: Leader is the name of the member that leads.
+                type: string
+              members:
+                description: Members lists every member, with a Node or without.
+                items:
+                  description: Member is one member of etcd.
+                  properties:
+                    dbSize:
+                      description: DBSize is the size of its database file in bytes.
+                        The status is not rewritten for small changes.
+                      format: int64
+                      type: integer
+                    healthy:
+                      description: Healthy is whether it answers probes, knows the
+                        leader and has caught up.
+                      type: boolean
+                    id:
+                      description: ID is the member's ID, in hexadecimal.
+                      type: string
+                    name:
+                      type: string
+                    node:
+                      description: Node is the name of its Node, and absent if it
+                        has none.
+                      type: string
+                    reason:
+                      description: Reason explains the state, or what else is wrong.
+                      type: string
+                    role:
+                      description: Role is a member's part in raft.
+                      enum:
+                      - Leader
+                      - Member
+                      - Learner
+                      type: string
+                    state:
+                      description: State follows the member's Lease.
+                      enum:
+                      - Ready
+                      - Unknown
+                      - NotReady
+                      type: string
+                    version:
+                      description: Version is its etcd version.
+                      type: string
+                  required:
+                  - healthy
+                  - id
+                  - name
+                  - reason
+                  - role
+                  - state
+                  type: object
+                type: array
+              voters:
+                description: Voters is the number of members that vote, healthy or
+                  not.
+                format: int32
+                type: integer
+            required:
+            - clusterID
+            - epoch
+            - faultTolerance
+            - voters
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: the only EtcdCluster is the one named default
+          rule: self.metadata.name == 'default'
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,38 @@
+package component
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/pkg/kube"
+)
+
+// LeaseValues describes a Lease in kube-system. Destroy needs only the name.
+type LeaseValues struct {
+	Name, Holder string
+	// Label, set to "true", says what kind of Lease it is.
+	Label    string
+	Duration time.Duration
+}
+
+// Lease returns a Lease that each Deploy renews.
+func Lease(clients *kube.Clients, v LeaseValues) Component { return lease{clients, v} }
+
+type lease struct {
+	kube *kube.Clients
+	LeaseValues
+}
+
+func (l lease) Deploy(ctx context.Context) error {
+	return l.kube.RenewLease(ctx, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: l.Name, Namespace: metav1.NamespaceSystem, Labels: map[string]string{l.Label: "true"}},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &l.Holder, LeaseDurationSeconds: new(int32(max(1, l.Duration.Seconds())))},
+	})
+}
+
+func (l lease) Destroy(ctx context.Context) error {
+	return kube.IgnoreNotFound(l.kube.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(ctx, l.Name, metav1.DeleteOptions{}))
+}

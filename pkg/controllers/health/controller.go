@@ -1,0 +1,149 @@
+// Package health shows the members' health in Kubernetes.
+//
+// Every server renews its member's Lease and watches the others', so any can
+// report. The one that leads etcd writes EtcdCluster's status and the Nodes'
+// EtcdIsVoter condition, and deletes the Leases of members that are gone.
+package health
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// voterIndex finds the Nodes that have, or should have, the EtcdIsVoter condition.
+const voterIndex = "etcd-health"
+
+// Values configures a Controller.
+type Values struct {
+	Cluster    *cluster.Cluster
+	Kube       *kube.Clients
+	Thresholds config.Heartbeat
+	// APIReady reports whether a Kubernetes API server is in reach.
+	APIReady func() bool
+}
+
+// Controller is the health controller.
+type Controller struct {
+	Values
+	leases *leaseClock
+	steady steadier
+	writer statusWriter
+}
+
+// Register returns a controller whose handlers run with v.Kube.
+func Register(ctx context.Context, v Values) *Controller {
+	c := &Controller{Values: v, leases: newLeaseClock(), steady: steadier{}, writer: statusWriter{kube: v.Kube}}
+	v.Kube.Nodes.Cache().AddIndexer(voterIndex, func(node *corev1.Node) ([]string, error) {
+		if _, labelled := node.Labels[names.LabelEtcd]; labelled || kube.Condition(node, names.ConditionIsVoter).Type != "" {
+			return []string{voterIndex}, nil
+		}
+		return nil, nil
+	})
+	v.Kube.MemberLeases.OnChange(ctx, "etcd-health", func(_ string, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+		if lease != nil {
+			c.leases.saw(lease.Name, lease.Spec.RenewTime, time.Now())
+		}
+		return lease, nil
+	})
+	return c
+}
+
+// Report probes the members and judges the cluster. It needs neither a quorum nor the API.
+func (c *Controller) Report(ctx context.Context) health.Report {
+	// A quorum that is there answers at once, and the remembered list does for one that is not.
+	standing := c.Cluster.Known()
+	var ledger membership.Ledger
+	if c.Cluster.Seen.Get().Serving {
+		quick, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if fresh, err := c.Cluster.Standing(quick); err == nil {
+			standing = fresh
+			stored, _ := cluster.LedgerRecord.Get(quick, c.Cluster.Etcd)
+			ledger = stored.Value
+		}
+	}
+	seen := cluster.Sighting{Standing: standing}
+	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, standing.Members, c.Cluster.Local.Get().Settled())
+	o := c.observe(seen, time.Now())
+	o.Retired = ledger.Retired
+	return health.Assess(o)
+}
+
+func (c *Controller) observe(seen cluster.Sighting, now time.Time) health.Observation {
+	o := health.Observation{
+		Cluster: seen.ClusterID, Epoch: seen.Epoch, Leader: seen.Probes.Leader(),
+		API:         c.APIReady() && c.Kube.Nodes.Informer().HasSynced() && c.Kube.MemberLeases.Informer().HasSynced(),
+		APIExpected: len(seen.APIServers()) > 0, Rivals: c.Cluster.Rivals.Get(), Thresholds: c.Thresholds,
+	}
+	for _, s := range seen.Servers {
+		o.Servers = append(o.Servers, s.Node)
+	}
+	for _, listed := range seen.Members {
+		m := health.Member{Member: listed, Silence: c.leases.silence(listed.Name, now)}
+		_, err := c.Kube.Nodes.Cache().Get(m.Node())
+		m.HasNode = err == nil
+		_, err = c.Kube.MemberLeases.Cache().Get(metav1.NamespaceSystem, m.Name)
+		m.HasLease = err == nil
+		if answer := seen.Probes[m.ID]; answer != nil {
+			m.Version, m.DBSize = answer.Version, answer.DbSize
+			o.NoSpace, o.Corrupt = o.NoSpace || answer.NoSpace(), o.Corrupt || answer.Corrupt()
+		}
+		o.Members = append(o.Members, m)
+	}
+	return o
+}
+
+// Run publishes the cluster's health whenever this server leads, until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	var trouble logging.Once
+	for {
+		seen, changed := c.Cluster.Seen.Watch()
+		c.leases.keep(seen.Members)
+		if err := c.reconcile(ctx, seen, c.Cluster.Local.Get()); err != nil && ctx.Err() == nil {
+			trouble.Warnf("Cannot publish etcd's health: %v", err)
+		}
+		if !watched.Pause(ctx, 100*time.Millisecond, nil) || !watched.Pause(ctx, time.Second, changed) {
+			return
+		}
+	}
+}
+
+func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local *etcd.Member) error {
+	now := time.Now()
+	seen.Members = c.steady.apply(seen.Members, now)
+	if !c.observe(seen, now).API {
+		return nil
+	}
+	old, err := c.writer.read(ctx, local.Leads(), now)
+	if old == nil {
+		return err
+	}
+	// A server that has just started has seen no silence yet, but the last leader had.
+	for _, m := range old.Status.Members {
+		c.leases.inherit(m, c.Thresholds, now)
+	}
+	if !local.Leads() {
+		return nil
+	}
+	o := c.observe(seen, now)
+	o.Leader = local.ID()
+	if o.NoSpace || o.Corrupt { // no write can succeed
+		return nil
+	}
+	return errors.Join(c.writer.write(ctx, health.Assess(o).Status), c.markNodes(ctx, seen.Members), c.dropLeases(ctx, seen.Members))
+}

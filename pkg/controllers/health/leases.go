@@ -1,0 +1,71 @@
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/component"
+	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// Heartbeat renews this server's member Lease at each interval, and at once
+// when its role changes, for as long as its own etcd answers.
+func (c *Controller) Heartbeat(ctx context.Context) {
+	var trouble logging.Once
+	var last component.LeaseValues
+	var due time.Time
+	for {
+		_, changed := c.Cluster.Seen.Watch()
+		pause := time.Second
+		if lease, ok := c.ownLease(); ok && c.APIReady() {
+			if lease != last || !time.Now().Before(due) {
+				last, due = lease, time.Now().Add(c.Thresholds.Interval)
+				if err := component.Lease(c.Kube, lease).Deploy(ctx); err != nil && ctx.Err() == nil {
+					trouble.Warnf("Cannot renew the Lease of member %s: %v", lease.Name, err)
+					due = time.Now().Add(min(time.Second, c.Thresholds.Interval))
+				}
+			}
+			pause = time.Until(due)
+		}
+		if !watched.Pause(ctx, pause, changed) {
+			return
+		}
+	}
+}
+
+func (c *Controller) ownLease() (component.LeaseValues, bool) {
+	local, seen := c.Cluster.Local.Get(), c.Cluster.Seen.Get()
+	if local == nil {
+		return component.LeaseValues{}, false
+	}
+	self, _ := seen.Members.ByID(local.ID())
+	return component.LeaseValues{
+		Name: local.Name, Label: names.LabelMemberLease, Duration: c.Thresholds.Unknown,
+		Holder: fmt.Sprintf("%s:%s:%s", local.ID(), local.ClusterID(), health.RoleOf(self, local.Leader())),
+	}, self.Health != membership.Silent
+}
+
+// dropLeases deletes the Leases of members that are gone.
+func (c *Controller) dropLeases(ctx context.Context, members membership.Members) error {
+	leases, err := c.Kube.MemberLeases.Cache().List(metav1.NamespaceSystem, labels.Everything())
+	for _, lease := range leases {
+		if _, listed := members.ByName(lease.Name); listed {
+			continue
+		}
+		// The list may be older than the Lease.
+		fresh, listErr := c.Cluster.Standing(ctx)
+		if _, listed := fresh.Members.ByName(lease.Name); listErr == nil && !listed {
+			err = errors.Join(err, component.Lease(c.Kube, component.LeaseValues{Name: lease.Name}).Destroy(ctx))
+		}
+	}
+	return err
+}

@@ -1,0 +1,66 @@
+package health
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/health"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("quorate_etcd_"+name, help, labels, nil)
+}
+
+var (
+	hasQuorum = describe("has_quorum", "Whether a majority of the voters is healthy, as this server finds them.")
+	tolerance = describe("fault_tolerance", "How many more voters can fail before quorum is lost.")
+	voters    = describe("voters", "The number of members that vote.")
+	epoch     = describe("epoch", "How often the cluster has been reset or restored.")
+	problems  = describe("problems", "The number of problems that quorate status lists.")
+	noSpace   = describe("nospace_alarm", "Whether etcd has raised its NOSPACE alarm.")
+	healthy   = describe("member_healthy", "Whether the member answers probes, knows the leader and has caught up.", "member", "node", "role")
+	state     = describe("member_state", "The member's state by its Lease: 1 for the present one, else 0.", "member", "state")
+	dbSize    = describe("member_db_size_bytes", "The size of the member's database file.", "member")
+)
+
+// Describe implements prometheus.Collector.
+func (c *Controller) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize} {
+		out <- d
+	}
+}
+
+// Collect implements prometheus.Collector, from a fresh report.
+func (c *Controller) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	gauge := func(d *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	r := c.Report(ctx)
+	gauge(hasQuorum, flag(r.Verdict != health.NoQuorum))
+	gauge(tolerance, float64(r.FaultTolerance))
+	gauge(voters, float64(r.Voters))
+	gauge(epoch, float64(r.Epoch))
+	gauge(problems, float64(len(r.Problems)))
+	gauge(noSpace, flag(r.NoSpace))
+	for _, m := range r.Members {
+		gauge(healthy, flag(m.Healthy), m.Name, m.Node, string(m.Role))
+		for _, s := range []api.State{api.StateReady, api.StateUnknown, api.StateNotReady} {
+			gauge(state, flag(m.State == s), m.Name, string(s))
+		}
+		if m.DBSize > 0 {
+			gauge(dbSize, float64(m.DBSize), m.Name)
+		}
+	}
+}
+
+func flag(set bool) float64 {
+	if set {
+		return 1
+	}
+	return 0
+}

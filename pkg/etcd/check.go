@@ -1,0 +1,134 @@
+package etcd
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+// CheckCommand is the hidden command under which the binary runs CheckHere.
+const CheckCommand = "etcd-check"
+
+// ExitCorrupt is that command's status for a corrupt member. It is also Go's for a crash.
+const ExitCorrupt = 2
+
+// ErrCorrupt means that a member's log or database is damaged.
+var ErrCorrupt = errors.New("corrupt")
+
+// Check reads the member's log and database through, and changes neither. It
+// runs in a child, because a damaged database can crash its reader in ways that
+// no recover catches.
+func (f Folder) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, "/proc/self/exe", CheckCommand, string(f.Dir)).CombinedOutput()
+	cause, _, _ := strings.Cut(strings.TrimPrefix(string(output), "quorate: "), "\n")
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == ExitCorrupt {
+		return fmt.Errorf("%w: %s", ErrCorrupt, strings.TrimPrefix(cause, ErrCorrupt.Error()+": "))
+	} else if err != nil {
+		return fmt.Errorf("cannot check the member's data in %s: %s (%w)", f.Etcd(), cause, err)
+	}
+	return nil
+}
+
+// CheckHere is Check in this process.
+func (f Folder) CheckHere() error {
+	err := f.check()
+	// Being denied or locked out says nothing about the data.
+	if err == nil || errors.Is(err, os.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrCorrupt, err)
+}
+
+func (f Folder) check() error {
+	snapshot, err := lastSnapshot(f.file("member", "wal"))
+	if err != nil {
+		return fmt.Errorf("the log: %w", err)
+	}
+	last, err := lastIndex(f.file("member", "wal"), snapshot)
+	if err != nil {
+		return fmt.Errorf("the log: %w", err)
+	}
+	applied, err := checkDatabase(f.file("member", "snap", "db"))
+	received := datadir.Exists(f.file("member", "snap", fmt.Sprintf("%016x.snap.db", snapshot.GetIndex())))
+	switch {
+	case err != nil:
+		return fmt.Errorf("the database: %w", err)
+	case applied > last:
+		return fmt.Errorf("the log ends at entry %d, before the database's %d", last, applied)
+	case applied < snapshot.GetIndex() && !received:
+		return fmt.Errorf("the database ends at entry %d, before the log begins at %d", applied, snapshot.GetIndex())
+	}
+	return nil
+}
+
+func lastSnapshot(walDir string) (*walpb.Snapshot, error) {
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), walDir)
+	if err != nil {
+		return nil, err
+	}
+	if len(snapshots) == 0 {
+		return nil, errors.New("it has no beginning")
+	}
+	return snapshots[len(snapshots)-1], nil
+}
+
+// lastIndex reads the log. Like etcd, it accepts a last record that a crash cut short.
+func lastIndex(walDir string, from *walpb.Snapshot) (uint64, error) {
+	log, err := wal.OpenForRead(zap.NewNop(), walDir, from)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = log.Close() }()
+	_, _, entries, err := log.ReadAll()
+	if len(entries) == 0 {
+		return from.GetIndex(), err
+	}
+	return entries[len(entries)-1].GetIndex(), err
+}
+
+// checkDatabase returns the last entry that the database has applied.
+func checkDatabase(path string) (applied uint64, err error) {
+	if info, err := os.Stat(path); errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == 0) {
+		return 0, nil // etcd fills it from the log, if that goes back far enough
+	}
+	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: 5 * time.Second})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = db.Close() }()
+	err = db.View(func(tx *bolt.Tx) (first error) {
+		for err := range tx.Check() {
+			if first == nil {
+				first = err
+			}
+		}
+		if meta := tx.Bucket(schema.Meta.Name()); meta != nil && len(meta.Get(schema.MetaConsistentIndexKeyName)) == 8 {
+			applied = binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName))
+		}
+		keys := tx.Bucket(schema.Key.Name())
+		if first != nil || keys == nil {
+			return first
+		}
+		var kv mvccpb.KeyValue
+		return keys.ForEach(func(_, value []byte) error { return proto.Unmarshal(value, &kv) })
+	})
+	return applied, err
+}

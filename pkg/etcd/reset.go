@@ -1,0 +1,180 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/embed"
+	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+const stagedPrefix = "etcd-next-"
+
+// Scratch returns an empty folder beside the member's, for work that a crash may leave behind.
+func (f Folder) Scratch() (path string, remove func(), err error) {
+	path = filepath.Join(f.DB(), "etcd-tmp")
+	if err := os.RemoveAll(path); err != nil {
+		return "", nil, err
+	}
+	return path, func() { _ = os.RemoveAll(path) }, os.MkdirAll(path, 0o700)
+}
+
+// Salvage applies the member's whole log to a copy of its database in scratch,
+// and returns that file and its revision. The member's own folder is only read.
+//
+// The log's tail counts too: a member learns that an entry is committed after
+// the client does, so an entry not marked as committed may have been acknowledged.
+func (f Folder) Salvage(ctx context.Context, scratch string) (database string, revision int64, err error) {
+	if err := os.CopyFS(filepath.Join(scratch, "member"), os.DirFS(f.file("member"))); err != nil {
+		return "", 0, fmt.Errorf("copy the member's data: %w; a reset needs free space for two more copies", err)
+	}
+	last, err := commitAll(filepath.Join(scratch, "member", "wal"))
+	if err != nil {
+		return "", 0, fmt.Errorf("read the member's log: %w", err)
+	}
+	// With no listeners and no certificates, it can reach no peer and no client can reach it.
+	cfg := embed.NewConfig()
+	cfg.Dir, cfg.ListenPeerUrls, cfg.ListenClientUrls = scratch, nil, nil
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	cfg.QuotaBackendBytes = -1
+	e, err := embed.StartEtcd(cfg)
+	if err != nil {
+		return "", 0, fmt.Errorf("replay the member's log: %w", err)
+	}
+	m := &Member{embedded: e, server: e.Server, gate: newGate()}
+	defer m.Close()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	defer cancel()
+	for m.server.AppliedIndex() < last && !watched.Closed(m.Stopped()) {
+		if !watched.Pause(ctx, 10*time.Millisecond, nil) {
+			return "", 0, ctx.Err()
+		}
+	}
+	switch self, listed := m.Listed().ByID(m.ID()); {
+	case !listed || watched.Closed(m.Stopped()):
+		return "", 0, ErrWasRemoved
+	case self.Learner:
+		return "", 0, errors.New("this server's member is a learner, which may lack acknowledged writes; reset on a server that was a voter")
+	}
+	return filepath.Join(scratch, "member", "snap", "db"), m.server.KV().Rev(), nil
+}
+
+// ErrWasRemoved refuses a reset from a member that was removed.
+var ErrWasRemoved = errors.New("this server's member was removed, so it lacks the writes made since; reset on a server that was a voter")
+
+// commitAll marks every entry of a log as committed, and returns the last.
+func commitAll(walDir string) (uint64, error) {
+	from, err := lastSnapshot(walDir)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := wal.Verify(zap.NewNop(), walDir, from); err != nil || !wal.Repair(zap.NewNop(), walDir) {
+		return 0, errors.Join(err, io.ErrUnexpectedEOF)
+	}
+	log, err := wal.Open(zap.NewNop(), walDir, from)
+	if err != nil {
+		return 0, err
+	}
+	_, state, entries, err := log.ReadAll()
+	if err == nil && len(entries) > 0 {
+		state.Commit = new(entries[len(entries)-1].GetIndex())
+		err = errors.Join(log.Save(state, nil), log.Sync())
+	}
+	return state.GetCommit(), errors.Join(err, log.Close())
+}
+
+// Staged is a cluster of one that is ready to take the member's place.
+type Staged struct {
+	Cluster membership.ID
+	Member  membership.Member
+	// Revision is where it starts.
+	Revision int64
+}
+
+// Stage builds a cluster of one from a database at a revision. Its own revision
+// is raised to the time in microseconds, which no client can have seen, and all
+// before is marked as compacted, so that clients list again.
+func (f Folder) Stage(database string, revision int64, node, peerURL string, now time.Time) (Staged, error) {
+	name := NewName(node)
+	urls, err := types.NewURLsMap(name + "=" + peerURL)
+	if err != nil {
+		return Staged{}, err
+	}
+	ids, err := etcdmembership.NewClusterFromURLsMap(zap.NewNop(), name, urls)
+	if err != nil {
+		return Staged{}, err
+	}
+	s := Staged{
+		Cluster:  membership.ID(ids.ID()),
+		Member:   membership.Member{ID: membership.ID(ids.MemberIDs()[0]), Name: name, PeerURL: peerURL},
+		Revision: max(now.UnixMicro(), revision+1),
+	}
+	dir := f.staged(s.Cluster)
+	if err := snapshot.NewV3(logging.Zap("etcd")).Restore(snapshot.RestoreConfig{
+		SnapshotPath: database, SkipHashCheck: true, OutputDataDir: dir,
+		Name: name, PeerURLs: []string{peerURL}, InitialCluster: urls.String(), InitialClusterToken: name,
+		RevisionBump: uint64(s.Revision - revision), MarkCompacted: true,
+	}); err != nil {
+		return s, fmt.Errorf("build the new member: %w", err)
+	}
+	if err := datadir.WriteFile(filepath.Join(dir, "name"), []byte(name), 0o600); err != nil {
+		return s, err
+	}
+	return s, syncTree(dir)
+}
+
+func syncTree(root string) error {
+	return filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), file.Close())
+	})
+}
+
+func (f Folder) staged(cluster membership.ID) string {
+	return filepath.Join(f.DB(), stagedPrefix+cluster.String())
+}
+
+// Unstage puts the staged member of the server's cluster in place, if there is
+// one, and discards any other. It finishes a reset that a crash interrupted.
+func (f Folder) Unstage(cluster membership.ID) (aside string, err error) {
+	entries, err := os.ReadDir(f.DB())
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	for _, e := range entries {
+		if dir := filepath.Join(f.DB(), e.Name()); strings.HasPrefix(e.Name(), stagedPrefix) && dir != f.staged(cluster) {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	if err != nil || !datadir.Exists(f.staged(cluster)) {
+		return "", err
+	}
+	if datadir.Exists(f.Etcd()) {
+		if aside, err = f.MoveAside(time.Now()); err != nil {
+			return "", err
+		}
+	}
+	return aside, datadir.Rename(f.staged(cluster), f.Etcd())
+}

@@ -1,0 +1,159 @@
+// Package health turns observations of a cluster into what operators read: the
+// status of EtcdCluster, and what is wrong with the next command to run.
+//
+// It does no I/O and reads no clock. What it says informs people; no change of
+// membership rests on it.
+package health
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// Observation is what one server knows of its cluster.
+type Observation struct {
+	Cluster membership.ID
+	Epoch   uint64
+	Leader  membership.ID
+	Members []Member
+	// API is set if the Members' Lease and Node fields are known.
+	API bool
+	// APIExpected is set if any server runs the Kubernetes API.
+	APIExpected      bool
+	NoSpace, Corrupt bool
+	Rivals           []string
+	// Servers lists the Nodes of all servers, and Retired those that may not join.
+	Servers, Retired []string
+	Thresholds       config.Heartbeat
+}
+
+// Member is what is known of one member.
+type Member struct {
+	membership.Member
+	Version string
+	DBSize  int64
+	HasNode bool
+	// HasLease is whether it has one at all, and Silence how long the observer has seen no renewal.
+	HasLease bool
+	Silence  time.Duration
+}
+
+// Verdict sums up a report.
+type Verdict string
+
+// The verdicts.
+const (
+	Healthy  Verdict = "Healthy"
+	Degraded Verdict = "Degraded"
+	NoQuorum Verdict = "NoQuorum"
+)
+
+// Report is a cluster's health.
+type Report struct {
+	Verdict    Verdict `json:"health"`
+	api.Status `json:",inline"`
+	Problems   []Problem `json:"problems,omitempty"`
+	Servers    []string  `json:"servers,omitempty"`
+	Retired    []string  `json:"retired,omitempty"`
+	NoSpace    bool      `json:"noSpace,omitempty"`
+	// Probed is the member list with the probes' results.
+	Probed membership.Members `json:"probed,omitempty"`
+}
+
+// Assess judges an observation.
+func Assess(o Observation) Report {
+	r := Report{Verdict: Healthy, Servers: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace}
+	r.ClusterID, r.Epoch = o.Cluster.String(), int64(o.Epoch)
+	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	var unready []string
+	for _, m := range o.Members {
+		status := o.describe(m)
+		r.Members, r.Probed = append(r.Members, status), append(r.Probed, m.Member)
+		if status.Role == api.RoleLeader {
+			r.Leader = m.String()
+		}
+		if !status.Healthy || status.State != api.StateReady || m.Learner {
+			unready = append(unready, m.String())
+		}
+	}
+	tolerance := r.Probed.Tolerance()
+	r.Voters, r.FaultTolerance = int32(len(r.Probed.Voters())), int32(max(0, tolerance))
+
+	ready := condition(api.ConditionReady, true, "Quorate", "a majority of the voters is healthy")
+	switch {
+	case tolerance < 0:
+		ready = condition(api.ConditionReady, false, "NoQuorum", "fewer than a majority of the voters are healthy")
+	case o.NoSpace || o.Corrupt:
+		ready = condition(api.ConditionReady, false, "Alarm", "etcd has raised an alarm, and takes no writes")
+	}
+	all := condition(api.ConditionAllMembersReady, true, "AllMembersReady", "every member is a Ready voter")
+	if len(unready) > 0 {
+		all = condition(api.ConditionAllMembersReady, false, "MembersNotReady", "not ready: "+strings.Join(unready, ", "))
+	}
+	r.Conditions = []metav1.Condition{ready, all}
+
+	if r.Problems = o.problems(r); tolerance < 0 {
+		r.Verdict = NoQuorum
+	} else if len(r.Problems) > 0 {
+		r.Verdict = Degraded
+	}
+	return r
+}
+
+func condition(kind string, holds bool, reason, message string) metav1.Condition {
+	c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: message}
+	if holds {
+		c.Status = metav1.ConditionTrue
+	}
+	return c
+}
+
+// RoleOf returns a member's role under a leader.
+func RoleOf(m membership.Member, leader membership.ID) api.Role {
+	switch {
+	case m.Learner:
+		return api.RoleLearner
+	case m.ID == leader:
+		return api.RoleLeader
+	}
+	return api.RoleMember
+}
+
+var probeReasons = map[membership.Health]api.Reason{
+	membership.Silent: api.ReasonNotAnswering, membership.Leaderless: api.ReasonLeaderless, membership.Lagging: api.ReasonLagging,
+}
+
+func (o Observation) describe(m Member) api.Member {
+	s := api.Member{
+		Name: m.String(), ID: m.ID.String(), Role: RoleOf(m.Member, o.Leader),
+		Healthy: m.Health == membership.Healthy, Version: m.Version, DBSize: m.DBSize,
+	}
+	if m.HasNode || !o.API {
+		s.Node = m.Node()
+	}
+	lapsed := api.ReasonLeaseExpired
+	if !m.HasLease {
+		lapsed = api.ReasonNoLease
+	}
+	switch {
+	case !o.API:
+		s.State, s.Reason = api.StateUnknown, cmp.Or(probeReasons[m.Health], api.ReasonNoAPI)
+	case m.Silence >= o.Thresholds.Unknown+o.Thresholds.NotReady:
+		s.State, s.Reason = api.StateNotReady, lapsed
+	case m.Silence >= o.Thresholds.Unknown || !m.HasLease:
+		s.State, s.Reason = api.StateUnknown, lapsed
+	case s.Node == "":
+		s.State, s.Reason = api.StateReady, cmp.Or(probeReasons[m.Health], api.ReasonNoNode)
+	default:
+		s.State, s.Reason = api.StateReady, cmp.Or(probeReasons[m.Health], api.ReasonLeaseRenewed)
+	}
+	return s
+}

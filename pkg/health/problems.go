@@ -1,0 +1,82 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// A Problem is something wrong, and what to do next.
+type Problem struct {
+	What string `json:"what"`
+	Next string `json:"next"`
+}
+
+const restart = "systemctl restart quorate"
+
+// problems lists what is wrong, worst first.
+func (o Observation) problems(r Report) (problems []Problem) {
+	add := func(next, format string, args ...any) {
+		problems = append(problems, Problem{What: fmt.Sprintf(format, args...), Next: next})
+	}
+	if len(o.Rivals) > 0 {
+		add("stop quorate on both sides, run `quorate server --cluster-reset` once more on the one to keep, and start that one first",
+			"The cluster was reset twice, and %s went on as another cluster.", strings.Join(o.Rivals, ", "))
+	}
+	if r.Probed.Tolerance() < 0 {
+		return append(problems, quorumProblem(r.Probed))
+	}
+	if o.NoSpace {
+		add("quorate compacts and defragments by itself; if the alarm stays, delete objects or raise `--etcd-arg quota-backend-bytes=...` on every server",
+			"NOSPACE alarm: a database has reached its quota, and etcd takes no writes.")
+	}
+	if o.Corrupt {
+		add("`quorate etcdctl alarm list` names the member; stop its server, `quorate etcdctl alarm disarm`, `quorate member remove` it, and start it again",
+			"CORRUPT alarm: a member's contents differ from the others', and etcd takes no requests.")
+	}
+	if o.APIExpected && !o.API {
+		add("read the log of a server that runs one: `journalctl -u quorate`", "No Kubernetes API server is ready.")
+	}
+	for i, m := range r.Members {
+		host := cmp.Or(r.Probed[i].Node(), "its host")
+		remove := fmt.Sprintf("if it is gone for good, `quorate member remove %s`", m.Name)
+		switch health := r.Probed[i].Health; {
+		case m.Role == api.RoleLearner:
+			add("wait: it is promoted once it has caught up, or evicted if it stalls", "Member %s is still joining.", m.Name)
+		case health == membership.Silent && m.Node == "":
+			add(remove, "Member %s does not answer, and has no Node.", m.Name)
+		case health == membership.Silent:
+			add(fmt.Sprintf("`%s` on %s; %s", restart, host, remove), "Member %s does not answer.", m.Name)
+		case health == membership.Leaderless:
+			add(fmt.Sprintf("check that port 2380 is open between %s and the other servers", host), "Member %s cannot reach the leader.", m.Name)
+		case health == membership.Lagging:
+			add(fmt.Sprintf("wait; if it lasts, check the disk and the load on %s", host), "Member %s is catching up.", m.Name)
+		case m.Node == "":
+			add(fmt.Sprintf("`%s` on %s registers one; or `quorate member remove %s`", restart, host, m.Name), "Member %s has no Node.", m.Name)
+		case o.API && m.State != api.StateReady:
+			add(fmt.Sprintf("check that %s reaches a Kubernetes API server: `journalctl -u quorate` there", host), "Member %s answers, but does not renew its Lease.", m.Name)
+		}
+	}
+	return problems
+}
+
+func quorumProblem(members membership.Members) Problem {
+	voters := members.Voters()
+	var down []string
+	for _, m := range voters {
+		if m.Health == membership.Silent {
+			down = append(down, cmp.Or(m.Node(), m.String()))
+		}
+	}
+	next := "check that port 2380 is open between the servers"
+	if len(down) > 0 {
+		next = fmt.Sprintf("`%s` on %s; if they are lost for good, stop a survivor and run `quorate server --cluster-reset` there", restart, strings.Join(down, ", "))
+	}
+	return Problem{
+		What: fmt.Sprintf("No quorum: %d of %d voters answer, and %d must reach each other.", len(voters)-len(down), len(voters), membership.Majority(len(voters))),
+		Next: next,
+	}
+}

@@ -1,0 +1,38 @@
+package membership
+
+// Storage is a member with the state of its database.
+type Storage struct {
+	Member
+	// Size is the file's, InUse that of its live pages, and Quota the size at which etcd stops taking writes.
+	Size, InUse, Quota int64
+	// Busy is set while it sends clients elsewhere.
+	Busy bool
+}
+
+// Defragmenting pays if it halves the file and frees a thirty-second of the
+// quota (64 MiB by default), or frees that much of a file close to its quota.
+func (s Storage) wasteful() bool {
+	free := s.Size - s.InUse
+	return free >= s.Quota/32 && (free >= s.Size/2 || s.Size >= s.Quota*4/5)
+}
+
+// Cramped reports whether a NOSPACE alarm would be back almost at once.
+func (s Storage) Cramped() bool { return s.Size >= s.Quota-s.Quota/32 }
+
+// NextDefrag picks the member to defragment: one for which it pays, the leader
+// last, and none while any member is unwell.
+//
+// Under a NOSPACE alarm a dead member does not stop it. etcd then takes no
+// writes, so there is none to disturb, and that member could not be removed either.
+func NextDefrag(all []Storage, leader ID, noSpace bool) (next Member, ok bool) {
+	for _, s := range all {
+		if s.Busy || (!noSpace && (!s.Dependable() || s.Learner)) {
+			return Member{}, false
+		}
+		pays := s.wasteful() || (noSpace && s.Cramped() && s.Size-s.InUse >= s.Quota/64)
+		if pays && s.Dependable() && (!ok || next.ID == leader) {
+			next, ok = s.Member, true
+		}
+	}
+	return next, ok
+}

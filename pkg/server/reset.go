@@ -1,0 +1,122 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// reset turns this server's member into a cluster of one.
+func (s *server) reset(ctx context.Context, out io.Writer) error {
+	folder := etcd.Folder{Dir: s.dir}
+	id, err := loadIdentity(s.dir)
+	if errors.Is(err, errNoIdentity) {
+		return fmt.Errorf("data dir %s holds no cluster to reset; give the --data-dir of a server that was a voter", s.dir)
+	} else if err != nil {
+		return err
+	}
+	known, err := datadir.ReadJSON[serverapi.Standing](s.dir.Peers())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := id.check(s.cfg); err != nil {
+		return err
+	}
+	if id.state.Reset != 0 && id.state.Reset == known.ClusterID {
+		// Left in a config file, the flag would otherwise reset at every restart.
+		return errors.New("this server has been reset and not started since; start it without --cluster-reset")
+	}
+	if _, err := folder.Unstage(known.ClusterID); err != nil {
+		return err
+	}
+	switch {
+	case !folder.HasLog():
+		return errors.New("this server has no etcd member to reset from; reset on a server that was a voter")
+	case folder.HasTombstone():
+		return etcd.ErrWasRemoved
+	}
+	if known.Epoch, err = s.checkQuorumIsLost(ctx, known); err != nil {
+		return err
+	}
+	if err := folder.Check(ctx); errors.Is(err, etcd.ErrCorrupt) {
+		return fmt.Errorf("this member's data is %w; reset on another voter", err)
+	} else if err != nil {
+		return err
+	}
+
+	scratch, remove, err := folder.Scratch()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	database, revision, err := folder.Salvage(ctx, scratch)
+	if err != nil {
+		return err
+	}
+	_, _ = fmt.Fprintf(out, "Kept this member's data, up to revision %d.\n", revision)
+	return s.refound(out, id, known, database, revision)
+}
+
+// checkQuorumIsLost refuses to split a cluster that is alive. It returns the highest epoch that any server knows.
+func (s *server) checkQuorumIsLost(ctx context.Context, known serverapi.Standing) (uint64, error) {
+	client, err := serverapi.NewClient(s.dir)
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+	defer cancel()
+	others := known.URLs(s.cfg.Name)
+	for url, theirs := range serverapi.GetStanding.CallAll(ctx, client, others, none{}) {
+		if theirs.Epoch >= known.Epoch {
+			return 0, fmt.Errorf("%s still has a quorum, and a reset would lose the writes that it has acknowledged; start this server without --cluster-reset, or stop the others first", url)
+		}
+	}
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for _, theirs := range serverapi.Recall.CallAll(ctx, client, others, none{}) {
+		known.Epoch = max(known.Epoch, theirs.Epoch)
+	}
+	return known.Epoch, nil
+}
+
+// refound makes a database the only member of the next epoch's cluster.
+func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, database string, revision int64) error {
+	folder := etcd.Folder{Dir: s.dir}
+	staged, err := folder.Stage(database, revision, s.cfg.Name, etcd.PeerURL(s.cfg.IP()), time.Now())
+	if err != nil {
+		return err
+	}
+	id.state.Reset, id.state.Founding = staged.Cluster, false
+	if err := id.saveState(); err != nil {
+		return err
+	}
+	// This write decides. Before it a start discards the staged member; after it, a start puts that in place.
+	next := serverapi.Standing{Epoch: known.Epoch + 1, ClusterID: staged.Cluster, Members: membership.Members{staged.Member}, Servers: known.Servers}
+	if err := datadir.WriteJSON(s.dir.Peers(), next); err != nil {
+		return err
+	}
+	aside, err := folder.Unstage(staged.Cluster)
+	if err != nil {
+		return err
+	}
+
+	_, _ = fmt.Fprintf(out, "This server is now a cluster of one: member %s at %s, epoch %d, starting at revision %d.\n", staged.Member.Name, s.cfg.IP(), next.Epoch, staged.Revision)
+	if aside != "" {
+		_, _ = fmt.Fprintf(out, "Its former data is in %s.\n", aside)
+	}
+	_, _ = fmt.Fprintln(out, "Start it without --cluster-reset, and then the other servers, which rejoin by themselves.")
+	if others := known.URLs(s.cfg.Name); len(others) > 0 {
+		_, _ = fmt.Fprintf(out, "Warning: %s learn of the reset only from this server. If a majority of them runs and cannot reach it, they carry on as the old cluster, and what they accept is dropped once they can.\n", strings.Join(others, ", "))
+	}
+	return nil
+}
