@@ -106,14 +106,14 @@ func TestBadFiles(t *testing.T) {
 
 func TestBadSurroundings(t *testing.T) {
 	for want, in := range map[string]input{
-		"K3S_CLUSTER_RESET: quorate does not": {env: pairs{"K3S_CLUSTER_RESET": "true"}},
-		"QUORATE_CONFIG_FILE: config file":    {env: pairs{"QUORATE_CONFIG_FILE": "absent"}},
-		"config.yaml.d/1.yml:1: unknown key":  {files: pairs{"config.yaml.d/1.yml": "nonsense: 1"}},
-		"is empty":                            {args: "--token-file t", files: pairs{"t": "\n"}},
-		"several lines":                       {args: "--token-file t", files: pairs{"t": "SECRET\nb"}},
-		"different tokens":                    {args: "--token SECRET --token-file t", files: pairs{"t": "b"}},
-		"set --data-dir":                      {host: func(h *Host) { h.Root, h.Home = false, "" }},
-		"set --node-name":                     {host: func(h *Host) { h.Hostname = func() (string, error) { return "a_b", nil } }},
+		"K3S_CLUSTER_RESET_RESTORE_PATH: quorate does not": {env: pairs{"K3S_CLUSTER_RESET_RESTORE_PATH": "true"}},
+		"QUORATE_CONFIG_FILE: config file":                 {env: pairs{"QUORATE_CONFIG_FILE": "absent"}},
+		"config.yaml.d/1.yml:1: unknown key":               {files: pairs{"config.yaml.d/1.yml": "nonsense: 1"}},
+		"is empty":                                         {args: "--token-file t", files: pairs{"t": "\n"}},
+		"several lines":                                    {args: "--token-file t", files: pairs{"t": "SECRET\nb"}},
+		"different tokens":                                 {args: "--token SECRET --token-file t", files: pairs{"t": "b"}},
+		"set --data-dir":                                   {host: func(h *Host) { h.Root, h.Home = false, "" }},
+		"set --node-name":                                  {host: func(h *Host) { h.Hostname = func() (string, error) { return "a_b", nil } }},
 		"set --node-ip": {host: func(h *Host) {
 			h.DefaultIP = func() (netip.Addr, error) { return netip.Addr{}, errors.New("no default route") }
 		}},

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -76,6 +77,7 @@ func TestDefaults(t *testing.T) {
 		},
 		BindAddress: netip.IPv4Unspecified(), APIPort: 6443, ServerPort: 9345,
 		Advertise:  netip.MustParseAddrPort("192.0.2.1:6443"),
+		Heartbeat:  Heartbeat{Interval: 10 * time.Second, Unknown: time.Minute, NotReady: 5 * time.Minute},
 		Kubeconfig: Kubeconfig{Path: "/etc/quorate/quorate.yaml", Mode: 0o600, GID: -1},
 	}, input{}.mustLoad(t))
 }

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/pkg/v3/flags"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -76,7 +77,7 @@ func Tune(args []config.Arg) (Tuning, error) {
 	cfg.AddFlags(set) // first, because it resets the fields that it binds
 	cfg.EnableGRPCGateway = false
 	cfg.WatchProgressNotifyInterval = 5 * time.Second
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop()) // Validate warns of defaults that embedConfig replaces
 	if err := applyArgs(cfg, set, args); err != nil {
 		return Tuning{}, err
 	}
@@ -88,6 +89,7 @@ func Tune(args []config.Arg) (Tuning, error) {
 
 func (o Options) embedConfig() *embed.Config {
 	cfg := new(o.Tuning.config)
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
 	cfg.Name, cfg.Dir = o.Name, o.Dir.Etcd()
 	cfg.ListenPeerUrls = endpoint("https", o.IP, PeerPort)
 	cfg.AdvertisePeerUrls = cfg.ListenPeerUrls

@@ -121,7 +121,7 @@ func RoleOf(m membership.Member, leader membership.ID) api.Role {
 	switch {
 	case m.Learner:
 		return api.RoleLearner
-	case m.ID == leader:
+	case m.ID == leader && m.Health != membership.Silent: // the others follow a dead one for a second
 		return api.RoleLeader
 	}
 	return api.RoleMember

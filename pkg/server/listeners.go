@@ -34,7 +34,7 @@ func (s *server) serveEtcdPort(ctx context.Context) error {
 		return s.proxyEtcdPort(ctx)
 	}
 	// It is the member's own address, for as long as there is one.
-	for {
+	for ctx.Err() == nil {
 		if _, err := s.seat.State.Await(ctx, seat.State.Seatless); err != nil {
 			return err
 		}
@@ -49,6 +49,7 @@ func (s *server) serveEtcdPort(ctx context.Context) error {
 			return err
 		}
 	}
+	return nil
 }
 
 func (s *server) proxyEtcdPort(ctx context.Context) error {

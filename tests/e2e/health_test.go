@@ -161,6 +161,9 @@ func TestMemberHealthIsVisible(t *testing.T) {
 	})
 
 	harness.Step(t, "status and metrics work without a quorum or the API", func(t *testing.T) {
+		harness.Eventually(t, "b remembers the removal", func(context.Context) error {
+			return harness.Expect(!strings.Contains(harness.ReadFile(t, b.Path("server/peers.json")), fmt.Sprintf("%x", ofC.ID)), "it lists c")
+		})
 		a.Kill(t)
 		require.NoError(t, b.Exits(2, status, "no quorum", "1 of 2 voters", "--cluster-reset")(t.Context()))
 		_, metrics, err := b.GetWith(t.Context(), "/metrics", metricsToken)

@@ -37,6 +37,7 @@ func TestResetRecoversFromALostQuorum(t *testing.T) {
 	t.Parallel()
 	a, b, c := harness.Start(t, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdAndAPI).Three()
 	oldA, oldB := a.Member(t), b.Member(t)
+	c.MakeLeader(t)
 	a.Kill(t)
 	c.SetRemove(t, b.Name, "true")
 	c.WaitNode(t, b.Name, harness.ShowsNotRemoved(harness.ReasonWouldLoseQuorum))

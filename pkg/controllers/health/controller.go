@@ -65,8 +65,11 @@ func Register(ctx context.Context, v Values) *Controller {
 
 // Report probes the members and judges the cluster. It needs neither a quorum nor the API.
 func (c *Controller) Report(ctx context.Context) health.Report {
-	// A quorum that is there answers at once, and the remembered list does for one that is not.
-	standing := c.Cluster.Known()
+	// A quorum that is there answers at once, and the last list does for one that is not.
+	standing, local := c.Cluster.Known(), c.Cluster.Local.Get()
+	if local != nil && local.IsReady() && local.ClusterID() == standing.ClusterID {
+		standing.Members = local.Listed()
+	}
 	var ledger membership.Ledger
 	if c.Cluster.Seen.Get().Serving {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
@@ -78,7 +81,7 @@ func (c *Controller) Report(ctx context.Context) health.Report {
 		}
 	}
 	seen := cluster.Sighting{Standing: standing}
-	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, standing.Members, c.Cluster.Local.Get().Settled())
+	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, standing.Members, local.Settled())
 	o := c.observe(seen, time.Now())
 	o.Retired = ledger.Retired
 	return health.Assess(o)
