@@ -55,7 +55,7 @@ removal_logged() {
 	((${#removal_lines[@]} > 0))
 }
 
-scripts/build.sh
+PAYLOAD=cached scripts/build.sh
 open_stage
 token=demo-$RANDOM$RANDOM$RANDOM
 first_flags=(--cluster-init --token "$token")

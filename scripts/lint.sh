@@ -7,6 +7,15 @@ source "$(dirname "$0")/env.sh"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# in_modules COMMAND... runs it in each Go module, even after a failure.
+in_modules() {
+	local module status=0
+	for module in . payload; do
+		(cd "$module" && "$@") || status=1
+	done
+	return "$status"
+}
+
 check_gofmt() {
 	local changes
 	changes=$("$(go env GOROOT)/bin/gofmt" -s -d .) && [[ -z $changes ]] && return
@@ -15,15 +24,18 @@ check_gofmt() {
 }
 
 check_shellcheck() {
-	scripts/tools.sh shellcheck >/dev/null && shellcheck -x .ci/run scripts/*.sh
+	local files
+	# Not git's list, which a source archive lacks.
+	mapfile -t files < <(find . \( -path ./.git -o -path ./bin -o -path ./dist \) -prune -o -name '*.sh' -print)
+	scripts/tools.sh shellcheck >/dev/null && shellcheck -x .ci/run "${files[@]}"
 }
 
-check_tidy() { go mod tidy -diff; }
+check_tidy() { in_modules go mod tidy -diff; }
 
 # Generates in a copy, so that uncommitted work is checked but never touched.
 check_generated() {
 	mkdir "$scratch/checkout" &&
-		tar -c --exclude=./.git --exclude=./bin . | tar -x -C "$scratch/checkout" &&
+		tar -c --exclude=./.git --exclude=./bin --exclude=./dist . | tar -x -C "$scratch/checkout" &&
 		cp -a "$scratch/checkout" "$scratch/generated" &&
 		go -C "$scratch/generated" generate ./... || return
 	(cd "$scratch" && diff -ru checkout generated) && return
@@ -31,11 +43,11 @@ check_generated() {
 	return 1
 }
 
-check_vet() { go vet -tags bench ./...; }
+check_vet() { in_modules go vet -tags bench ./...; }
 
 check_golangci() {
 	local binary
-	binary=$(scripts/tools.sh golangci-lint) && "$binary" run ./...
+	binary=$(scripts/tools.sh golangci-lint) && in_modules "$binary" run ./...
 }
 
 (($#)) || set -- gofmt shellcheck tidy generated vet golangci
