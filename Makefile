@@ -1,9 +1,12 @@
 # Each target is a script in scripts/. Variables given to make reach it as environment.
 
-.PHONY: build test unit e2e bench lint demo help
+.PHONY: build package test unit e2e bench lint demo help
 
 build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
 	@scripts/build.sh
+
+package: ## Write an archive, a deb and checksums to dist/ (ARCH=arm64, VERSION=v0.2.0)
+	@scripts/package.sh
 
 test: ## Install what is needed, then run the unit, race and end-to-end tests
 	@scripts/test.sh all
@@ -24,4 +27,4 @@ demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them runn
 	@scripts/demo.sh
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -56,12 +56,27 @@ golangci() {
 	echo "$binary"
 }
 
+# go_tool COMMAND PACKAGE VERSION
+go_tool() {
+	local bin=$cache/$1-$3
+	if [[ ! -x $bin/$1 ]]; then
+		echo "Building $1 $3" >&2
+		GOBIN=$bin go install "$2@$3" >&2
+	fi
+	echo "$bin/$1"
+}
+
 for tool in "$@"; do
 	case $tool in
 	etcdctl) debian etcdctl etcd-client ;;
 	gcc) debian gcc gcc libc6-dev ;;
 	make | shellcheck) debian "$tool" "$tool" ;;
 	golangci-lint) golangci ;;
+	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
+	debootstrap | git) debian "$tool" "$tool" ;;
+	ip) debian ip iproute2 ;;
+	systemd-nspawn) debian systemd-nspawn systemd-container ;;
+	nfpm) go_tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;
 	*) die "unknown tool $tool" ;;
 	esac
 done

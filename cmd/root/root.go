@@ -10,7 +10,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"quorate.dev/quorate/cmd/agent"
 	"quorate.dev/quorate/cmd/certificate"
+	"quorate.dev/quorate/cmd/checkconfig"
 	"quorate.dev/quorate/cmd/completion"
 	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/server"
@@ -35,13 +37,16 @@ func newApp(stdout io.Writer) *cli.App {
 		Writer:   stdout,
 		Commands: []*cli.Command{
 			server.Command(),
+			agent.Command(),
 			status.Command(),
 			member.Command(),
 			certificate.Command(),
 			token.Command(),
+			checkconfig.Command(),
 			checkCommand(),
 			listed("kubectl", "Run kubectl with this host's credentials"),
 			listed("etcdctl", "Run etcdctl with this host's credentials"),
+			listed("ctr", "Run ctr against this host's containerd"),
 			{Name: "version", Usage: "Print the versions of quorate, Kubernetes and etcd", Action: printVersion},
 		},
 		// The library's own version flag can only be changed through a global.

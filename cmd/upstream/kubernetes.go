@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	_ "time/tzdata" // CronJob time zones, on hosts without a zone database
 
 	"k8s.io/component-base/cli"
@@ -9,7 +10,9 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/version"  // kubernetes_build_info
 	apiserverapp "k8s.io/kubernetes/cmd/kube-apiserver/app"
 	controllermanagerapp "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	proxyapp "k8s.io/kubernetes/cmd/kube-proxy/app"
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
+	kubeletapp "k8s.io/kubernetes/cmd/kubelet/app"
 )
 
 func apiServer() int { return cli.Run(apiserverapp.NewAPIServerCommand()) }
@@ -17,3 +20,7 @@ func apiServer() int { return cli.Run(apiserverapp.NewAPIServerCommand()) }
 func controllerManager() int { return cli.Run(controllermanagerapp.NewControllerManagerCommand()) }
 
 func scheduler() int { return cli.Run(schedulerapp.NewSchedulerCommand()) }
+
+func kubelet() int { return cli.Run(kubeletapp.NewKubeletCommand(context.Background())) }
+
+func kubeProxy() int { return cli.Run(proxyapp.NewProxyCommand()) }

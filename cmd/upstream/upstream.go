@@ -21,6 +21,9 @@ var programs = []Program{
 	{"kube-apiserver", apiServer},
 	{"kube-controller-manager", controllerManager},
 	{"kube-scheduler", scheduler},
+	{"kubelet", kubelet},
+	{"kube-proxy", kubeProxy},
+	{"ctr", ctr},
 	{"kubectl", kubectl},
 	{"etcdctl", etcdctl},
 }

@@ -41,6 +41,8 @@ func render[T any](text string, values T) []byte {
 	return out.Bytes()
 }
 
+const fieldManager = "quorate"
+
 // objects is a fixed set of objects, kept by server-side apply.
 type objects struct {
 	kube *kube.Clients
@@ -49,13 +51,20 @@ type objects struct {
 
 func (o objects) Deploy(ctx context.Context) error {
 	return o.each(slices.All, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
-		_, err := client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "quorate", Force: true})
+		_, err := client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 		return err
 	})
 }
 
 func (o objects) Destroy(ctx context.Context) error {
 	return o.each(slices.Backward, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
+		// An operator's own object of the same name is not quorate's to delete.
+		live, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
+		if err != nil || !slices.ContainsFunc(live.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool {
+			return f.Manager == fieldManager && f.Operation == metav1.ManagedFieldsOperationApply
+		}) {
+			return kube.IgnoreNotFound(err)
+		}
 		return kube.IgnoreNotFound(client.Delete(ctx, object.GetName(), metav1.DeleteOptions{}))
 	})
 }

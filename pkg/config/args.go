@@ -41,6 +41,13 @@ var etcdManaged = managed{
 	{[]string{"log-outputs"}, "use --log"},
 }
 
+var kubeletManaged = managed{
+	{[]string{"hostname-override"}, "use --node-name"},
+	{[]string{"node-ip"}, "use --node-ip"},
+	{[]string{"container-runtime-endpoint"}, "use --container-runtime-endpoint"},
+	{[]string{"config"}, "put your settings in a folder of .conf files and pass config-dir"},
+}
+
 var apiServerManaged = managed{
 	{[]string{"etcd-servers"}, "use --cluster-init or --server, as embedded etcd is the only datastore"},
 	{[]string{"secure-port"}, "use --https-listen-port"},

@@ -67,7 +67,7 @@ func TestBadFlags(t *testing.T) {
 		"--etcd-arg --peer-client-cert-auth":   "mutual TLS",
 		"--kube-apiserver-arg secure_port=1":   "use --https-listen-port",
 		"--datastore-endpoint pg://u:SECRET@a": "--datastore-endpoint: quorate does not support this K3s setting: embedded etcd",
-		"--kubelet-arg":                        "does not support",
+		"--snapshotter x":                      "does not support",
 		"--disable traefik,other":              "accepted: coredns",
 		"--disable-helm-controller=false":      "no Helm controller",
 		"--egress-selector-mode agent":         "accepted: disabled",

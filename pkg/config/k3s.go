@@ -8,7 +8,9 @@ import (
 )
 
 const (
-	noPods      = "this version runs no Pods; remove the setting"
+	ownRuntime  = "remove the setting, or set up a runtime of your own and give --container-runtime-endpoint"
+	noPulls     = "its own images are built in; remove the setting, and set mirrors in registries.yaml"
+	viaKubelet  = "remove the setting and pass it with --kubelet-arg"
 	noSnapshots = "this version takes no snapshots; remove the setting and run `quorate etcdctl snapshot save FILE`"
 	noReset     = "this version cannot restore a snapshot; remove the setting, and --cluster-reset keeps this member's own data"
 	onlyEtcd    = "embedded etcd is the only datastore; remove the setting and use --cluster-init or --server"
@@ -21,8 +23,6 @@ const (
 // k3sSettings are the K3s flags that quorate lacks. None is ever ignored: each is
 // refused, unless its value asks for what is already true.
 var k3sSettings = slices.Concat(
-	lacks(commaList, "it ships no add-on of that name; remove the name", "disable").
-		but("coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"),
 	lacks(toggle, "there is no Helm controller; remove the setting and run helm yourself", "disable-helm-controller").but("true"),
 	lacks(scalar, "there is no Helm controller; remove the setting and run helm yourself", "helm-job-image"),
 	lacks(toggle, "NetworkPolicy is not enforced; remove the setting and deploy a network plugin that does it",
@@ -44,8 +44,7 @@ var k3sSettings = slices.Concat(
 
 	lacks(scalar, onlyEtcd, "datastore-endpoint", "datastore-cafile", "datastore-certfile", "datastore-keyfile"),
 	lacks(toggle, onlyEtcd, "kine-tls").but("false"),
-	lacks(toggle, noEncrypt, "secrets-encryption").but("false"),
-	lacks(scalar, noEncrypt, "secrets-encryption-provider"),
+	lacks(scalar, noEncrypt, "secrets-encryption-provider").but("secretbox"),
 	lacks(scalar, noReset, "cluster-reset-restore-path"),
 
 	lacks(toggle, noSnapshots, "etcd-disable-snapshots").but("true"),
@@ -56,15 +55,28 @@ var k3sSettings = slices.Concat(
 		"etcd-s3-bucket", "etcd-s3-bucket-lookup-type", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-timeout",
 		"etcd-s3-retention", "etcd-s3-proxy", "etcd-s3-config-secret"),
 
-	lacks(toggle, noPods, "disable-kube-proxy").but("true"),
-	lacks(scalar, noPods, "flannel-backend").but("none"),
-	lacks(verbatimList, noPods, "kubelet-arg", "kube-proxy-arg", "node-internal-dns", "node-external-dns", "airgap-extra-registry"),
-	lacks(toggle, noPods, "flannel-ipv6-masq", "flannel-external-ip", "docker", "selinux", "protect-kernel-defaults",
-		"prefer-bundled-bin", "nonroot-devices", "disable-default-registry-endpoint").but("false"),
-	lacks(scalar, noPods, "flannel-iface", "flannel-conf", "flannel-cni-conf", "container-runtime-endpoint",
-		"image-service-endpoint", "default-runtime", "snapshotter", "pause-image", "private-registry",
-		"system-default-registry", "resolv-conf", "image-credential-provider-bin-dir", "image-credential-provider-config"),
+	lacks(verbatimList, "remove the setting and give the host's addresses with --node-ip", "node-internal-dns", "node-external-dns"),
+	lacks(toggle, noTunnel, "flannel-external-ip").but("false"),
+	lacks(scalar, "remove the setting; for another network, give --flannel-backend none and deploy it", "flannel-conf", "flannel-cni-conf"),
+	lacks(toggle, ownRuntime, "docker", "selinux", "nonroot-devices", "disable-default-registry-endpoint").but("false"),
+	lacks(scalar, ownRuntime, "default-runtime", "snapshotter", "pause-image"),
+	lacks(scalar, noPulls, "system-default-registry"),
+	lacks(verbatimList, noPulls, "airgap-extra-registry"),
+	lacks(toggle, "quorate brings no system tools; remove the setting and run `quorate check-config`", "prefer-bundled-bin").but("false"),
+	lacks(toggle, viaKubelet, "protect-kernel-defaults").but("false"),
+	lacks(scalar, viaKubelet, "image-service-endpoint", "image-credential-provider-bin-dir", "image-credential-provider-config"),
 )
+
+// addOns are K3s's. Of these, quorate has only the first.
+var addOns = []string{"coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"}
+
+func disableAddOn(d *draft, name string) error {
+	if !slices.Contains(addOns, name) {
+		return fmt.Errorf("there is no add-on %s (accepted: %s); to skip a manifest, put an empty FILE.skip beside it", quote(name), strings.Join(addOns, ", "))
+	}
+	d.Disable.CoreDNS = d.Disable.CoreDNS || name == addOns[0]
+	return nil
+}
 
 // lacks makes settings that refuse every value. The value is not repeated, since
 // some of them are credentials.

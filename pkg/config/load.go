@@ -69,6 +69,15 @@ func LoadServer(args []string, host Host) (*Server, error) {
 	return &d.Server, nil
 }
 
+// LoadAgent is LoadServer for `quorate agent`.
+func LoadAgent(args []string, host Host) (*Node, error) {
+	d, err := load(agentTable, args, host)
+	if err != nil {
+		return nil, err
+	}
+	return &d.Node, d.completeNode()
+}
+
 // load parses each setting of t on its own, from its strongest source.
 func load(t table, args []string, host Host) (*draft, error) {
 	flags, err := t.parseArgs(args)

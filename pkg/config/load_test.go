@@ -68,12 +68,12 @@ func notRoot(h *Host) { h.Root = false }
 
 func TestDefaults(t *testing.T) {
 	require.Equal(t, &Server{
-		Node: Node{DataDir: "/var/lib/quorate", Name: "alpha", IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, BalancerPort: 6444},
+		Node: Node{DataDir: "/var/lib/quorate", Name: "alpha", IPs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, BalancerPort: 6444, Runtime: Runtime{Registries: DefaultRegistries}},
 		Network: Network{
 			ClusterCIDRs:  []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")},
 			ServiceCIDRs:  []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")},
 			ClusterDNS:    []netip.Addr{netip.MustParseAddr("10.43.0.10")},
-			ClusterDomain: "cluster.local", NodePortRange: "30000-32767",
+			ClusterDomain: "cluster.local", NodePortRange: "30000-32767", Flannel: FlannelVXLAN,
 		},
 		BindAddress: netip.IPv4Unspecified(), APIPort: 6443, ServerPort: 9345,
 		Advertise:  netip.MustParseAddrPort("192.0.2.1:6443"),
@@ -125,9 +125,9 @@ func TestValues(t *testing.T) {
 		"shared host":    {input{args: "--disable-agent -i 127.0.0.2"}, listen, "[127.0.0.2 127.0.0.2:6443]"},
 		"external IP":    {input{args: "--node-external-ip fd00::9,192.0.2.9 --https-listen-port 443"}, listen, "[0.0.0.0 192.0.2.9:443]"},
 		"advertised":     {input{args: "--advertise-address 192.0.2.8 --advertise-port 8"}, listen, "[0.0.0.0 192.0.2.8:8]"},
-		"IPv6 ranges":    {input{args: "-i fd00::1"}, network, "{[fd00:42::/56] [fd00:43::/112] [fd00:43::a] cluster.local 30000-32767}"},
+		"IPv6 ranges":    {input{args: "-i fd00::1"}, network, "{[fd00:42::/56] [fd00:43::/112] [fd00:43::a] cluster.local 30000-32767 vxlan}"},
 		"dual stack": {input{yaml: "service-cidr: 10.9.0.1/16, fd00:9::/112"}, network,
-			"{[10.42.0.0/16] [10.9.0.0/16 fd00:9::/112] [10.9.0.10 fd00:9::a] cluster.local 30000-32767}"},
+			"{[10.42.0.0/16] [10.9.0.0/16 fd00:9::/112] [10.9.0.10 fd00:9::a] cluster.local 30000-32767 vxlan}"},
 
 		"no copy on a shared host":   {input{args: "--disable-agent -i 127.0.0.2"}, kubeconfig, "{ -rw------- -1}"},
 		"no copy for other data dir": {input{args: "-d /srv/q"}, kubeconfig, "{ -rw------- -1}"},

@@ -56,6 +56,21 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
+func parseFlannel(text string) (FlannelBackend, error) {
+	if b := FlannelBackend(text); b == FlannelVXLAN || b == FlannelHostGW || b == FlannelNone {
+		return b, nil
+	}
+	return "", fmt.Errorf("quorate has no backend %s; give vxlan or host-gw, or none and deploy your own network plugin", quote(text))
+}
+
+func parseSocket(text string) (string, error) {
+	path := strings.TrimPrefix(text, "unix://")
+	if !strings.HasPrefix(path, "/") {
+		return "", fmt.Errorf("%s is not a socket; write unix:///run/containerd/containerd.sock or the like", quote(text))
+	}
+	return path, nil
+}
+
 func parseVerbosity(text string) (int, error) {
 	level, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {

@@ -3,6 +3,7 @@ package config
 import (
 	"io/fs"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -31,6 +32,8 @@ type Server struct {
 
 	// EtcdExposeMetrics serves etcd's plain-text metrics on the node IP as well.
 	EtcdExposeMetrics bool
+	// SecretsEncryption encrypts Secrets in etcd.
+	SecretsEncryption bool
 	Heartbeat         Heartbeat
 
 	// ClusterReset asks to turn this server's member into a cluster of one, and exit.
@@ -68,8 +71,36 @@ type Node struct {
 	// BalancerPort is the port of the local balancer in front of the Kubernetes API.
 	BalancerPort uint16
 
-	Log Log
+	Runtime Runtime
+	Log     Log
 }
+
+// DefaultRegistries is where registries.yaml is looked for.
+const DefaultRegistries = "/etc/quorate/registries.yaml"
+
+// Runtime says how a host runs Pods.
+type Runtime struct {
+	// Endpoint is the socket of the host's own runtime, or empty for quorate's containerd.
+	Endpoint string
+	// Registries is the path of registries.yaml.
+	Registries string
+	// ResolvConf is the resolver file for Pods, or empty to pick one.
+	ResolvConf                 string
+	FlannelInterface           string
+	FlannelIPv6Masq            bool
+	DisableKubeProxy           bool
+	KubeletArgs, KubeProxyArgs []Arg
+}
+
+// FlannelBackend says how Pods on different hosts reach each other.
+type FlannelBackend string
+
+// The backends. With FlannelNone the operator deploys a network plugin.
+const (
+	FlannelVXLAN  FlannelBackend = "vxlan"
+	FlannelHostGW FlannelBackend = "host-gw"
+	FlannelNone   FlannelBackend = "none"
+)
 
 // Taint is one --node-taint.
 type Taint struct{ Key, Value, Effect string }
@@ -82,6 +113,7 @@ type Network struct {
 	ClusterDomain string
 	// NodePortRange is LOW-HIGH.
 	NodePortRange string
+	Flannel       FlannelBackend
 }
 
 // Kubeconfig says where a further copy of the admin kubeconfig goes.
@@ -95,7 +127,7 @@ type Kubeconfig struct {
 
 // Disable lists the parts that a server does not run.
 type Disable struct {
-	Agent, Etcd, APIServer, ControllerManager, Scheduler bool
+	Agent, Etcd, APIServer, ControllerManager, Scheduler, CoreDNS bool
 }
 
 // Args holds the flags passed through to etcd and Kubernetes.
@@ -119,6 +151,9 @@ type Log struct {
 
 // IP returns the address that etcd and the other servers use for this host.
 func (n *Node) IP() netip.Addr { return n.IPs[0] }
+
+// AllIPs returns the host's addresses, the external ones too.
+func (n *Node) AllIPs() []netip.Addr { return slices.Concat(n.IPs, n.ExternalIPs) }
 
 // SharesHost reports whether the server must keep to its node IP and its data
 // dir, so that others can run beside it.

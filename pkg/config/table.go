@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"io/fs"
 	"net/netip"
 	"slices"
@@ -13,6 +14,20 @@ const (
 )
 
 var serverTable = slices.Concat(nodeSettings, serverSettings, k3sSettings)
+
+var agentTable = slices.Concat(nodeSettings, k3sSettings, serverOnly())
+
+// serverOnly lets an agent name the settings that it cannot take.
+func serverOnly() (t table) {
+	for _, s := range serverSettings {
+		s.foreign, s.def = true, ""
+		s.set = func(*draft, string) error {
+			return errors.New("only servers have this setting; remove it, or run `quorate server`")
+		}
+		t = append(t, s)
+	}
+	return t
+}
 
 // nodeSettings fill [Node].
 var nodeSettings = slices.Concat(
@@ -39,7 +54,7 @@ var nodeSettings = slices.Concat(
 	),
 	category("Cluster",
 		setting{name: "token", aliases: []string{"t"}, arg: "TOKEN",
-			help:    "secret that admits servers (default: a random one for a new cluster)",
+			help:    "secret with which this host joins (default: a random one for a new cluster)",
 			binding: verbatim(func(d *draft) *string { return &d.Token })},
 		setting{name: "token-file", arg: "FILE", help: "read the token from FILE",
 			binding: filePath(func(d *draft) *string { return &d.tokenFile })},
@@ -61,6 +76,24 @@ var nodeSettings = slices.Concat(
 		setting{name: "node-taint", arg: "KEY[=VALUE]:EFFECT", help: "taint for the Node when it is first registered",
 			binding: binding{commaList, addTaint}},
 	),
+	category("Pods",
+		setting{name: "container-runtime-endpoint", arg: "SOCKET", help: "use the host's runtime at SOCKET instead of quorate's containerd",
+			binding: one(parseSocket, func(d *draft) *string { return &d.Runtime.Endpoint })},
+		setting{name: "private-registry", arg: "FILE", def: DefaultRegistries, help: "registry mirrors and credentials",
+			binding: filePath(func(d *draft) *string { return &d.Runtime.Registries })},
+		setting{name: "resolv-conf", arg: "FILE", help: "resolver file for Pods (default: the host's, if Pods can reach its servers)",
+			binding: filePath(func(d *draft) *string { return &d.Runtime.ResolvConf })},
+		setting{name: "flannel-iface", arg: "NAME", help: "interface for traffic between Pods (default: that of the node IP)",
+			binding: verbatim(func(d *draft) *string { return &d.Runtime.FlannelInterface })},
+		setting{name: "flannel-ipv6-masq", help: "masquerade the Pods' IPv6 traffic, as their IPv4 traffic always is",
+			binding: onOff(func(d *draft) *bool { return &d.Runtime.FlannelIPv6Masq })},
+		setting{name: "disable-kube-proxy", help: "run no kube-proxy on this host",
+			binding: onOff(func(d *draft) *bool { return &d.Runtime.DisableKubeProxy })},
+		setting{name: "kubelet-arg", arg: "NAME=VALUE", help: "flag for the kubelet",
+			binding: many(verbatimList, kubeletManaged.parseArg, func(d *draft) *[]Arg { return &d.Runtime.KubeletArgs })},
+		setting{name: "kube-proxy-arg", arg: "NAME=VALUE", help: "flag for kube-proxy",
+			binding: many(verbatimList, parseArg, func(d *draft) *[]Arg { return &d.Runtime.KubeProxyArgs })},
+	),
 	category("Listeners",
 		setting{name: "lb-server-port", arg: "PORT", def: "6444", help: "port of the local balancer in front of the Kubernetes API",
 			binding: one(parsePort, func(d *draft) *uint16 { return &d.BalancerPort })},
@@ -74,6 +107,8 @@ var serverSettings = slices.Concat(
 			binding: onOff(func(d *draft) *bool { return &d.ClusterInit })},
 		setting{name: "cluster-reset", help: "after a lost quorum, turn this server's member into a cluster of one, and exit",
 			binding: onOff(func(d *draft) *bool { return &d.ClusterReset })},
+		setting{name: "secrets-encryption", help: "encrypt Secrets in etcd",
+			binding: onOff(func(d *draft) *bool { return &d.SecretsEncryption })},
 		setting{name: "agent-token", arg: "TOKEN", help: "secret that admits agents only (default: a random one)",
 			binding: verbatim(func(d *draft) *string { return &d.AgentToken })},
 		setting{name: "agent-token-file", arg: "FILE", help: "read the agent token from FILE",
@@ -108,6 +143,8 @@ var serverSettings = slices.Concat(
 			binding: many(commaList, parseHostIP, func(d *draft) *[]netip.Addr { return &d.Network.ClusterDNS })},
 		setting{name: "cluster-domain", arg: "DOMAIN", def: "cluster.local", help: "DNS domain of the cluster",
 			binding: one(parseDNSName, func(d *draft) *string { return &d.Network.ClusterDomain })},
+		setting{name: "flannel-backend", arg: "NAME", def: string(FlannelVXLAN), help: "vxlan, host-gw, or none to deploy your own network plugin",
+			binding: one(parseFlannel, func(d *draft) *FlannelBackend { return &d.Network.Flannel })},
 		setting{name: "service-node-port-range", arg: "LOW-HIGH", def: "30000-32767", help: "ports for NodePort Services",
 			binding: one(parsePortRange, func(d *draft) *string { return &d.Network.NodePortRange })},
 	),
@@ -129,6 +166,8 @@ var serverSettings = slices.Concat(
 			binding: verbatim(func(d *draft) *string { return &d.kubeconfigGroup })},
 	),
 	category("Roles",
+		setting{name: "disable", arg: "NAME", help: "deploy no coredns; K3s's other add-ons are never deployed",
+			binding: binding{commaList, disableAddOn}},
 		setting{name: "disable-agent", help: "run no Pods on this server",
 			binding: onOff(func(d *draft) *bool { return &d.Disable.Agent })},
 		setting{name: "disable-etcd", help: "have no etcd member, and reach etcd through the other servers",

@@ -3,15 +3,13 @@
 package controlplane
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"strconv"
-	"strings"
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/process"
 )
 
 // The names under which the binary runs Kubernetes's programs.
@@ -38,26 +36,27 @@ func New(cfg *config.Server) ControlPlane {
 	return ControlPlane{cfg: cfg, dir: datadir.Dir(cfg.DataDir)}
 }
 
-// A Program is one child.
+// A Program is one child, and where it listens.
 type Program struct {
-	Name   string
+	process.Program
 	Listen netip.AddrPort
-	// Extra holds the operator's arguments, which beat quorate's.
-	Extra []config.Arg
-	flags flags
+}
+
+func newProgram(name string, listen netip.AddrPort, extra []config.Arg, f flags) Program {
+	return Program{process.Program{Name: name, Flags: f, Extra: extra}, listen}
 }
 
 // Programs returns the children that the server runs. The API server, if any, is first.
 func (c ControlPlane) Programs(etcdURL string) (programs []Program) {
 	local := c.cfg.LocalIP()
 	if !c.cfg.Disable.APIServer {
-		programs = append(programs, Program{APIServer, netip.AddrPortFrom(c.cfg.BindAddress, c.cfg.APIPort), c.cfg.Args.APIServer, c.apiServer(etcdURL)})
+		programs = append(programs, newProgram(APIServer, netip.AddrPortFrom(c.cfg.BindAddress, c.cfg.APIPort), c.cfg.Args.APIServer, c.apiServer(etcdURL)))
 	}
 	if !c.cfg.Disable.ControllerManager {
-		programs = append(programs, Program{ControllerManager, netip.AddrPortFrom(local, controllerManagerPort), c.cfg.Args.ControllerManager, c.controllerManager()})
+		programs = append(programs, newProgram(ControllerManager, netip.AddrPortFrom(local, controllerManagerPort), c.cfg.Args.ControllerManager, c.controllerManager()))
 	}
 	if !c.cfg.Disable.Scheduler {
-		programs = append(programs, Program{Scheduler, netip.AddrPortFrom(local, schedulerPort), c.cfg.Args.Scheduler, c.client(schedulerConfig)})
+		programs = append(programs, newProgram(Scheduler, netip.AddrPortFrom(local, schedulerPort), c.cfg.Args.Scheduler, c.client(schedulerConfig)))
 	}
 	for i := range programs {
 		p := &programs[i]
@@ -68,47 +67,27 @@ func (c ControlPlane) Programs(etcdURL string) (programs []Program) {
 				p.Listen = netip.AddrPortFrom(ip, p.Listen.Port())
 			}
 		}
-		p.flags["bind-address"], p.flags["secure-port"] = p.Listen.Addr().String(), strconv.Itoa(int(p.Listen.Port()))
-		p.flags["profiling"], p.flags["v"] = "false", strconv.Itoa(c.cfg.Log.Verbosity)
+		p.Flags["bind-address"], p.Flags["secure-port"] = p.Listen.Addr().String(), strconv.Itoa(int(p.Listen.Port()))
+		p.Flags["profiling"], p.Flags["v"] = "false", strconv.Itoa(c.cfg.Log.Verbosity)
 		if c.cfg.Log.VModule != "" {
-			p.flags["vmodule"] = c.cfg.Log.VModule
+			p.Flags["vmodule"] = c.cfg.Log.VModule
 		}
 	}
 	return programs
 }
 
-type flags map[string]string
-
-// additive are the flags to which an operator's value adds: naming one more
-// admission plugin must not switch NodeRestriction off.
-var additive = []string{"enable-admission-plugins"}
-
-// Args returns the program's command line.
-func (p Program) Args() []string {
-	own := maps.Clone(p.flags)
-	var extra []string
-	for _, arg := range p.Extra {
-		if !slices.Contains(additive, arg.Name) {
-			delete(own, arg.Name)
-		}
-		extra = append(extra, "--"+arg.Name+"="+arg.Value)
-	}
-	var args []string
-	for _, name := range slices.Sorted(maps.Keys(own)) {
-		args = append(args, "--"+name+"="+own[name])
-	}
-	return append(args, extra...)
-}
+type flags = process.Flags
 
 func (c ControlPlane) apiServer(etcdURL string) flags {
 	d, network := c.dir, c.cfg.Network
 	issuer := "https://kubernetes.default.svc." + network.ClusterDomain
 	f := flags{
-		"advertise-address":        c.cfg.Advertise.Addr().String(),
-		"etcd-servers":             etcdURL,
-		"service-cluster-ip-range": Join(network.ServiceCIDRs),
-		"service-node-port-range":  network.NodePortRange,
-		"allow-privileged":         "true",
+		"advertise-address":          c.cfg.Advertise.Addr().String(),
+		"etcd-servers":               etcdURL,
+		"service-cluster-ip-range":   process.Join(network.ServiceCIDRs),
+		"service-node-port-range":    network.NodePortRange,
+		"encryption-provider-config": d.EncryptionConfig(),
+		"allow-privileged":           "true",
 
 		"anonymous-auth":           "false",
 		"authorization-mode":       "Node,RBAC",
@@ -152,8 +131,8 @@ func (c ControlPlane) controllerManager() flags {
 	f := c.client(controllerConfig)
 	maps.Copy(f, flags{
 		"allocate-node-cidrs":              "true",
-		"cluster-cidr":                     Join(c.cfg.Network.ClusterCIDRs),
-		"service-cluster-ip-range":         Join(c.cfg.Network.ServiceCIDRs),
+		"cluster-cidr":                     process.Join(c.cfg.Network.ClusterCIDRs),
+		"service-cluster-ip-range":         process.Join(c.cfg.Network.ServiceCIDRs),
 		"root-ca-file":                     d.CA(datadir.ServerCA).Cert,
 		"service-account-private-key-file": d.ServiceAccountKey(),
 		"use-service-account-credentials":  "true",
@@ -176,13 +155,4 @@ func (c ControlPlane) client(kubeconfig string) flags {
 		"tls-cert-file":        c.dir.Leaf(datadir.LocalServing).Cert,
 		"tls-private-key-file": c.dir.Leaf(datadir.LocalServing).Key,
 	}
-}
-
-// Join writes a list as flags take it.
-func Join[T fmt.Stringer](values []T) string {
-	texts := make([]string, len(values))
-	for i, v := range values {
-		texts[i] = v.String()
-	}
-	return strings.Join(texts, ",")
 }

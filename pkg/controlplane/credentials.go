@@ -2,18 +2,16 @@ package controlplane
 
 import (
 	"fmt"
-	"net/http"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"time"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -22,8 +20,6 @@ const (
 	authProxyUser    = "system:auth-proxy"
 	controllerConfig = "controller"
 	schedulerConfig  = "scheduler"
-	// anyAPIServer is a name in every API server's certificate, for clients that a balancer may send to any.
-	anyAPIServer = "kubernetes"
 )
 
 // Leaves describes every certificate that the server issues to itself.
@@ -37,7 +33,7 @@ func (c ControlPlane) Leaves() map[datadir.LeafName]pki.Leaf {
 	for _, ip := range c.cfg.ExternalIPs {
 		public = append(public, ip.String())
 	}
-	api := append([]string{anyAPIServer, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.cfg.Network.ClusterDomain}, public...)
+	api := append([]string{kube.AnyAPIServer, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.cfg.Network.ClusterDomain}, public...)
 	for _, cidr := range c.cfg.Network.ServiceCIDRs {
 		api = append(api, cidr.Masked().Addr().Next().String())
 	}
@@ -74,7 +70,7 @@ func (c ControlPlane) OwnIP() netip.Addr {
 	return c.cfg.BindAddress
 }
 
-// Balancer returns where the local balancer listens, on a server without an API server.
+// Balancer returns where the local balancer listens, on a server that needs one.
 func (c ControlPlane) Balancer() netip.AddrPort {
 	return netip.AddrPortFrom(c.cfg.LocalIP(), c.cfg.BalancerPort)
 }
@@ -101,6 +97,9 @@ func (c ControlPlane) EnsureCredentials(issuer pki.Issuer, now time.Time) (issue
 		if err != nil {
 			return nil, err
 		}
+	}
+	if err := c.writeEncryptionConfig(issuer.EncryptionKey); err != nil {
+		return nil, err
 	}
 	return issued, c.writeAdminKubeconfig(issuer.ServerCA())
 }
@@ -142,27 +141,9 @@ func (c ControlPlane) copyKubeconfig(data []byte) error {
 func (c ControlPlane) kubeconfig(ca []byte, user *clientcmdapi.AuthInfo) ([]byte, error) {
 	cluster := &clientcmdapi.Cluster{Server: "https://" + netip.AddrPortFrom(c.OwnIP(), c.cfg.APIPort).String(), CertificateAuthorityData: ca}
 	if c.cfg.Disable.APIServer {
-		cluster.Server, cluster.TLSServerName = "https://"+c.Balancer().String(), anyAPIServer
+		cluster.Server, cluster.TLSServerName = "https://"+c.Balancer().String(), kube.AnyAPIServer
 	}
-	const name = "default"
-	return clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: cluster},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: user},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		CurrentContext: name,
-	})
-}
-
-// SupervisorConfig returns the credentials of the server's own controllers. It
-// is good for any API server; the caller sets Dial.
-func (c ControlPlane) SupervisorConfig() *rest.Config {
-	pair := c.dir.Leaf(datadir.Supervisor)
-	return &rest.Config{
-		Host:            "https://" + anyAPIServer,
-		UserAgent:       "quorate",
-		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
-		TLSClientConfig: rest.TLSClientConfig{ServerName: anyAPIServer, CAFile: c.dir.CA(datadir.ServerCA).Cert, CertFile: pair.Cert, KeyFile: pair.Key},
-	}
+	return clientcmd.Write(kube.Kubeconfig(cluster, user))
 }
 
 // RefreshAdminKubeconfig puts the admin's present certificate into a data dir's

@@ -67,9 +67,9 @@ func (f Folder) Salvage(ctx context.Context, scratch string) (database string, r
 		}
 	}
 	switch self, listed := m.Listed().ByID(m.ID()); {
-	case !listed || watched.Closed(m.Stopped()):
+	case m.server.IsIDRemoved(uint64(m.ID())) || watched.Closed(m.Stopped()):
 		return "", 0, ErrWasRemoved
-	case self.Learner:
+	case !listed || self.Learner: // one that has not yet heard of its own joining is not listed
 		return "", 0, errors.New("this server's member is a learner, which may lack acknowledged writes; reset on a server that was a voter")
 	}
 	return filepath.Join(scratch, "member", "snap", "db"), m.server.KV().Rev(), nil

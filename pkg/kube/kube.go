@@ -9,6 +9,7 @@ import (
 	"github.com/rancher/lasso/pkg/cache"
 	"github.com/rancher/lasso/pkg/client"
 	"github.com/rancher/lasso/pkg/controller"
+	"github.com/rancher/wrangler/v3/pkg/apply"
 	wranglercoordination "github.com/rancher/wrangler/v3/pkg/generated/controllers/coordination.k8s.io/v1"
 	wranglercore "github.com/rancher/wrangler/v3/pkg/generated/controllers/core/v1"
 	"github.com/rancher/wrangler/v3/pkg/schemes"
@@ -38,6 +39,7 @@ type Clients struct {
 	// MemberLeases watches only the Leases that members renew.
 	MemberLeases wranglercoordination.LeaseController
 	Dynamic      dynamic.Interface
+	Apply        apply.Apply
 	Events       record.EventRecorder
 
 	factory     controller.SharedControllerFactory
@@ -80,6 +82,9 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	c.Nodes = wranglercore.New(c.factory).Node()
 	c.MemberLeases = wranglercoordination.New(c.factory).Lease()
 	if c.Dynamic, err = dynamic.NewForConfig(timed); err != nil {
+		return nil, err
+	}
+	if c.Apply, err = apply.NewForConfig(timed); err != nil {
 		return nil, err
 	}
 	c.Events = c.broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "quorate", Host: node})

@@ -6,6 +6,7 @@ package pki
 
 import (
 	"crypto"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -20,7 +21,10 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 )
 
-const caLifetime = 10 * 365 * 24 * time.Hour
+const (
+	caLifetime        = 10 * 365 * 24 * time.Hour
+	encryptionKeySize = 32
+)
 
 // Pair is a certificate and its key, in PEM.
 type Pair struct {
@@ -32,6 +36,8 @@ type Pair struct {
 type Authorities struct {
 	CAs               map[datadir.CAName]Pair `json:"cas"`
 	ServiceAccountKey []byte                  `json:"serviceAccountKey"`
+	// EncryptionKey is for Secrets. Every cluster has one, so that any server can start using it.
+	EncryptionKey []byte `json:"encryptionKey"`
 }
 
 // NewAuthorities makes the keys of a new cluster.
@@ -54,6 +60,8 @@ func NewAuthorities(now time.Time) (*Authorities, error) {
 		}
 		a.CAs[name] = Pair{Cert: certPEM, Key: keyPEM}
 	}
+	a.EncryptionKey = make([]byte, encryptionKeySize)
+	_, _ = rand.Read(a.EncryptionKey) // documented never to fail
 	var err error
 	a.ServiceAccountKey, err = newRSAKey()
 	return a, err
@@ -71,6 +79,9 @@ func LoadAuthorities(dir datadir.Dir) (*Authorities, error) {
 	if a.ServiceAccountKey, err = os.ReadFile(dir.ServiceAccountKey()); err != nil {
 		return nil, err
 	}
+	if a.EncryptionKey, err = os.ReadFile(dir.EncryptionKey()); err != nil {
+		return nil, err
+	}
 	return a, a.Validate()
 }
 
@@ -84,6 +95,9 @@ func (a *Authorities) Validate() error {
 	if _, err := keyutil.ParsePrivateKeyPEM(a.ServiceAccountKey); err != nil {
 		return fmt.Errorf("service account key: %w", err)
 	}
+	if len(a.EncryptionKey) != encryptionKeySize {
+		return errors.New("the key for Secrets has the wrong size")
+	}
 	return nil
 }
 
@@ -94,7 +108,7 @@ func (a *Authorities) Save(dir datadir.Dir) error {
 			return err
 		}
 	}
-	return datadir.WriteFile(dir.ServiceAccountKey(), a.ServiceAccountKey, 0o600)
+	return errors.Join(datadir.WriteFile(dir.ServiceAccountKey(), a.ServiceAccountKey, 0o600), datadir.WriteFile(dir.EncryptionKey(), a.EncryptionKey, 0o600))
 }
 
 // ServerCA returns the certificate that tokens pin.

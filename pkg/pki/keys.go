@@ -9,8 +9,11 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"os"
 
 	"k8s.io/client-go/util/keyutil"
+
+	"quorate.dev/quorate/pkg/datadir"
 )
 
 func newKey() ([]byte, crypto.Signer, error) {
@@ -41,6 +44,19 @@ func parseKey(keyPEM []byte) (crypto.Signer, error) {
 		return nil, errors.New("the key cannot sign")
 	}
 	return signer, nil
+}
+
+// EnsureKey returns the private key at path, which it makes if there is no usable one.
+func EnsureKey(path string) (crypto.Signer, error) {
+	keyPEM, _ := os.ReadFile(path)
+	if key, err := parseKey(keyPEM); err == nil {
+		return key, nil
+	}
+	keyPEM, key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	return key, datadir.WriteFile(path, keyPEM, 0o600)
 }
 
 func sign(template, parent *x509.Certificate, pub crypto.PublicKey, key crypto.Signer) ([]byte, error) {

@@ -142,3 +142,9 @@ func ReadCert(path string) (*x509.Certificate, error) {
 	}
 	return certs[0], nil
 }
+
+// ReadLeaf reads a certificate, and checks that its key is beside it.
+func ReadLeaf(at datadir.KeyPair) (*x509.Certificate, error) {
+	pair, err := loadPair(at)
+	return pair.Leaf, err
+}

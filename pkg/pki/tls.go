@@ -12,7 +12,7 @@ import (
 // ClientTLS returns a configuration that trusts the CA in caFile and presents a
 // certificate. It reads the pair at each handshake, so a renewal needs no restart.
 func ClientTLS(caFile string, pair datadir.KeyPair) (*tls.Config, error) {
-	roots, err := readPool(caFile)
+	roots, err := ReadPool(caFile)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +27,7 @@ func ClientTLS(caFile string, pair datadir.KeyPair) (*tls.Config, error) {
 
 // ServerTLS is ClientTLS for a listener; caFile is the CA of its clients.
 func ServerTLS(caFile string, pair datadir.KeyPair, auth tls.ClientAuthType) (*tls.Config, error) {
-	clients, err := readPool(caFile)
+	clients, err := ReadPool(caFile)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,8 @@ func loadPair(pair datadir.KeyPair) (*tls.Certificate, error) {
 	return &cert, err
 }
 
-func readPool(caFile string) (*x509.CertPool, error) {
+// ReadPool returns a pool that trusts the CA in a file.
+func ReadPool(caFile string) (*x509.CertPool, error) {
 	data, err := os.ReadFile(caFile)
 	if err != nil {
 		return nil, err

@@ -7,16 +7,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
 	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/join"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 // newSecrets makes the secrets of a new cluster.
@@ -58,49 +55,14 @@ func newPassword(flag, given string) (string, error) {
 
 // apply asks the server at --server for admission until it gets an answer.
 func apply(ctx context.Context, cfg *config.Server, id string) (serverapi.Secrets, serverapi.Standing, error) {
-	admission, tok, err := awaitAdmission(ctx, cfg, id)
+	admission, err := join.Call(ctx, &cfg.Node, serverapi.Admit, serverapi.Application{Node: cfg.Name, ID: id})
 	if err == nil {
 		err = checkAdmission(cfg, admission)
 	}
-	if err == nil && tok.CAHash == "" {
-		logrus.Warnf("The token is a bare password, so the cluster's CA was not pinned; the full token in server/token is safer on networks that you do not trust")
+	if err == nil {
+		join.WarnIfUnpinned(&cfg.Node)
 	}
 	return admission.Secrets, admission.Standing, err
-}
-
-func awaitAdmission(ctx context.Context, cfg *config.Server, id string) (a serverapi.Admission, tok token.Token, err error) {
-	if cfg.Token == "" {
-		return a, tok, errors.New("--server needs a token; give --token or --token-file, from server/token in a server's data dir")
-	}
-	if tok, err = token.Parse(cfg.Token, token.Server); err != nil {
-		return a, tok, err
-	}
-	where := cfg.JoinURL
-	if cfg.JoinNote != "" {
-		where += " (" + cfg.JoinNote + ")"
-	}
-	var trouble logging.Once
-	for {
-		var client *serverapi.Client
-		if client, err = serverapi.NewTokenClient(ctx, cfg.JoinURL, tok); err == nil {
-			a, err = serverapi.Admit.Call(ctx, client, cfg.JoinURL, serverapi.Application{Node: cfg.Name, ID: id})
-			client.Close()
-		}
-		if err == nil {
-			return a, tok, nil
-		} else if serverapi.Final(err) {
-			return a, tok, fmt.Errorf("cannot join %s: %w", where, err)
-		}
-		text := fmt.Sprintf("cannot reach %s, retrying: %v", where, err)
-		if errors.As(err, new(*serverapi.Error)) {
-			text = fmt.Sprintf("%s cannot admit this server yet, retrying: %v", where, err)
-		}
-		trouble.Warnf("Joining: %s", text)
-		notifyStatus(text)
-		if !watched.Pause(ctx, 500*time.Millisecond, nil) {
-			return a, tok, ctx.Err()
-		}
-	}
 }
 
 func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
@@ -117,7 +79,7 @@ func settingsOf(cfg *config.Server) serverapi.Settings {
 	n := cfg.Network
 	return serverapi.Settings{
 		ClusterCIDRs: n.ClusterCIDRs, ServiceCIDRs: n.ServiceCIDRs, ClusterDNS: n.ClusterDNS,
-		ClusterDomain: n.ClusterDomain, NodePortRange: n.NodePortRange,
+		ClusterDomain: n.ClusterDomain, NodePortRange: n.NodePortRange, Flannel: n.Flannel, SecretsEncryption: cfg.SecretsEncryption,
 	}
 }
 
@@ -138,10 +100,12 @@ func checkSettings(own, cluster serverapi.Settings) error {
 
 func settingsAsFlags(s serverapi.Settings) []string {
 	return []string{
-		"--cluster-cidr=" + controlplane.Join(s.ClusterCIDRs),
-		"--service-cidr=" + controlplane.Join(s.ServiceCIDRs),
-		"--cluster-dns=" + controlplane.Join(s.ClusterDNS),
+		"--cluster-cidr=" + process.Join(s.ClusterCIDRs),
+		"--service-cidr=" + process.Join(s.ServiceCIDRs),
+		"--cluster-dns=" + process.Join(s.ClusterDNS),
 		"--cluster-domain=" + s.ClusterDomain,
 		"--service-node-port-range=" + s.NodePortRange,
+		"--flannel-backend=" + string(s.Flannel),
+		fmt.Sprint("--secrets-encryption=", s.SecretsEncryption),
 	}
 }

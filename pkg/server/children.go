@@ -2,16 +2,10 @@ package server
 
 import (
 	"context"
-	"time"
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/controlplane"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/process"
 )
-
-// childGrace is how long a child has to finish its requests before it is killed.
-const childGrace = 15 * time.Second
 
 // runChild starts a program once what it needs is there, since each would
 // rather exit than wait, and keeps it running until ctx ends.
@@ -22,12 +16,9 @@ func (s *server) runChild(ctx context.Context, program controlplane.Program) {
 	} else {
 		_, err = s.balancer.Current.Await(ctx, s.isOwnAPI)
 	}
-	if err != nil {
-		return
+	if err == nil {
+		program.Run(ctx)
 	}
-	output := logging.Lines(program.Name)
-	defer func() { _ = output.Close() }()
-	process.Child{Name: program.Name, Args: program.Args(), Output: output, Grace: childGrace}.Run(ctx)
 }
 
 // isOwnAPI reports whether the balancer's backend is the one that this host's kubeconfigs lead to.

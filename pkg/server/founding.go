@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/proxy"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 // listenForOldPeers refuses to found a cluster at an address that the members
 // of another are calling, as they do after a data dir was lost. It sends nothing.
 func listenForOldPeers(ctx context.Context, ip netip.Addr) error {
-	l, err := listen(netip.AddrPortFrom(ip, etcd.PeerPort), "etcd")
+	l, err := proxy.Listen(netip.AddrPortFrom(ip, etcd.PeerPort), "etcd")
 	if err != nil {
 		return err
 	}

@@ -105,6 +105,7 @@ func (id *identity) check(cfg *config.Server) error {
 	if id.state.Node != cfg.Name {
 		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", id.dir, id.state.Node, cfg.Name, id.state.Node)
 	}
+	id.state.Settings.SecretsEncryption = cfg.SecretsEncryption // the one that can be changed later
 	return checkSettings(settingsOf(cfg), id.state.Settings)
 }
 

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/seat"
 )
 
@@ -19,7 +20,7 @@ func (s *server) serveAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l, err := listen(netip.AddrPortFrom(s.cfg.BindAddress, s.cfg.ServerPort), "the server API")
+	l, err := proxy.Listen(netip.AddrPortFrom(s.cfg.BindAddress, s.cfg.ServerPort), "the server API")
 	if err != nil {
 		return err
 	}
@@ -57,7 +58,7 @@ func (s *server) proxyEtcdPort(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l, err := listen(netip.AddrPortFrom(s.cfg.LocalIP(), etcd.ClientPort), "the etcd proxy")
+	l, err := proxy.Listen(netip.AddrPortFrom(s.cfg.LocalIP(), etcd.ClientPort), "the etcd proxy")
 	if err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func (s *server) proxyEtcdPort(ctx context.Context) error {
 }
 
 func (s *server) serveBalancer(ctx context.Context) error {
-	l, err := listen(s.plane.Balancer(), "the API balancer")
+	l, err := proxy.Listen(s.plane.Balancer(), "the API balancer")
 	if err == nil {
 		s.balancer.Serve(ctx, l)
 	}

@@ -3,12 +3,11 @@ package server
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -39,12 +38,12 @@ func (s *server) notify(ctx context.Context) {
 		}
 		if text != last {
 			last = text
-			notifyStatus(text)
+			process.NotifyStatus(text)
 		}
 		if err == nil && !announced {
 			announced = true
 			logrus.Infof("quorate is ready; the admin kubeconfig is %s", s.dir.AdminKubeconfig())
-			sdNotify(daemon.SdNotifyReady)
+			process.NotifyReady()
 		}
 		pause := time.Second
 		if !announced {
@@ -53,16 +52,5 @@ func (s *server) notify(ctx context.Context) {
 		if !watched.Pause(ctx, pause, changed) {
 			return
 		}
-	}
-}
-
-// notifyStatus keeps the text to one line: another line would be another command.
-func notifyStatus(text string) { sdNotify("STATUS=" + strings.Join(strings.Fields(text), " ")) }
-
-func notifyStopping() { sdNotify(daemon.SdNotifyStopping) }
-
-func sdNotify(message string) {
-	if _, err := daemon.SdNotify(false, message); err != nil {
-		logrus.Debugf("Cannot notify the init system: %v", err)
 	}
 }

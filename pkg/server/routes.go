@@ -23,6 +23,7 @@ var errNoMember = errors.New("this server does not run that member")
 
 func (s *server) routes() *serverapi.Mux {
 	mux := serverapi.NewMux(s.identity.authorities.ServerCA(), s.verifyToken, s.ready)
+	s.agentRoutes(mux)
 	serverapi.Admit.Serve(mux, s.admit)
 	serverapi.Submit.Serve(mux, s.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (serverapi.Server, error) { return s.self, nil })

@@ -4,7 +4,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -15,13 +14,16 @@ import (
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controllers/health"
+	"quorate.dev/quorate/pkg/controllers/manifests"
 	"quorate.dev/quorate/pkg/controllers/member"
 	"quorate.dev/quorate/pkg/controllers/metadata"
+	"quorate.dev/quorate/pkg/controllers/password"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/seat"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -37,12 +39,13 @@ type server struct {
 	tuning   etcd.Tuning
 	identity *identity
 
-	cluster  *cluster.Cluster
-	balancer *proxy.Balancer
-	kube     *kube.Clients
-	members  *member.Controller
-	health   *health.Controller
-	seat     *seat.Seat
+	cluster   *cluster.Cluster
+	balancer  *proxy.Balancer
+	kube      *kube.Clients
+	members   *member.Controller
+	health    *health.Controller
+	passwords *password.Controller
+	seat      *seat.Seat
 
 	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
 	enrolled watched.Value[bool]
@@ -105,52 +108,57 @@ func Run(ctx context.Context, cfg *config.Server) error {
 func (s *server) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	network, store, api, controllers := newTier(fail), newTier(fail), newTier(fail), newTier(fail)
-	if err := s.assemble(controllers.ctx); err != nil {
+	network, store, api, controllers := process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)
+	if err := s.assemble(controllers.Context); err != nil {
 		return err
 	}
-	nodeMetadata := metadata.Register(controllers.ctx, s.cfg, s.kube, s.seat)
+	nodeMetadata := metadata.Register(controllers.Context, s.cfg, s.kube, s.seat)
 
-	network.run(s.cluster.FollowEpoch)
-	network.run(s.cluster.Track)
-	network.run(s.balancer.Run)
-	network.try(s.serveAPI)
-	network.try(s.serveEtcdPort)
-	if s.cfg.Disable.APIServer {
-		network.try(s.serveBalancer)
+	network.Run(s.cluster.FollowEpoch)
+	network.Run(s.cluster.Track)
+	network.Run(s.balancer.Run)
+	network.Try(s.serveAPI)
+	network.Try(s.serveEtcdPort)
+	if s.needsBalancer() {
+		network.Try(s.serveBalancer)
 	}
-	store.try(s.seat.Run)
+	store.Try(s.seat.Run)
 	for _, program := range s.plane.Programs(s.cluster.SocketURL) {
 		home := controllers
 		if program.Name == controlplane.APIServer {
 			home = api
 		}
-		home.run(func(ctx context.Context) { s.runChild(ctx, program) })
+		home.Run(func(ctx context.Context) { s.runChild(ctx, program) })
 	}
-	controllers.run(s.enrol)
-	controllers.run(s.notify)
-	controllers.run(s.members.Run)
-	controllers.run(s.members.Upkeep)
-	controllers.run(s.health.Run)
-	controllers.run(s.health.Heartbeat)
-	controllers.run(s.followTokens)
-	controllers.run(s.renewCertificates)
-	controllers.run(s.onceAPIIsUp(s.deployComponents))
-	controllers.run(nodeMetadata.Run)
-	controllers.try(s.kube.Run)
-	controllers.run(s.onceAPIIsUp(nodeMetadata.StandIn))
+	controllers.Run(s.enrol)
+	controllers.Run(s.notify)
+	controllers.Run(s.members.Run)
+	controllers.Run(s.members.Upkeep)
+	controllers.Run(s.health.Run)
+	controllers.Run(s.health.Heartbeat)
+	controllers.Run(s.followTokens)
+	controllers.Run(s.renewCertificates)
+	controllers.Run(s.onceAPIIsUp(s.deployComponents))
+	controllers.Run(nodeMetadata.Run)
+	controllers.Try(s.kube.Run)
+	controllers.Run(s.onceAPIIsUp((&manifests.Controller{Dir: s.dir.Manifests(), Apply: s.kube.Apply, Cluster: s.cluster}).Run))
+	if s.cfg.Disable.Agent {
+		controllers.Run(s.onceAPIIsUp(nodeMetadata.StandIn))
+	} else {
+		controllers.Try(func(ctx context.Context) error { return s.runNode(ctx, s.onceAPIIsUp(nodeMetadata.AwaitRegistration)) })
+	}
 
 	<-ctx.Done()
 	s.stopping.Store(true)
 	logrus.Info("Stopping")
-	notifyStopping()
+	process.NotifyStopping()
 	s.stepDown() // at once, so that membership changes go on elsewhere
-	controllers.stop()
-	api.stop()
+	controllers.Stop()
+	api.Stop()
 	s.stepDown() // leadership may have come back since
-	store.stop()
-	network.stop()
-	if err := context.Cause(ctx); errors.As(err, new(partFailure)) {
+	store.Stop()
+	network.Stop()
+	if err := process.Failure(ctx); err != nil {
 		return err
 	}
 	logrus.Info("Stopped")
@@ -159,7 +167,7 @@ func (s *server) run(ctx context.Context) error {
 
 // assemble makes the parts that depend on each other. ctx bounds their handlers.
 func (s *server) assemble(ctx context.Context) error {
-	rest := s.plane.SupervisorConfig()
+	rest := kube.AnyConfig(s.dir.CA(datadir.ServerCA).Cert, s.dir.Leaf(datadir.Supervisor))
 	check, err := kube.ReadyCheck(rest)
 	if err != nil {
 		return err
@@ -170,6 +178,7 @@ func (s *server) assemble(ctx context.Context) error {
 		return err
 	}
 	s.members = member.Register(ctx, s.cluster, s.kube)
+	s.passwords = password.Register(ctx, s.cluster, s.kube)
 	s.health = health.Register(ctx, health.Values{
 		Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat,
 		APIReady: func() bool { return s.balancer.Current.Get() != "" },

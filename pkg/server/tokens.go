@@ -118,7 +118,11 @@ func (s *server) freshTokens(ctx context.Context) (serverapi.Tokens, error) {
 	return s.identity.tokens.Get(), err
 }
 
-func (s *server) verifyToken(ctx context.Context, access serverapi.Access, password string) error {
+func (s *server) verifyToken(ctx context.Context, access serverapi.Access, caller serverapi.Caller) error {
+	password := caller.Password
+	if access == serverapi.NodePassword {
+		return s.passwords.Verify(ctx, caller.User, password)
+	}
 	if access == serverapi.MetricsToken { // metrics matter most when there is no quorum
 		if s.identity.tokens.Get().Is(access, password) {
 			return nil

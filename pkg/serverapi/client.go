@@ -22,8 +22,8 @@ const maxReply = 16 << 20
 
 // Client calls the server API of any server of one cluster.
 type Client struct {
-	http  *http.Client
-	token token.Token
+	http   *http.Client
+	caller Caller
 }
 
 // NewClient returns a client with the credentials of the server that owns dir.
@@ -33,6 +33,15 @@ func NewClient(dir datadir.Dir) (*Client, error) {
 		return nil, err
 	}
 	return &Client{http: newHTTPClient(config)}, nil
+}
+
+// NewNodeClient returns a client with the password of the agent that owns dir.
+func NewNodeClient(dir datadir.Dir, node, password string) (*Client, error) {
+	roots, err := pki.ReadPool(dir.NodeCA(datadir.ServerCA))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), caller: Caller{node, password}}, nil
 }
 
 // NewTokenClient fetches the CA of the server at url and returns a client that
@@ -53,7 +62,7 @@ func NewTokenClient(ctx context.Context, url string, tok token.Token) (*Client, 
 			"the token's CA hash %.12s... is not that of %s (%.12s...), so they belong to different clusters; check --server, or copy the token from that server's data dir",
 			tok.CAHash, url, hash)
 	}
-	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), token: tok}, nil
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), caller: Caller{string(tok.User), tok.Password}}, nil
 }
 
 func newHTTPClient(config *tls.Config) *http.Client {
@@ -118,8 +127,8 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	if c.token.Password != "" {
-		req.SetBasicAuth(string(c.token.User), c.token.Password)
+	if c.caller.Password != "" {
+		req.SetBasicAuth(c.caller.User, c.caller.Password)
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {

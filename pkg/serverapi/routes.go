@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
@@ -28,6 +29,8 @@ const (
 	ServerToken  Access = "server"
 	AgentToken   Access = "agent"
 	MetricsToken Access = "metrics"
+	// NodePassword is for an agent that has enrolled. Its user is its Node's name.
+	NodePassword Access = "node"
 )
 
 // A Route is a POST of a JSON In, answered with a JSON Out.
@@ -83,11 +86,13 @@ type Server struct {
 
 // Settings are those that all servers of a cluster must share.
 type Settings struct {
-	ClusterCIDRs  []netip.Prefix `json:"clusterCIDRs"`
-	ServiceCIDRs  []netip.Prefix `json:"serviceCIDRs"`
-	ClusterDNS    []netip.Addr   `json:"clusterDNS"`
-	ClusterDomain string         `json:"clusterDomain"`
-	NodePortRange string         `json:"nodePortRange"`
+	ClusterCIDRs      []netip.Prefix        `json:"clusterCIDRs"`
+	ServiceCIDRs      []netip.Prefix        `json:"serviceCIDRs"`
+	ClusterDNS        []netip.Addr          `json:"clusterDNS"`
+	ClusterDomain     string                `json:"clusterDomain"`
+	NodePortRange     string                `json:"nodePortRange"`
+	Flannel           config.FlannelBackend `json:"flannel"`
+	SecretsEncryption bool                  `json:"secretsEncryption"`
 }
 
 // Secrets are what a server needs beyond etcd's contents to be part of a cluster.

@@ -46,9 +46,28 @@ type Mux struct {
 	throttle *throttle
 }
 
-// A Verifier returns nil if password is the token that access calls for, and an
-// Error with status 401 if it is not.
-type Verifier func(ctx context.Context, access Access, password string) error
+// A Verifier returns nil if the caller has the password that access calls for,
+// and an Error with status 401 if not.
+type Verifier func(ctx context.Context, access Access, caller Caller) error
+
+// Caller is the user and password that came with a request.
+type Caller struct{ User, Password string }
+
+type callerKey struct{}
+
+// CallerOf returns the caller of the route that was given ctx.
+func CallerOf(ctx context.Context) Caller {
+	caller, _ := ctx.Value(callerKey{}).(Caller)
+	return caller
+}
+
+func callerOf(req *http.Request) (c Caller) {
+	if bearer, ok := strings.CutPrefix(req.Header.Get("Authorization"), "Bearer "); ok {
+		return Caller{Password: bearer}
+	}
+	c.User, c.Password, _ = req.BasicAuth()
+	return c
+}
 
 // NewMux returns a mux with the routes that are open to all: /cacerts, /ping and /readyz.
 func NewMux(serverCA []byte, verify Verifier, ready func() error) *Mux {
@@ -84,6 +103,7 @@ func (r Route[In, Out]) Serve(m *Mux, handle func(context.Context, In) (Out, err
 	m.HandleFunc("POST "+r.Path, func(w http.ResponseWriter, req *http.Request) {
 		ctx, cancel := context.WithTimeout(req.Context(), handlerTimeout)
 		defer cancel()
+		ctx = context.WithValue(ctx, callerKey{}, callerOf(req))
 		var in In
 		var out Out
 		err := m.authorize(ctx, req, r.Access)
@@ -138,14 +158,11 @@ func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) e
 	if req.TLS != nil && len(req.TLS.VerifiedChains) > 0 {
 		return nil
 	}
-	_, password, ok := req.BasicAuth()
-	if !ok {
-		password, ok = strings.CutPrefix(req.Header.Get("Authorization"), "Bearer ")
-	}
+	caller := callerOf(req)
 	switch {
 	case access == Servers:
 		return Errorf(http.StatusUnauthorized, "this route takes a server's client certificate")
-	case !ok:
+	case caller.Password == "":
 		return Errorf(http.StatusUnauthorized, "this route takes a token")
 	}
 	// Charged before the check, so that guessing in parallel is no faster.
@@ -153,7 +170,7 @@ func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) e
 	if !ok {
 		return Errorf(http.StatusTooManyRequests, "too many wrong tokens came from this address; wait a moment")
 	}
-	err := m.verify(ctx, access, password)
+	err := m.verify(ctx, access, caller)
 	if !Final(err) {
 		refund()
 	}

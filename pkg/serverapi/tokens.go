@@ -30,7 +30,7 @@ func (t Tokens) Is(access Access, password string) bool {
 }
 
 // Was reports whether password has been rotated out.
-func (t Tokens) Was(password string) bool { return slices.Contains(t.Former, digest(password)) }
+func (t Tokens) Was(password string) bool { return slices.Contains(t.Former, token.Digest(password)) }
 
 // Knows reports whether password is or was one for access.
 func (t Tokens) Knows(access Access, password string) bool {
@@ -40,9 +40,7 @@ func (t Tokens) Knows(access Access, password string) bool {
 // Rotated returns the tokens with one password replaced.
 func (t Tokens) Rotated(p Password) Tokens {
 	next := Tokens{Passwords: maps.Clone(t.Passwords), Generation: datadir.RandomHex(8)}
-	next.Former = append(slices.Clone(t.Former), digest(t.Passwords[p.Access]))
+	next.Former = append(slices.Clone(t.Former), token.Digest(t.Passwords[p.Access]))
 	next.Passwords[p.Access] = p.Text
 	return next
 }
-
-func digest(password string) string { return token.HashCA([]byte(password)) }

@@ -61,8 +61,11 @@ func Format(caPEM []byte, user User, password string) string {
 }
 
 // HashCA returns the hash by which a token pins a CA.
-func HashCA(caPEM []byte) string {
-	sum := sha256.Sum256(caPEM)
+func HashCA(caPEM []byte) string { return Digest(string(caPEM)) }
+
+// Digest returns the SHA-256 of text, in hexadecimal.
+func Digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:])
 }
 

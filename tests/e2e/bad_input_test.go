@@ -68,7 +68,7 @@ func TestBadInputIsRefusedInOneLineWithoutATrace(t *testing.T) {
 			s := cluster.Add(t, harness.EtcdAndAPI)
 			s.Token = token
 			tc.spoil(t, s)
-			requireRefused(t, s, tc.want...)
+			harness.RequireRefused(t, s, tc.want...)
 		})
 	}
 	require.NoError(t, a.Lists(members)(t.Context()), "a refused server left a member behind")

@@ -63,7 +63,7 @@ func TestRequestCutShortByACrashSparesTheNextMember(t *testing.T) {
 	c.Launch(t)
 	b.WaitReady(t)
 	c.WaitReady(t)
-	member := requireNewMember(t, c, old)
+	member := harness.RequireNewMember(t, c, old)
 	members := harness.WaitVoters(t, a, b, c)
 	harness.Consistently(t, "the new member stays while its Node is behind", harness.SettleTime, a.Lists(members))
 

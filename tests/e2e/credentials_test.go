@@ -110,12 +110,12 @@ func TestRotatedTokenAdmitsNobodyAndLocksNobodyOut(t *testing.T) {
 	require.NotContains(t, output, password)
 
 	d := cluster.Add(t, harness.EtcdOnly)
-	requireRefused(t, d, "token is wrong")
+	harness.RequireRefused(t, d, "token is wrong")
 	c.Start(t) // with the old token in its flags
 	follows(c)
 	follows(a)
 	d.Join = c.URL(harness.ServerPort)
-	requireRefused(t, d, "token is wrong")
+	harness.RequireRefused(t, d, "token is wrong")
 	d.Token = newServer
 	d.Start(t)
 
@@ -123,7 +123,7 @@ func TestRotatedTokenAdmitsNobodyAndLocksNobodyOut(t *testing.T) {
 	d.Stop(t)
 	b.Quorate(t, "token", "rotate", "--new-token", "chosen-by-hand")
 	d.Token = "never-this-clusters"
-	requireRefused(t, d, "not this cluster's token")
+	harness.RequireRefused(t, d, "not this cluster's token")
 	d.Token = "chosen-by-hand"
 	d.Start(t)
 	follows(d)

@@ -47,7 +47,7 @@ func TestDeletingANodeRemovesItsMember(t *testing.T) {
 				c.Resume(t)
 			}
 			if c.Running() {
-				requireStaysOut(t, c)
+				harness.RequireStaysOut(t, c)
 				gone := a.NodeIsGone(t, c.Name)
 				harness.Consistently(t, "c neither registers nor joins", reactionTime, func(ctx context.Context) error {
 					return errors.Join(gone(ctx), a.Lists(rest)(ctx))
@@ -55,7 +55,7 @@ func TestDeletingANodeRemovesItsMember(t *testing.T) {
 				c.Stop(t)
 			}
 			c.Start(t)
-			a.WaitNode(t, c.Name, harness.IsReady, harness.Describes(c, requireNewMember(t, c, old)))
+			a.WaitNode(t, c.Name, harness.IsReady, harness.Describes(c, harness.RequireNewMember(t, c, old)))
 		})
 	}
 }

@@ -77,7 +77,7 @@ func TestServerThatLostItsDataReplacesItsMember(t *testing.T) {
 		b.Kill(t)
 		b.Wipe(t)
 		b.Start(t)
-		requireNewMember(t, b, old)
+		harness.RequireNewMember(t, b, old)
 		harness.WaitVoters(t, a, b, c)
 	})
 
@@ -85,10 +85,10 @@ func TestServerThatLostItsDataReplacesItsMember(t *testing.T) {
 		old := a.Member(t)
 		a.Kill(t)
 		a.Wipe(t)
-		requireRefused(t, a, `member at 127\.\S+ is calling`, "--server")
+		harness.RequireRefused(t, a, `member at 127\.\S+ is calling`, "--server")
 		a.Join = c.URL(harness.ServerPort)
 		a.Start(t)
-		requireNewMember(t, a, old)
+		harness.RequireNewMember(t, a, old)
 		require.Equal(t, "yes", a.GetKey(t, "kept"))
 	})
 
@@ -143,7 +143,7 @@ func TestMemberFollowsItsServerToANewAddress(t *testing.T) {
 		member := move(t, c)
 		a.SetRemove(t, c.Name, "true")
 		a.WaitNode(t, c.Name, harness.ShowsRemoved(member))
-		requireStaysOut(t, c)
+		harness.RequireStaysOut(t, c)
 	})
 }
 
@@ -177,7 +177,7 @@ func TestCorruptMemberRejoinsOnlyIfTheOthersHaveQuorum(t *testing.T) {
 			c.Stop(t)
 			damage(t)
 			c.Start(t)
-			requireNewMember(t, c, old)
+			harness.RequireNewMember(t, c, old)
 			require.Equal(t, "yes", c.GetKey(t, "kept"))
 			c.WaitLog(t, "Moved the data of former member "+old.Name)
 		})

@@ -179,7 +179,7 @@ func TestThresholdsThatMakeNoSenseAreRefused(t *testing.T) {
 	t.Parallel()
 	s := harness.New(t).Add(t, harness.EtcdOnly)
 	s.Flags = []string{"--etcd-member-heartbeat-interval=1m"}
-	requireRefused(t, s, "unknown-threshold", "twice")
+	harness.RequireRefused(t, s, "unknown-threshold", "twice")
 	s.Flags = []string{"--etcd-member-notready-threshold=0"}
-	requireRefused(t, s, "notready-threshold", "above zero")
+	harness.RequireRefused(t, s, "notready-threshold", "above zero")
 }

@@ -48,7 +48,7 @@ func TestRemovalThatWouldCostQuorumWaits(t *testing.T) {
 		b.Start(t)
 		a.WaitNode(t, c.Name, harness.ShowsRemoved(member))
 		harness.WaitVoters(t, a, b)
-		requireStaysOut(t, c)
+		harness.RequireStaysOut(t, c)
 	})
 }
 
@@ -84,7 +84,7 @@ func TestAnnotatingEveryNodeLeavesOneVoter(t *testing.T) {
 		member, err := members.Of(s)
 		require.NoError(t, err)
 		a.WaitNode(t, s.Name, harness.ShowsRemoved(member))
-		requireStaysOut(t, s)
+		harness.RequireStaysOut(t, s)
 	}
 
 	d := cluster.Add(t, harness.EtcdOnly)

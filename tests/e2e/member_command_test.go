@@ -38,7 +38,7 @@ func TestRetiredServerStaysOutUntilAllowed(t *testing.T) {
 	troubleshoot(t, "A new server does not get in", b, c.Name)
 	harness.WaitVoters(t, a, b, c)
 	c.WaitReady(t)
-	requireNewMember(t, c, old)
+	harness.RequireNewMember(t, c, old)
 }
 
 func TestMemberWithoutANodeIsShownAndRemoved(t *testing.T) {

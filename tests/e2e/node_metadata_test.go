@@ -64,7 +64,7 @@ func TestEditingNodesByHand(t *testing.T) {
 		a.SetRemove(t, b.Name, "TRUE")
 		a.WaitNode(t, b.Name, harness.ShowsRemoved(member))
 		harness.WaitVoters(t, a, c)
-		rejoin(t, a, b, member)
+		harness.Rejoin(t, a, b, member)
 		require.NoError(t, a.NodeIs(t, b.Name, harness.HasLabel(harness.LabelEtcd, "false"))(t.Context()))
 	})
 

@@ -26,7 +26,7 @@ func TestAnyServerIsRemovedByAnnotationAndRejoinsOnRestart(t *testing.T) {
 		rest := harness.WaitVoters(t, cluster.Except(s)...)
 		requireEtcdctlLists(t, via, rest)
 		if s.Running() {
-			requireStaysOut(t, s)
+			harness.RequireStaysOut(t, s)
 			s.WaitServing(t)
 			requireEtcdctlLists(t, s, rest)
 		}
@@ -51,7 +51,7 @@ func TestAnyServerIsRemovedByAnnotationAndRejoinsOnRestart(t *testing.T) {
 		meanwhile := harness.Put(b.Kube(t))
 		require.NoError(t, meanwhile.Err)
 
-		rejoin(t, b, a, member) // with --cluster-init and no --server, as at first
+		harness.Rejoin(t, b, a, member) // with --cluster-init and no --server, as at first
 		harness.WaitVoters(t, a, b, c)
 		statusA, err := a.EtcdStatus(t.Context())
 		require.NoError(t, err)
@@ -66,21 +66,21 @@ func TestAnyServerIsRemovedByAnnotationAndRejoinsOnRestart(t *testing.T) {
 		b.MakeLeader(t)
 		member := b.Member(t)
 		remove(t, a, b, member)
-		rejoin(t, a, b, member)
+		harness.Rejoin(t, a, b, member)
 	})
 
 	harness.Step(t, "the server that kubectl talks to", func(t *testing.T) {
 		a.MakeLeader(t)
 		member := c.Member(t)
 		remove(t, c, c, member)
-		rejoin(t, c, c, member)
+		harness.Rejoin(t, c, c, member)
 	})
 
 	harness.Step(t, "a server that is switched off needs one start", func(t *testing.T) {
 		member := b.Member(t)
 		b.Stop(t)
 		remove(t, a, b, member)
-		rejoin(t, a, b, member)
+		harness.Rejoin(t, a, b, member)
 		requireEtcdctlLists(t, b, harness.WaitVoters(t, a, b, c))
 	})
 }

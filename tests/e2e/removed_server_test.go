@@ -45,7 +45,7 @@ func TestRemovedServerStaysUpAndQuietUnderMonitoring(t *testing.T) {
 	b.SetRemove(t, a.Name, "true")
 	b.WaitNode(t, a.Name, harness.ShowsRemoved(member))
 	rest := harness.WaitVoters(t, b, c)
-	requireStaysOut(t, a)
+	harness.RequireStaysOut(t, a)
 	logged := len(a.Log())
 
 	harness.Consistently(t, "a is up and out", time.Minute, func(ctx context.Context) error {
@@ -53,7 +53,7 @@ func TestRemovedServerStaysUpAndQuietUnderMonitoring(t *testing.T) {
 	})
 	since := a.Log()[logged:]
 	require.LessOrEqual(t, strings.Count(since, "\n"), 20, "the log is not quiet:\n%s", since)
-	requireStaysOut(t, a)
+	harness.RequireStaysOut(t, a)
 	require.NoError(t, errors.Join(scrape(t.Context()), status(t.Context())))
 	require.NoError(t, a.NodeIs(t, a.Name, harness.IsReady, harness.ShowsRemoved(member))(t.Context()))
 	for lease := range holders {
@@ -76,7 +76,7 @@ func TestClientsOfARemovedServerCarryOn(t *testing.T) {
 	c.SetRemove(t, c.Name, "true")
 	harness.WaitVoters(t, a, b)
 	c.WaitNode(t, c.Name, harness.ShowsRemoved(member))
-	requireStaysOut(t, c)
+	harness.RequireStaysOut(t, c)
 	writer.WaitMore(t, 40)
 	writes := writer.Stop()
 	require.LessOrEqual(t, writes.LongestGap(), 2*time.Second, "failed writes: %v", writes.Failed())

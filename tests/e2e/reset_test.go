@@ -76,8 +76,8 @@ func TestResetRecoversFromALostQuorum(t *testing.T) {
 	}
 	a.WaitReady(t)
 	b.WaitReady(t)
-	requireNewMember(t, a, oldA)
-	requireNewMember(t, b, oldB)
+	harness.RequireNewMember(t, a, oldA)
+	harness.RequireNewMember(t, b, oldB)
 	harness.WaitVoters(t, c, a, b)
 	harness.Eventually(t, "the status is healthy", a.Exits(0, status, "epoch 1"))
 }
@@ -93,7 +93,7 @@ func TestResetIsRefusedWhereItWouldLoseWrites(t *testing.T) {
 	requireResetRefused(t, c, "still has a quorum")
 	c.Start(t)
 	a.Quorate(t, "member", "remove", c.Name)
-	requireStaysOut(t, c)
+	harness.RequireStaysOut(t, c)
 	d.Flags = []string{neverReady}
 	d.Launch(t)
 	waitLearner(t, a, d)
@@ -120,7 +120,7 @@ func TestResetIsRefusedWhereItWouldLoseWrites(t *testing.T) {
 		b.Stop(t)
 		require.Zero(t, runWith(t, b, "--cluster-reset").Code)
 		b.Start(t)
-		requireStaysOut(t, a)
+		harness.RequireStaysOut(t, a)
 		a.Restart(t)
 		harness.WaitVoters(t, b, a)
 	})

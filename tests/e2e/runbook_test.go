@@ -11,28 +11,11 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-// commandsIn returns the shell commands of a page of the manual, by heading.
-func commandsIn(t *testing.T, page string) map[string][]string {
-	sections := map[string][]string{}
-	var heading string
-	var inBlock bool
-	for _, line := range harness.Lines(harness.ReadFile(t, "../../docs/"+page)) {
-		if title, ok := strings.CutPrefix(line, "## "); ok {
-			heading = title
-		} else if strings.HasPrefix(line, "```") {
-			inBlock = line == "```sh"
-		} else if inBlock {
-			sections[heading] = append(sections[heading], line)
-		}
-	}
-	return sections
-}
-
 // troubleshoot runs a section of the troubleshooting page on a server's host,
 // with the harness as its init system, and returns what the commands printed.
 func troubleshoot(t *testing.T, heading string, host *harness.Server, node string) (output string) {
 	t.Helper()
-	commands := commandsIn(t, "troubleshooting.md")[heading]
+	commands := harness.Blocks(t, "troubleshooting.md", "sh")[heading]
 	require.NotEmpty(t, commands, "the page has no commands under %q", heading)
 	for _, line := range commands {
 		run := func(ctx context.Context) error {
@@ -67,7 +50,7 @@ func TestEveryTroubleshootingCommandIsRunBySomeTest(t *testing.T) {
 	for _, file := range files {
 		source += harness.ReadFile(t, file)
 	}
-	for heading := range commandsIn(t, "troubleshooting.md") {
+	for heading := range harness.Blocks(t, "troubleshooting.md", "sh") {
 		require.True(t, strings.Contains(source, `troubleshoot(t, "`+heading+`"`), "no test runs %q", heading)
 	}
 }

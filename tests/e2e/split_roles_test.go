@@ -26,8 +26,8 @@ func TestEtcdAndTheAPIOnSeparateServers(t *testing.T) {
 		c.SetRemove(t, b.Name, "true")
 		c.WaitNode(t, b.Name, harness.ShowsRemoved(member))
 		harness.WaitVoters(t, a)
-		requireStaysOut(t, b)
-		rejoin(t, c, b, member)
+		harness.RequireStaysOut(t, b)
+		harness.Rejoin(t, c, b, member)
 	})
 
 	var first harness.Member
@@ -52,6 +52,6 @@ func TestEtcdAndTheAPIOnSeparateServers(t *testing.T) {
 		c.Role = harness.EtcdAndAPI
 		c.Restart(t)
 		harness.WaitVoters(t, a, b, c)
-		c.WaitNode(t, c.Name, harness.HasLabel(harness.LabelEtcd, "true"), harness.Describes(c, requireNewMember(t, c, first)))
+		c.WaitNode(t, c.Name, harness.HasLabel(harness.LabelEtcd, "true"), harness.Describes(c, harness.RequireNewMember(t, c, first)))
 	})
 }

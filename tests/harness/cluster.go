@@ -32,7 +32,13 @@ type Cluster struct {
 // New returns a cluster without servers, which is torn down when t ends.
 func New(t testing.TB) *Cluster {
 	t.Helper()
-	c := &Cluster{Token: "secret-" + strings.ToLower(rand.Text()), binary: findBinary(t), lastIP: claimSubnet(t)}
+	return NewIn(t, claimSubnet(t))
+}
+
+// NewIn is New for servers whose addresses follow after.
+func NewIn(t testing.TB, after netip.Addr) *Cluster {
+	t.Helper()
+	c := &Cluster{Token: "secret-" + strings.ToLower(rand.Text()), binary: findBinary(t), lastIP: after}
 	// Not t.TempDir: logs must outlive a failure, and socket paths must be short.
 	dir, err := os.MkdirTemp("", "quorate-test-")
 	require.NoError(t, err)

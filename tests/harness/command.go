@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -47,7 +48,8 @@ type Result struct {
 
 // command prepares a program that inherits none of the developer's settings.
 func (s *Server) command(ctx context.Context, program string, env, args []string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, program, args...)
+	argv := slices.Concat(s.Enter, []string{program}, args)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir = s.home
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.home}, env...)
 	// A test that times out or is interrupted runs no cleanups.
@@ -88,6 +90,26 @@ func (s *Server) RunToExit(t testing.TB) Result {
 	r, err := s.execute(t.Context(), s.cluster.binary, s.Env, s.args())
 	require.NoError(t, err)
 	return r
+}
+
+// Background starts a program on this server's host, which runs until the test ends or stop is called.
+func (s *Server) Background(t testing.TB, program string, args ...string) (stop func()) {
+	t.Helper()
+	if program == "quorate" {
+		program = s.cluster.binary
+	}
+	log, err := os.CreateTemp(s.home, filepath.Base(program)+"-*.log")
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	cmd := s.command(ctx, program, slices.Concat(s.Env, []string{"QUORATE_DATA_DIR=" + s.DataDir}), args)
+	cmd.Stdout, cmd.Stderr = log, log
+	require.NoError(t, cmd.Start())
+	stop = sync.OnceFunc(func() {
+		cancel()
+		_, _ = cmd.Wait(), log.Close()
+	})
+	t.Cleanup(stop)
+	return stop
 }
 
 // Quorate runs a quorate command as an operator would on this server's host,

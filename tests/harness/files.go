@@ -73,3 +73,21 @@ func Lines(text string) (lines []string) {
 func Grep(text, phrase string) []string {
 	return slices.DeleteFunc(Lines(text), func(line string) bool { return !strings.Contains(line, phrase) })
 }
+
+// Blocks returns the lines of a manual page's code blocks in one language, by heading.
+func Blocks(t testing.TB, page, language string) map[string][]string {
+	t.Helper()
+	sections := map[string][]string{}
+	var heading string
+	var inBlock bool
+	for _, line := range Lines(ReadFile(t, "../../docs/"+page)) {
+		if title, ok := strings.CutPrefix(line, "## "); ok {
+			heading = title
+		} else if strings.HasPrefix(line, "```") {
+			inBlock = line == "```"+language
+		} else if inBlock {
+			sections[heading] = append(sections[heading], line)
+		}
+	}
+	return sections
+}

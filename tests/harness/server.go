@@ -28,6 +28,8 @@ const (
 	EtcdOnly
 	// NoEtcd runs the API server alone.
 	NoEtcd
+	// Agent is no server: it runs `quorate agent`.
+	Agent
 )
 
 var roleFlags = map[Role][]string{
@@ -49,6 +51,10 @@ type Server struct {
 	Token string
 	// Flags and Env are added to the command line and the environment.
 	Flags, Env []string
+	// Pods leaves out --disable-agent.
+	Pods bool
+	// Enter goes before the command, to run it on another host.
+	Enter []string
 
 	cluster *Cluster
 	home    string
@@ -56,9 +62,11 @@ type Server struct {
 }
 
 func (s *Server) args() []string {
-	args := []string{
-		"server", "--disable-agent", "--node-name", s.Name, "--node-ip", s.IP.String(),
-		"--data-dir", s.DataDir, "--config", s.Config,
+	args := []string{"server", "--node-name", s.Name, "--node-ip", s.IP.String(), "--data-dir", s.DataDir, "--config", s.Config}
+	if s.Role == Agent {
+		args[0] = "agent"
+	} else if !s.Pods {
+		args = append(args, "--disable-agent")
 	}
 	if s.ClusterInit {
 		args = append(args, "--cluster-init")
@@ -108,6 +116,9 @@ func (s *Server) WaitReady(t testing.TB) {
 		}
 		if s.Notified("READY") != "1" {
 			return fmt.Errorf("no READY=1; its status is %q", s.Notified("STATUS"))
+		}
+		if s.Role == Agent {
+			return nil
 		}
 		status, body, err := s.Get(ctx, "/readyz")
 		if err != nil {

@@ -47,3 +47,6 @@ const LabelMemberLease = "quorate.dev/etcd-member"
 
 // AnnotationPrefix begins all annotations that no kubelet may write.
 const AnnotationPrefix = "etcd.k3s."
+
+// GroupFlannel is the group of the certificates with which flannel reads all Nodes.
+const GroupFlannel = "quorate:flannel"

@@ -31,19 +31,7 @@ var noAgentTaint = corev1.Taint{Key: names.TaintNoAgent, Effect: corev1.TaintEff
 // registers the Node once, and renews its Lease until ctx ends.
 func (c *Controller) StandIn(ctx context.Context) {
 	var trouble logging.Once
-	for {
-		_, changed := c.seat.State.Watch()
-		done, err := c.register(ctx)
-		if done {
-			break
-		}
-		if err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot register Node %s yet: %v", c.cfg.Name, err)
-		}
-		if !watched.Pause(ctx, 500*time.Millisecond, changed) {
-			return
-		}
-	}
+	c.AwaitRegistration(ctx)
 	for {
 		if err := c.heartbeat(ctx); err != nil && ctx.Err() == nil {
 			trouble.Warnf("Cannot renew the Lease of Node %s: %v", c.cfg.Name, err)
@@ -54,20 +42,38 @@ func (c *Controller) StandIn(ctx context.Context) {
 	}
 }
 
+// AwaitRegistration returns once the Node exists or a kubelet may make it, or ctx has ended.
+func (c *Controller) AwaitRegistration(ctx context.Context) {
+	var trouble logging.Once
+	for {
+		_, changed := c.seat.State.Watch()
+		done, err := c.register(ctx)
+		if err != nil && ctx.Err() == nil {
+			trouble.Warnf("Cannot register Node %s yet: %v", c.cfg.Name, err)
+		}
+		if done || !watched.Pause(ctx, 500*time.Millisecond, changed) {
+			return
+		}
+	}
+}
+
 func (c *Controller) register(ctx context.Context) (done bool, err error) {
-	nodes := c.kube.CoreV1().Nodes()
+	nodes, admitPods := c.kube.CoreV1().Nodes(), uncordon
+	if c.cfg.Disable.Agent {
+		admitPods = cordon
+	}
 	node, err := nodes.Get(ctx, c.cfg.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		// If deleting the Node has just cost this server its member, the Node stays gone.
-		if !c.seat.Belongs(ctx) {
-			return false, nil
+		if belongs := c.seat.Belongs(ctx); !belongs || !c.cfg.Disable.Agent {
+			return belongs, nil
 		}
 		_, err = nodes.Create(ctx, c.newNode(), metav1.CreateOptions{})
 	case err != nil, node.DeletionTimestamp != nil:
 		return false, err
-	case kube.Differs(node, cordon):
-		cordon(node)
+	case kube.Differs(node, admitPods):
+		admitPods(node)
 		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 	}
 	return err == nil, err
@@ -94,6 +100,13 @@ func cordon(node *corev1.Node) {
 	node.Spec.Unschedulable = true
 	if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&noAgentTaint) }) {
 		node.Spec.Taints = append(node.Spec.Taints, noAgentTaint)
+	}
+}
+
+// uncordon undoes cordon, for a server that now runs Pods. An operator's own cordon stays.
+func uncordon(node *corev1.Node) {
+	if i := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&noAgentTaint) }); i >= 0 {
+		node.Spec.Taints, node.Spec.Unschedulable = slices.Delete(node.Spec.Taints, i, i+1), false
 	}
 }
 

@@ -1,0 +1,174 @@
+// Package agent wires `quorate agent` together: a node, and a balancer in
+// front of all the servers that it has heard of.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/node"
+	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/version"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// followInterval is how soon an agent learns of a new server.
+const followInterval = 10 * time.Second
+
+// state is what an agent remembers.
+type state struct {
+	Node string `json:"node"`
+	// Password proves that this host is the one that enrolled under that name.
+	Password string             `json:"password"`
+	Settings serverapi.Settings `json:"settings"`
+	// Servers is empty until it has enrolled.
+	Servers []serverapi.Server `json:"servers"`
+}
+
+type agent struct {
+	cfg   *config.Node
+	dir   datadir.Dir
+	state watched.Value[state]
+}
+
+// Run runs an agent until ctx ends. Its Pods keep running after that.
+func Run(ctx context.Context, cfg *config.Node) error {
+	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+	if cfg.WithNodeID {
+		cfg.Name += "-" + claim.ID[:8]
+	}
+	a := &agent{cfg: cfg, dir: claim.Dir}
+	if err := a.preflight(ctx); err != nil {
+		return err
+	}
+	log, err := logging.Setup(cfg.Log)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	network, pods := process.NewGroup(fail), process.NewGroup(fail)
+	pods.Try(func(ctx context.Context) error { return a.run(ctx, claim, network) })
+	<-ctx.Done()
+	process.NotifyStopping()
+	pods.Stop()
+	network.Stop()
+	return process.Failure(ctx)
+}
+
+func (a *agent) preflight(ctx context.Context) error {
+	if datadir.Exists(a.dir.State()) {
+		return fmt.Errorf("data dir %s is a server's; run `quorate server`, or uninstall that first", a.dir)
+	}
+	s, err := datadir.ReadJSON[state](a.statePath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if len(s.Servers) > 0 && s.Node != a.cfg.Name {
+		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
+	}
+	a.state.Set(s)
+	if err := node.Preflight(ctx, a.cfg, s.Settings.Flannel); err != nil {
+		return err
+	}
+	return node.Ports(a.cfg).Check()
+}
+
+func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.Group) error {
+	confirmed, err := a.establish(ctx, claim)
+	if err != nil {
+		return err
+	}
+	logrus.Infof("Starting quorate %s as agent %s on %s, with data in %s", version.Quorate, a.cfg.Name, a.cfg.IP(), a.dir)
+	check, err := kube.ReadyCheck(kube.AnyConfig(a.dir.NodeCA(datadir.ServerCA), a.dir.NodeCert(datadir.KubeletClient)))
+	if err != nil {
+		return err
+	}
+	l, err := proxy.Listen(node.Balancer(a.cfg), "the API balancer")
+	if err != nil {
+		return err
+	}
+	balancer := proxy.NewBalancer("", a.apiServers, check)
+	network.Run(balancer.Run)
+	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })
+	network.Run(func(ctx context.Context) { report(ctx, balancer) })
+	network.Try(func(ctx context.Context) error { return a.follow(ctx, confirmed) })
+	return node.Run(ctx, node.Values{
+		Config: a.cfg, Settings: a.state.Get().Settings, MayRegister: func(context.Context) {},
+		Started: func() {
+			logrus.Info("quorate agent is ready")
+			process.NotifyReady()
+		},
+	})
+}
+
+// report keeps the status text saying which API server is in use.
+func report(ctx context.Context, balancer *proxy.Balancer) {
+	for {
+		address, changed := balancer.Current.Watch()
+		if address == "" {
+			process.NotifyStatus("no Kubernetes API server is ready; running Pods carry on")
+		} else {
+			logrus.Infof("Using the Kubernetes API at %s", address)
+			process.NotifyStatus("using the Kubernetes API at " + address)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// apiServers lists the servers' own addresses, in random order so
+// that agents spread out, and then --server's host, which may be a load balancer.
+func (a *agent) apiServers() (addresses []string) {
+	var port string
+	for _, s := range a.state.Get().Servers {
+		if s.API != "" {
+			addresses = append(addresses, s.API)
+			_, port, _ = net.SplitHostPort(s.API)
+		}
+	}
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+	if u, err := url.Parse(a.cfg.JoinURL); err == nil && u.Host != "" && port != "" {
+		addresses = append(addresses, net.JoinHostPort(u.Hostname(), port))
+	}
+	return addresses
+}
+
+func (a *agent) serverURLs() []string {
+	urls := serverapi.Standing{Servers: a.state.Get().Servers}.URLs("")
+	if a.cfg.JoinURL != "" && !slices.Contains(urls, a.cfg.JoinURL) {
+		urls = append(urls, a.cfg.JoinURL)
+	}
+	return urls
+}
+
+func (a *agent) statePath() string { return a.dir.Agent("state.json") }
+
+func (a *agent) save(s state) error {
+	a.state.Set(s)
+	return datadir.WriteJSON(a.statePath(), s)
+}

@@ -1,0 +1,30 @@
+package component
+
+import (
+	_ "embed" // for the manifests
+	"net/netip"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/kube"
+)
+
+//go:embed coredns.yaml
+var coreDNS string
+
+//go:embed flannel-rbac.yaml
+var flannelRBAC string
+
+// DNSValues describes the cluster's DNS.
+type DNSValues struct {
+	Image, Domain string
+	// IPs are the Service's, the first in the cluster's first IP family.
+	IPs []netip.Addr
+}
+
+// DNS returns CoreDNS.
+func DNS(clients *kube.Clients, v DNSValues) Component { return objects{clients, render(coreDNS, v)} }
+
+// FlannelAccess returns the role with which flannel reads all Nodes.
+func FlannelAccess(clients *kube.Clients) Component {
+	return objects{clients, render(flannelRBAC, names.GroupFlannel)}
+}

@@ -1,0 +1,109 @@
+package node
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// Leaves describes the certificates of a node.
+func Leaves(name string, ips []netip.Addr) map[datadir.NodeCert]pki.Leaf {
+	user, hosts := "system:node:"+name, []string{name}
+	for _, ip := range ips {
+		hosts = append(hosts, ip.String())
+	}
+	return map[datadir.NodeCert]pki.Leaf{
+		datadir.KubeletClient:  {CA: datadir.ClientCA, User: user, Groups: []string{"system:nodes"}},
+		datadir.KubeletServing: {CA: datadir.ServerCA, User: name, Hosts: hosts},
+		datadir.KubeProxy:      {CA: datadir.ClientCA, User: "system:kube-proxy"},
+		// As the node, so that it can change no Node but its own.
+		datadir.Flannel: {CA: datadir.ClientCA, User: user, Groups: []string{"system:nodes", names.GroupFlannel}},
+	}
+}
+
+// Issue answers a request with certificates.
+func Issue(issuer pki.Issuer, r serverapi.NodeRequest, now time.Time) (serverapi.NodeGrant, error) {
+	grant := serverapi.NodeGrant{ServerCA: issuer.ServerCA(), ClientCA: issuer.CAs[datadir.ClientCA].Cert, Certs: map[datadir.NodeCert][]byte{}}
+	key, err := x509.ParsePKIXPublicKey(r.PublicKey)
+	if err != nil {
+		return grant, fmt.Errorf("the node's public key: %w", err)
+	}
+	for name, leaf := range Leaves(r.Node, r.IPs) {
+		if grant.Certs[name], err = issuer.Sign(leaf, key, now); err != nil {
+			return grant, err
+		}
+	}
+	return grant, nil
+}
+
+// Request returns the request for this host's certificates, and makes its key if there is none.
+func Request(cfg *config.Node) (serverapi.NodeRequest, error) {
+	r := serverapi.NodeRequest{Node: cfg.Name, IPs: cfg.AllIPs()}
+	key, err := pki.EnsureKey(datadir.Dir(cfg.DataDir).NodeCert(datadir.KubeletClient).Key)
+	if err == nil {
+		r.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public())
+	}
+	return r, err
+}
+
+// Due reports whether this host's certificates are missing, old, or for other addresses.
+func Due(cfg *config.Node, now time.Time) bool {
+	dir := datadir.Dir(cfg.DataDir)
+	for _, name := range datadir.NodeCerts {
+		cert, err := pki.ReadLeaf(dir.NodeCert(name))
+		if err != nil || now.After(pki.RenewAt(cert)) || now.Before(cert.NotBefore) {
+			return true
+		}
+		for _, ip := range cfg.AllIPs() {
+			if name == datadir.KubeletServing && !slices.ContainsFunc(cert.IPAddresses, net.IP(ip.AsSlice()).Equal) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Save stores a grant's certificates. The programs read them afresh, so none has to restart.
+func Save(dir datadir.Dir, grant serverapi.NodeGrant) error {
+	err := errors.Join(
+		datadir.WriteFile(dir.NodeCA(datadir.ServerCA), grant.ServerCA, 0o644),
+		datadir.WriteFile(dir.NodeCA(datadir.ClientCA), grant.ClientCA, 0o644),
+	)
+	for _, name := range datadir.NodeCerts {
+		if len(grant.Certs[name]) == 0 {
+			return fmt.Errorf("the server sent no %s certificate; check that it runs the same release", name)
+		}
+		err = errors.Join(err, datadir.WriteFile(dir.NodeCert(name).Cert, grant.Certs[name], 0o644))
+	}
+	return err
+}
+
+// Balancer returns where a node's programs reach the Kubernetes API.
+func Balancer(cfg *config.Node) netip.AddrPort { return netip.AddrPortFrom(loopback, cfg.BalancerPort) }
+
+// kubeconfig writes the kubeconfig for one of the node's certificates, and returns its path.
+func (n *node) kubeconfig(name datadir.NodeCert) (string, error) {
+	pair, path := n.dir.NodeCert(name), n.dir.Agent(string(name)+".kubeconfig")
+	data, err := clientcmd.Write(kube.Kubeconfig(
+		&clientcmdapi.Cluster{Server: "https://" + Balancer(n.cfg).String(), TLSServerName: kube.AnyAPIServer, CertificateAuthority: n.dir.NodeCA(datadir.ServerCA)},
+		&clientcmdapi.AuthInfo{ClientCertificate: pair.Cert, ClientKey: pair.Key},
+	))
+	if err != nil {
+		return "", err
+	}
+	return path, datadir.WriteFile(path, data, 0o600)
+}

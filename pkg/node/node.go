@@ -1,0 +1,118 @@
+// Package node runs Pods on a host: containerd, the kubelet, kube-proxy and flannel.
+//
+// They are children and end with quorate. Pods do not: their shims are apart
+// from containerd, and the network stays as it is.
+package node
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/node/payload"
+	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// The names under which the binary runs Kubernetes's programs for nodes.
+const (
+	Kubelet   = "kubelet"
+	KubeProxy = "kube-proxy"
+)
+
+const kubeletPort = 10250
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Values configures a node. Its certificates must have been saved.
+type Values struct {
+	Config   *config.Node
+	Settings serverapi.Settings
+	// MayRegister returns once the kubelet may start, or ctx has ended.
+	MayRegister func(ctx context.Context)
+	// Started, if set, is called when all programs have been started.
+	Started func()
+}
+
+type node struct {
+	cfg      *config.Node
+	settings serverapi.Settings
+	dir      datadir.Dir
+	// payload is the folder with the unpacked programs and images.
+	payload string
+}
+
+// Ports returns the addresses that a node needs.
+func Ports(cfg *config.Node) proxy.Ports {
+	return proxy.Ports{Balancer(cfg): "the API balancer", netip.AddrPortFrom(netip.IPv4Unspecified(), kubeletPort): "the kubelet"}
+}
+
+// Run runs the node's programs until ctx ends.
+func Run(ctx context.Context, v Values) (err error) {
+	n := &node{cfg: v.Config, settings: v.Settings, dir: datadir.Dir(v.Config.DataDir)}
+	if n.payload, err = payload.Unpack(n.dir); err != nil {
+		return err
+	}
+	if err := errors.Join(prepareHost(ctx), os.MkdirAll(n.dir.Agent("images"), 0o700)); err != nil {
+		return err
+	}
+	programs, err := n.programs()
+	if err != nil {
+		return err
+	}
+
+	// The runtime stops last, so that the kubelet never finds it gone.
+	runtime := process.NewGroup(nil)
+	defer runtime.Stop()
+	if n.cfg.Runtime.Endpoint == "" {
+		containerd, err := n.containerd()
+		if err != nil {
+			return err
+		}
+		runtime.Run(containerd.Run)
+	}
+	if err := n.awaitRuntime(ctx); err != nil {
+		return err
+	}
+	n.importImages(ctx)
+	if v.MayRegister(ctx); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	var wg sync.WaitGroup
+	for _, program := range programs {
+		wg.Go(func() { program.Run(ctx) })
+	}
+	if v.Started != nil {
+		v.Started()
+	}
+	wg.Wait()
+	return nil
+}
+
+func (n *node) programs() (programs []process.Program, err error) {
+	makers := []func() (process.Program, error){n.kubelet}
+	if !n.cfg.Runtime.DisableKubeProxy {
+		makers = append(makers, n.kubeProxy)
+	}
+	if n.settings.Flannel != config.FlannelNone {
+		makers = append(makers, n.flannel)
+	}
+	for _, maker := range makers {
+		program, err := maker()
+		if err != nil {
+			return nil, err
+		}
+		programs = append(programs, program)
+	}
+	return programs, nil
+}
+
+func (n *node) bin(name ...string) string {
+	return filepath.Join(append([]string{n.payload, "bin"}, name...)...)
+}

@@ -1,0 +1,39 @@
+package serverapi
+
+import (
+	"net/netip"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+// The routes for agents.
+var (
+	// Reserve checks that a node name is free, and changes nothing.
+	Reserve = Route[NodeRequest, None]{"/v1/agent/check", AgentToken}
+	// Enrol binds a node name to a password, and issues the node's certificates.
+	Enrol = Route[NodeRequest, NodeGrant]{"/v1/agent/enrol", AgentToken}
+	// Renew issues them again.
+	Renew = Route[NodeRequest, NodeGrant]{"/v1/agent/renew", NodePassword}
+	// ListServers returns the cluster's servers.
+	ListServers = Route[None, []Server]{"/v1/agent/servers", NodePassword}
+)
+
+// NodeRequest asks for a node's certificates.
+type NodeRequest struct {
+	Node     string       `json:"node"`
+	Password string       `json:"password"`
+	IPs      []netip.Addr `json:"ips"`
+	// PublicKey is in PKIX form. The private key never leaves the node.
+	PublicKey []byte `json:"publicKey"`
+}
+
+// NodeGrant is all that a node needs in order to run Pods.
+type NodeGrant struct {
+	ServerCA []byte                      `json:"serverCA"`
+	ClientCA []byte                      `json:"clientCA"`
+	Certs    map[datadir.NodeCert][]byte `json:"certs"`
+	Settings Settings                    `json:"settings"`
+	Servers  []Server                    `json:"servers"`
+	// ByServerToken is set if the agent presented the server token.
+	ByServerToken bool `json:"byServerToken,omitempty"`
+}
