@@ -16,6 +16,7 @@ import (
 	"quorate.dev/quorate/cmd/completion"
 	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/server"
+	"quorate.dev/quorate/cmd/snapshot"
 	"quorate.dev/quorate/cmd/status"
 	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/pkg/config"
@@ -40,6 +41,7 @@ func newApp(stdout io.Writer) *cli.App {
 			agent.Command(),
 			status.Command(),
 			member.Command(),
+			snapshot.Command(),
 			certificate.Command(),
 			token.Command(),
 			checkconfig.Command(),

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	humanize "github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
@@ -69,6 +70,11 @@ func show(w io.Writer, r health.Report, colour bool) {
 		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
 	}
 	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), cmdutil.MemberTable(r.Members))
+	if s := r.Backups.Primary(); s.Revision != 0 {
+		fmt.Fprintf(&out, "\nBacked up to revision %d (%s) in %s\n", s.Revision, humanize.Time(s.Time), s.URL)
+	} else if r.Backups.Off {
+		out.WriteString("\nBackups are off\n")
+	}
 	if len(r.Retired) > 0 {
 		fmt.Fprintf(&out, "\nRetired: %s\n", strings.Join(r.Retired, ", "))
 	}

@@ -80,3 +80,12 @@ func (c *Cluster) askEpochs(ctx context.Context) (rivals []string) {
 	slices.Sort(rivals)
 	return rivals
 }
+
+// RecordEpoch puts the epoch into etcd, so that a restore from a lone snapshot can go beyond it.
+func (c *Cluster) RecordEpoch(ctx context.Context) error {
+	stored, err := EpochRecord.Get(ctx, c.Etcd)
+	if epoch := c.Known().Epoch; err == nil && stored.Value < epoch {
+		err = EpochRecord.Put(ctx, c.Etcd, epoch)
+	}
+	return err
+}

@@ -24,6 +24,8 @@ var (
 	LedgerRecord = Record[membership.Ledger](Prefix + "membership")
 	// BootstrapRecord holds the cluster's secrets.
 	BootstrapRecord = Record[Bootstrap](Prefix + "bootstrap")
+	// EpochRecord holds the epoch.
+	EpochRecord = Record[uint64](Prefix + "epoch")
 	// PulseRecord is written only to keep entries flowing to a learner.
 	PulseRecord = Record[membership.ID](Prefix + "pulse")
 )

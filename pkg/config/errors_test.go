@@ -98,7 +98,7 @@ func TestBadFiles(t *testing.T) {
 		"node-label:\n  a: b":                   "- name=value",
 		"node-ip:\n  - 192.0.2.1\n  - nonsense": `config.yaml:3: node-ip: "nonsense" is not an IP address`,
 		"config: other.yaml":                    "cannot name another",
-		"etcd-s3-secret-key: SECRET":            "config.yaml:1: etcd-s3-secret-key: quorate does not support",
+		"datastore-endpoint: SECRET":            "config.yaml:1: datastore-endpoint: quorate does not support",
 	} {
 		t.Run(want, func(t *testing.T) { requireRefusal(t, input{yaml: text}, want) })
 	}
@@ -106,14 +106,14 @@ func TestBadFiles(t *testing.T) {
 
 func TestBadSurroundings(t *testing.T) {
 	for want, in := range map[string]input{
-		"K3S_CLUSTER_RESET_RESTORE_PATH: quorate does not": {env: pairs{"K3S_CLUSTER_RESET_RESTORE_PATH": "true"}},
-		"QUORATE_CONFIG_FILE: config file":                 {env: pairs{"QUORATE_CONFIG_FILE": "absent"}},
-		"config.yaml.d/1.yml:1: unknown key":               {files: pairs{"config.yaml.d/1.yml": "nonsense: 1"}},
-		"is empty":                                         {args: "--token-file t", files: pairs{"t": "\n"}},
-		"several lines":                                    {args: "--token-file t", files: pairs{"t": "SECRET\nb"}},
-		"different tokens":                                 {args: "--token SECRET --token-file t", files: pairs{"t": "b"}},
-		"set --data-dir":                                   {host: func(h *Host) { h.Root, h.Home = false, "" }},
-		"set --node-name":                                  {host: func(h *Host) { h.Hostname = func() (string, error) { return "a_b", nil } }},
+		"K3S_CLUSTER_RESET_RESTORE_PATH restores only together": {env: pairs{"K3S_CLUSTER_RESET_RESTORE_PATH": "true"}},
+		"QUORATE_CONFIG_FILE: config file":                      {env: pairs{"QUORATE_CONFIG_FILE": "absent"}},
+		"config.yaml.d/1.yml:1: unknown key":                    {files: pairs{"config.yaml.d/1.yml": "nonsense: 1"}},
+		"is empty":                                              {args: "--token-file t", files: pairs{"t": "\n"}},
+		"several lines":                                         {args: "--token-file t", files: pairs{"t": "SECRET\nb"}},
+		"different tokens":                                      {args: "--token SECRET --token-file t", files: pairs{"t": "b"}},
+		"set --data-dir":                                        {host: func(h *Host) { h.Root, h.Home = false, "" }},
+		"set --node-name":                                       {host: func(h *Host) { h.Hostname = func() (string, error) { return "a_b", nil } }},
 		"set --node-ip": {host: func(h *Host) {
 			h.DefaultIP = func() (netip.Addr, error) { return netip.Addr{}, errors.New("no default route") }
 		}},

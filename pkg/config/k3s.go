@@ -8,16 +8,14 @@ import (
 )
 
 const (
-	ownRuntime  = "remove the setting, or set up a runtime of your own and give --container-runtime-endpoint"
-	noPulls     = "its own images are built in; remove the setting, and set mirrors in registries.yaml"
-	viaKubelet  = "remove the setting and pass it with --kubelet-arg"
-	noSnapshots = "this version takes no snapshots; remove the setting and run `quorate etcdctl snapshot save FILE`"
-	noReset     = "this version cannot restore a snapshot; remove the setting, and --cluster-reset keeps this member's own data"
-	onlyEtcd    = "embedded etcd is the only datastore; remove the setting and use --cluster-init or --server"
-	noCloud     = "there is no built-in cloud controller; remove the setting and deploy your provider's"
-	noTunnel    = "there are no tunnels between hosts; remove the setting and give --node-ip an address that the others can reach"
-	noMirror    = "there is no embedded registry; remove the setting and run a registry of your own"
-	noEncrypt   = "remove the setting and pass --kube-apiserver-arg encryption-provider-config=FILE"
+	ownRuntime = "remove the setting, or set up a runtime of your own and give --container-runtime-endpoint"
+	noPulls    = "its own images are built in; remove the setting, and set mirrors in registries.yaml"
+	viaKubelet = "remove the setting and pass it with --kubelet-arg"
+	onlyEtcd   = "embedded etcd is the only datastore; remove the setting and use --cluster-init or --server"
+	noCloud    = "there is no built-in cloud controller; remove the setting and deploy your provider's"
+	noTunnel   = "there are no tunnels between hosts; remove the setting and give --node-ip an address that the others can reach"
+	noMirror   = "there is no embedded registry; remove the setting and run a registry of your own"
+	noEncrypt  = "remove the setting and pass --kube-apiserver-arg encryption-provider-config=FILE"
 )
 
 // k3sSettings are the K3s flags that quorate lacks. None is ever ignored: each is
@@ -45,16 +43,9 @@ var k3sSettings = slices.Concat(
 	lacks(scalar, onlyEtcd, "datastore-endpoint", "datastore-cafile", "datastore-certfile", "datastore-keyfile"),
 	lacks(toggle, onlyEtcd, "kine-tls").but("false"),
 	lacks(scalar, noEncrypt, "secrets-encryption-provider").but("secretbox"),
-	lacks(scalar, noReset, "cluster-reset-restore-path"),
-
-	lacks(toggle, noSnapshots, "etcd-disable-snapshots").but("true"),
-	lacks(toggle, noSnapshots, "etcd-snapshot-compress", "etcd-s3", "etcd-s3-skip-ssl-verify", "etcd-s3-insecure").but("false"),
-	lacks(scalar, noSnapshots, "etcd-snapshot-name", "etcd-snapshot-schedule-cron", "etcd-snapshot-retention",
-		"etcd-snapshot-dir", "etcd-snapshot-reconcile-interval", "etcd-snapshot-restrictions",
-		"etcd-s3-endpoint", "etcd-s3-endpoint-ca", "etcd-s3-access-key", "etcd-s3-secret-key", "etcd-s3-session-token",
-		"etcd-s3-bucket", "etcd-s3-bucket-lookup-type", "etcd-s3-region", "etcd-s3-folder", "etcd-s3-timeout",
-		"etcd-s3-retention", "etcd-s3-proxy", "etcd-s3-config-secret"),
-
+	lacks(scalar, "snapshots are not taken through the API; remove the setting", "etcd-snapshot-restrictions"),
+	lacks(scalar, "a restore could not read a Secret of the cluster that it restores; remove the setting and put the --etcd-s3-* settings in config.yaml",
+		"etcd-s3-config-secret"),
 	lacks(verbatimList, "remove the setting and give the host's addresses with --node-ip", "node-internal-dns", "node-external-dns"),
 	lacks(toggle, noTunnel, "flannel-external-ip").but("false"),
 	lacks(scalar, "remove the setting; for another network, give --flannel-backend none and deploy it", "flannel-conf", "flannel-cni-conf"),

@@ -11,6 +11,7 @@ package config
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 )
 
@@ -60,7 +61,7 @@ func LoadServer(args []string, host Host) (*Server, error) {
 	}
 	for _, step := range []func() error{
 		d.completeNode, d.completeServer, d.completeKubeconfig, d.completeNetwork,
-		d.checkRoles, d.checkPorts, d.checkNetwork, d.checkHeartbeat,
+		d.checkRoles, d.checkPorts, d.checkNetwork, d.checkHeartbeat, d.completeBackup,
 	} {
 		if err := step(); err != nil {
 			return nil, err
@@ -142,29 +143,30 @@ func (h Host) dataDir(flagValue string) (string, error) {
 	if flagValue != "" {
 		return h.absolute(flagValue)
 	}
-	env := serverTable.readEnv(h.Getenv)
-	entries, err := readConfig(env[configFlag], h)
-	// The files often hold the token, so only root may read them.
-	if err != nil && !errors.Is(err, fs.ErrPermission) {
-		return "", err
-	}
-	// A fault in another key is the server's to report.
-	var own []entry
-	for _, e := range entries {
-		if s := serverTable.find(e.key); s != nil && s.name == dataDirFlag {
-			own = append(own, e)
-		}
-	}
-	file, err := serverTable.merge(own)
+	s := serverTable.find(dataDirFlag)
+	values, err := h.ambient(table{*s})
 	if err != nil {
 		return "", err
 	}
 	d := &draft{host: h}
-	if err := serverTable.find(dataDirFlag).apply(d, strongest(env, file)[dataDirFlag]); err != nil {
+	if err := s.apply(d, values[dataDirFlag]); err != nil {
 		return "", err
 	}
 	err = d.completeDataDir()
 	return d.DataDir, err
+}
+
+// ambient reads some of a server's settings from the config files and the environment.
+func (h Host) ambient(wanted table) (layer, error) {
+	env := serverTable.readEnv(h.Getenv)
+	entries, err := readConfig(env[configFlag], h)
+	// The files often hold the token, so only root may read them.
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	}
+	// A fault in another key is the server's to report.
+	file, err := serverTable.merge(slices.DeleteFunc(entries, func(e entry) bool { return wanted.find(e.key) == nil }))
+	return strongest(env, file), err
 }
 
 // where names the place that gave a setting, for errors about it.

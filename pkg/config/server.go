@@ -38,6 +38,8 @@ type Server struct {
 
 	// ClusterReset asks to turn this server's member into a cluster of one, and exit.
 	ClusterReset bool
+	Restore      Restore
+	Backup       Backup
 }
 
 // Heartbeat says how often members renew their Leases, and what silence means.

@@ -13,13 +13,13 @@ const (
 	dataDirFlag = "data-dir"
 )
 
-var serverTable = slices.Concat(nodeSettings, serverSettings, k3sSettings)
+var serverTable = slices.Concat(nodeSettings, serverSettings, backupSettings, k3sSettings)
 
 var agentTable = slices.Concat(nodeSettings, k3sSettings, serverOnly())
 
 // serverOnly lets an agent name the settings that it cannot take.
 func serverOnly() (t table) {
-	for _, s := range serverSettings {
+	for _, s := range slices.Concat(serverSettings, backupSettings) {
 		s.foreign, s.def = true, ""
 		s.set = func(*draft, string) error {
 			return errors.New("only servers have this setting; remove it, or run `quorate server`")
@@ -107,6 +107,10 @@ var serverSettings = slices.Concat(
 			binding: onOff(func(d *draft) *bool { return &d.ClusterInit })},
 		setting{name: "cluster-reset", help: "after a lost quorum, turn this server's member into a cluster of one, and exit",
 			binding: onOff(func(d *draft) *bool { return &d.ClusterReset })},
+		setting{name: "cluster-reset-restore-path", arg: "PATH", help: "with --cluster-reset, restore a snapshot, or from a folder or s3://BUCKET/FOLDER",
+			binding: verbatim(func(d *draft) *string { return &d.Restore.Path })},
+		setting{name: "cluster-reset-restore-to", arg: "TIME|REVISION", help: "the point to restore, such as 10m for ten minutes ago (default: the latest)",
+			binding: one(func(text string) (Target, error) { return ParseTarget(text, time.Now()) }, func(d *draft) *Target { return &d.Restore.To })},
 		setting{name: "secrets-encryption", help: "encrypt Secrets in etcd",
 			binding: onOff(func(d *draft) *bool { return &d.SecretsEncryption })},
 		setting{name: "agent-token", arg: "TOKEN", help: "secret that admits agents only (default: a random one)",

@@ -94,7 +94,7 @@ func (c *Claim) acquire() (err error) {
 func (d Dir) checkUnused() error {
 	return fs.WalkDir(os.DirFS(string(d)), ".", func(path string, e fs.DirEntry, err error) error {
 		switch {
-		case slices.Contains([]string{"lost+found", "server/manifests", "agent/images"}, path):
+		case slices.Contains([]string{"lost+found", "server/manifests", "server/db/snapshots", "agent/images"}, path):
 			if e.IsDir() {
 				return fs.SkipDir
 			}

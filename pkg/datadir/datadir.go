@@ -4,7 +4,13 @@
 // The layout is K3s's wherever K3s has one, so that existing recipes work.
 package datadir
 
-import "path/filepath"
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
 
 // Dir is the absolute path of a data dir.
 type Dir string
@@ -104,6 +110,27 @@ func (d Dir) Peers() string { return d.Path("server", "peers.json") }
 
 // State is the file that ties a server to its cluster.
 func (d Dir) State() string { return d.Path("server", "state.json") }
+
+// BackupSettings is where a server records them, for commands on its host.
+func (d Dir) BackupSettings() string { return d.Path("server", "cred", "backup.json") }
+
+// Restoring exists while a restore gives the data dir another identity.
+func (d Dir) Restoring() string { return d.Path("server", "restoring") }
+
+// MoveIdentityAside moves the keys and tokens to a new folder, which it returns if there were any.
+func (d Dir) MoveIdentityAside(now time.Time) (aside string, err error) {
+	for _, name := range []string{"state.json", "peers.json", "tls", "cred", "token", "agent-token", "metrics-token"} {
+		if Exists(d.Path("server", name)) {
+			if aside == "" {
+				if aside, err = os.MkdirTemp(d.Path("server"), fmt.Sprintf("former-%d-", now.Unix())); err != nil {
+					return "", err
+				}
+			}
+			err = errors.Join(err, Rename(d.Path("server", name), filepath.Join(aside, name)))
+		}
+	}
+	return aside, err
+}
 
 // Endpoints tells commands on this host where its server listens.
 type Endpoints struct {

@@ -9,6 +9,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // WriteFile replaces path with data, so that a crash leaves the old contents or
@@ -27,11 +30,41 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 
 // WriteStream is WriteFile for contents that fill produces. If fill fails, path is untouched.
 func WriteStream(path string, mode fs.FileMode, fill func(io.Writer) error) error {
+	return writeAs(path, mode, fill, Rename)
+}
+
+// CreateStream is WriteStream for a file that must be new. Otherwise the error wraps fs.ErrExist.
+func CreateStream(path string, mode fs.FileMode, fill func(io.Writer) error) error {
+	if _, err := os.Lstat(path); err == nil {
+		return fmt.Errorf("%s: %w", path, fs.ErrExist)
+	}
+	return writeAs(path, mode, fill, func(from, to string) error {
+		err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
+		if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) { // as on NFS
+			if err = os.Link(from, to); err == nil {
+				err = os.Remove(from)
+			} else if !errors.Is(err, fs.ErrExist) {
+				err = os.Rename(from, to)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return syncDir(filepath.Dir(to))
+	})
+}
+
+// IsUnfinished reports whether a file's name is that of a write under way, or of one that a crash cut off.
+func IsUnfinished(name string) bool {
+	return strings.HasPrefix(name, ".") && strings.HasSuffix(name, ".tmp")
+}
+
+func writeAs(path string, mode fs.FileMode, fill func(io.Writer) error, rename func(from, to string) error) error {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*.tmp")
+	tmp, err := os.CreateTemp(dir, fmt.Sprintf(".%.64s.*.tmp", filepath.Base(path)))
 	if err != nil {
 		return err
 	}
@@ -40,7 +73,7 @@ func WriteStream(path string, mode fs.FileMode, fill func(io.Writer) error) erro
 		err = errors.Join(tmp.Chmod(mode), tmp.Sync())
 	}
 	if err = errors.Join(err, tmp.Close()); err == nil {
-		err = Rename(tmp.Name(), path)
+		err = rename(tmp.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(tmp.Name())
@@ -54,7 +87,11 @@ func Rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(to))
+	return syncDir(filepath.Dir(to))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

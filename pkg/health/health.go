@@ -33,6 +33,7 @@ type Observation struct {
 	// Servers lists the Nodes of all servers, and Retired those that may not join.
 	Servers, Retired []string
 	Thresholds       config.Heartbeat
+	Backups          Backups
 }
 
 // Member is what is known of one member.
@@ -64,13 +65,14 @@ type Report struct {
 	Servers    []string  `json:"servers,omitempty"`
 	Retired    []string  `json:"retired,omitempty"`
 	NoSpace    bool      `json:"noSpace,omitempty"`
+	Backups    Backups   `json:"backups,omitzero"`
 	// Probed is the member list with the probes' results.
 	Probed membership.Members `json:"probed,omitempty"`
 }
 
 // Assess judges an observation.
 func Assess(o Observation) Report {
-	r := Report{Verdict: Healthy, Servers: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace}
+	r := Report{Verdict: Healthy, Servers: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
 	r.ClusterID, r.Epoch = o.Cluster.String(), int64(o.Epoch)
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	var unready []string
@@ -98,7 +100,7 @@ func Assess(o Observation) Report {
 	if len(unready) > 0 {
 		all = condition(api.ConditionAllMembersReady, false, "MembersNotReady", "not ready: "+strings.Join(unready, ", "))
 	}
-	r.Conditions = []metav1.Condition{ready, all}
+	r.Conditions = []metav1.Condition{ready, all, o.Backups.condition()}
 
 	if r.Problems = o.problems(r); tolerance < 0 {
 		r.Verdict = NoQuorum

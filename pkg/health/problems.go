@@ -60,7 +60,7 @@ func (o Observation) problems(r Report) (problems []Problem) {
 			add(fmt.Sprintf("check that %s reaches a Kubernetes API server: `journalctl -u quorate` there", host), "Member %s answers, but does not renew its Lease.", m.Name)
 		}
 	}
-	return problems
+	return append(problems, o.Backups.problems()...)
 }
 
 func quorumProblem(members membership.Members) Problem {

@@ -23,7 +23,7 @@ func (s *server) enrol(ctx context.Context) {
 		if seen.Serving && self.Cluster != 0 && (entry != self || !s.enrolled.Get()) {
 			err := s.cluster.Register(ctx, self)
 			if err == nil && !s.enrolled.Get() {
-				if err = s.syncTokens(ctx); err == nil {
+				if err = errors.Join(s.syncTokens(ctx), s.cluster.RecordEpoch(ctx)); err == nil {
 					s.enrolled.Set(true)
 				}
 			}

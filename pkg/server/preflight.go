@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 
+	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/process"
@@ -15,6 +16,9 @@ import (
 // preflight finds what would stop the server later, while nothing has been written.
 func (s *server) preflight(ctx context.Context) (err error) {
 	if s.tuning, err = etcd.Tune(s.cfg.Args.Etcd); err != nil {
+		return err
+	}
+	if _, err := backup.Writers(s.cfg.Backup, backup.Timeline{}, "", ""); err != nil {
 		return err
 	}
 	ports := proxy.Ports{

@@ -11,6 +11,7 @@ import (
 
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -44,7 +45,7 @@ func (s *server) reset(ctx context.Context, out io.Writer) error {
 	case folder.HasTombstone():
 		return etcd.ErrWasRemoved
 	}
-	if known.Epoch, err = s.checkQuorumIsLost(ctx, known); err != nil {
+	if known, err = s.lastStanding(ctx); err != nil {
 		return err
 	}
 	if err := folder.Check(ctx); errors.Is(err, etcd.ErrCorrupt) {
@@ -66,19 +67,26 @@ func (s *server) reset(ctx context.Context, out io.Writer) error {
 	return s.refound(out, id, known, database, revision)
 }
 
-// checkQuorumIsLost refuses to split a cluster that is alive. It returns the highest epoch that any server knows.
-func (s *server) checkQuorumIsLost(ctx context.Context, known serverapi.Standing) (uint64, error) {
+// lastStanding returns the cluster as this server remembers it, with the highest
+// epoch that any server knows. It refuses to split a cluster that is alive.
+func (s *server) lastStanding(ctx context.Context) (serverapi.Standing, error) {
+	known, err := datadir.ReadJSON[serverapi.Standing](s.dir.Peers())
+	others := known.URLs(s.cfg.Name)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && len(others) == 0) {
+		return known, nil
+	} else if err != nil {
+		return known, err
+	}
 	client, err := serverapi.NewClient(s.dir)
 	if err != nil {
-		return 0, err
+		return known, err
 	}
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
-	others := known.URLs(s.cfg.Name)
 	for url, theirs := range serverapi.GetStanding.CallAll(ctx, client, others, none{}) {
 		if theirs.Epoch >= known.Epoch {
-			return 0, fmt.Errorf("%s still has a quorum, and a reset would lose the writes that it has acknowledged; start this server without --cluster-reset, or stop the others first", url)
+			return known, fmt.Errorf("%s still has a quorum, and a reset would lose the writes that it has acknowledged; start this server without --cluster-reset, or stop the others first", url)
 		}
 	}
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
@@ -86,7 +94,7 @@ func (s *server) checkQuorumIsLost(ctx context.Context, known serverapi.Standing
 	for _, theirs := range serverapi.Recall.CallAll(ctx, client, others, none{}) {
 		known.Epoch = max(known.Epoch, theirs.Epoch)
 	}
-	return known.Epoch, nil
+	return known, nil
 }
 
 // refound makes a database the only member of the next epoch's cluster.
@@ -96,6 +104,7 @@ func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, 
 	if err != nil {
 		return err
 	}
+	failpoint.Reach("reset-staged")
 	id.state.Reset, id.state.Founding = staged.Cluster, false
 	if err := id.saveState(); err != nil {
 		return err
@@ -105,6 +114,7 @@ func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, 
 	if err := datadir.WriteJSON(s.dir.Peers(), next); err != nil {
 		return err
 	}
+	failpoint.Reach("reset-decided")
 	aside, err := folder.Unstage(staged.Cluster)
 	if err != nil {
 		return err

@@ -35,6 +35,11 @@ func (s *server) routes() *serverapi.Mux {
 	})
 	serverapi.Recall.Serve(mux, func(context.Context, none) (serverapi.Standing, error) { return s.cluster.Known(), nil })
 	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return s.health.Report(ctx), nil })
+	serverapi.Describe.Serve(mux, func(context.Context, none) (serverapi.Description, error) { return s.describe(), nil })
+	serverapi.RescanBackups.Serve(mux, func(context.Context, none) (none, error) {
+		s.snapshots.Rescan()
+		return none{}, nil
+	})
 	serverapi.RotateToken.Serve(mux, s.rotateToken)
 	serverapi.CheckToken.Serve(mux, s.isPresentToken)
 
@@ -66,6 +71,10 @@ func (s *server) routes() *serverapi.Mux {
 		return none{}, errNoMember
 	})
 	return mux
+}
+
+func (s *server) describe() serverapi.Description {
+	return serverapi.Description{Backups: s.snapshots.Backups()}
 }
 
 func (s *server) admit(ctx context.Context, a serverapi.Application) (serverapi.Admission, error) {

@@ -4,6 +4,8 @@ package server
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -18,6 +20,7 @@ import (
 	"quorate.dev/quorate/pkg/controllers/member"
 	"quorate.dev/quorate/pkg/controllers/metadata"
 	"quorate.dev/quorate/pkg/controllers/password"
+	"quorate.dev/quorate/pkg/controllers/snapshot"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
@@ -45,6 +48,7 @@ type server struct {
 	members   *member.Controller
 	health    *health.Controller
 	passwords *password.Controller
+	snapshots *snapshot.Controller
 	seat      *seat.Seat
 
 	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
@@ -68,7 +72,12 @@ func Run(ctx context.Context, cfg *config.Server) error {
 	if !cfg.Disable.APIServer {
 		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
 	}
-	if cfg.ClusterReset {
+	switch {
+	case cfg.Restore.Path != "":
+		return s.restore(ctx, os.Stdout, claim)
+	case datadir.Exists(s.dir.Restoring()):
+		return fmt.Errorf("a restore into %s was interrupted; run it again", s.dir)
+	case cfg.ClusterReset:
 		return s.reset(ctx, os.Stdout)
 	}
 	if err := s.preflight(ctx); err != nil {
@@ -90,7 +99,7 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(s.plane.OwnIP(), cfg.ServerPort)}
-	if err := s.dir.SetEndpoints(endpoints); err != nil {
+	if err := errors.Join(s.dir.SetEndpoints(endpoints), datadir.WriteJSON(s.dir.BackupSettings(), cfg.Backup)); err != nil {
 		return err
 	}
 	if s.cluster, err = cluster.Connect(s.dir, cfg.JoinURL); err != nil {
@@ -109,6 +118,7 @@ func (s *server) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	network, store, api, controllers := process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)
+	backups := process.NewGroup(fail)
 	if err := s.assemble(controllers.Context); err != nil {
 		return err
 	}
@@ -130,6 +140,8 @@ func (s *server) run(ctx context.Context) error {
 		}
 		home.Run(func(ctx context.Context) { s.runChild(ctx, program) })
 	}
+	backups.Run(s.onceEnrolled(s.snapshots.Run))
+	controllers.Run(s.snapshots.Publish)
 	controllers.Run(s.enrol)
 	controllers.Run(s.notify)
 	controllers.Run(s.members.Run)
@@ -155,6 +167,7 @@ func (s *server) run(ctx context.Context) error {
 	s.stepDown() // at once, so that membership changes go on elsewhere
 	controllers.Stop()
 	api.Stop()
+	backups.Stop()
 	s.stepDown() // leadership may have come back since
 	store.Stop()
 	network.Stop()
@@ -179,9 +192,10 @@ func (s *server) assemble(ctx context.Context) error {
 	}
 	s.members = member.Register(ctx, s.cluster, s.kube)
 	s.passwords = password.Register(ctx, s.cluster, s.kube)
-	s.health = health.Register(ctx, health.Values{
-		Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat,
-		APIReady: func() bool { return s.balancer.Current.Get() != "" },
+	apiReady := func() bool { return s.balancer.Current.Get() != "" }
+	s.health = health.Register(ctx, health.Values{Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat, APIReady: apiReady, Describe: s.describe})
+	s.snapshots = snapshot.New(snapshot.Values{
+		Cluster: s.cluster, Kube: s.kube, Settings: s.cfg.Backup, Dir: s.dir, Node: s.cfg.Name, Lineage: s.identity.lineage(), APIReady: apiReady,
 	})
 	values := seat.Values{Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
 	values.Etcd.Current, values.Etcd.Stopping = s.cluster.Current, s.stopping.Load
@@ -201,6 +215,15 @@ func (s *server) stepDown() {
 	defer cancel()
 	if err := s.members.StepDown(ctx); err != nil {
 		logrus.Warnf("Could not hand etcd's leadership over; the others will elect a leader: %v", err)
+	}
+}
+
+// onceEnrolled delays a part until etcd holds the secrets, without which a snapshot is no whole cluster.
+func (s *server) onceEnrolled(part func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		if _, err := s.enrolled.Await(ctx, func(enrolled bool) bool { return enrolled }); err == nil {
+			part(ctx)
+		}
 	}
 }
 

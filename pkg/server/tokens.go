@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -21,28 +20,6 @@ import (
 // tokenInterval is how soon a rotation reaches the token files. Admission does not wait for it.
 const tokenInterval = 5 * time.Second
 
-// sealedSecrets is what Bootstrap.Secrets holds.
-type sealedSecrets struct {
-	Secrets  serverapi.Secrets  `json:"secrets"`
-	Settings serverapi.Settings `json:"settings"`
-}
-
-func sealJSON[T any](password string, v T) ([]byte, error) {
-	plain, err := json.Marshal(v)
-	if err != nil {
-		return nil, err
-	}
-	return token.Seal(password, plain)
-}
-
-func unsealJSON[T any](password string, sealed []byte) (v T, err error) {
-	plain, err := token.Unseal(password, sealed)
-	if err == nil {
-		err = json.Unmarshal(plain, &v)
-	}
-	return v, err
-}
-
 // serversSecret is known to every server that has ever joined, and never changes.
 func (id *identity) serversSecret() string {
 	return string(id.authorities.CAs[datadir.EtcdPeerCA].Key)
@@ -50,10 +27,10 @@ func (id *identity) serversSecret() string {
 
 func (id *identity) seal(t serverapi.Tokens) (b cluster.Bootstrap, err error) {
 	b.Generation = t.Generation
-	if b.Tokens, err = sealJSON(id.serversSecret(), t); err != nil {
+	if b.Tokens, err = token.SealJSON(id.serversSecret(), t); err != nil {
 		return b, err
 	}
-	b.Secrets, err = sealJSON(t.Passwords[serverapi.ServerToken], sealedSecrets{serverapi.Secrets{Authorities: id.authorities, Tokens: t}, id.state.Settings})
+	b.Secrets, err = token.SealJSON(t.Passwords[serverapi.ServerToken], cluster.Sealed{Secrets: serverapi.Secrets{Authorities: id.authorities, Tokens: t}, Settings: id.state.Settings})
 	return b, err
 }
 
@@ -75,7 +52,7 @@ func (s *server) withTokens(ctx context.Context, then func(revision int64) error
 		return s.storeTokens(ctx, 0, id.tokens.Get())
 	}
 	if stored.Value.Generation != id.tokens.Get().Generation {
-		tokens, err := unsealJSON[serverapi.Tokens](id.serversSecret(), stored.Value.Tokens)
+		tokens, err := token.UnsealJSON[serverapi.Tokens](id.serversSecret(), stored.Value.Tokens)
 		if err != nil {
 			return fmt.Errorf("read the cluster's tokens: %w", err)
 		}

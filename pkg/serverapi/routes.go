@@ -56,6 +56,10 @@ var (
 	Recall = Route[None, Standing]{"/v1/recall", Servers}
 	// GetReport returns the cluster's health, as the server finds it now.
 	GetReport = Route[None, health.Report]{"/v1/status", Servers}
+	// Describe returns what only that server knows.
+	Describe = Route[None, Description]{"/v1/description", Servers}
+	// RescanBackups has the server look at its stores again.
+	RescanBackups = Route[None, None]{"/v1/backups/rescan", Servers}
 	// Defragment defragments the server's member.
 	Defragment = Route[membership.ID, None]{"/v1/member/defragment", Servers}
 	// RotateToken replaces a token on all servers.
@@ -82,6 +86,11 @@ type Server struct {
 	// Member is the name of its latest member.
 	Member  string `json:"member,omitempty"`
 	Version string `json:"version"`
+}
+
+// Description is a server's own share of a health report.
+type Description struct {
+	Backups health.Backups `json:"backups"`
 }
 
 // Settings are those that all servers of a cluster must share.

@@ -6,6 +6,7 @@ import (
 	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 )
@@ -64,4 +65,22 @@ func newAEAD(password string, salt []byte) (cipher.AEAD, error) {
 		return nil, err
 	}
 	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// SealJSON seals a value.
+func SealJSON[T any](password string, v T) ([]byte, error) {
+	plain, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	return Seal(password, plain)
+}
+
+// UnsealJSON reverses SealJSON.
+func UnsealJSON[T any](password string, sealed []byte) (v T, err error) {
+	plain, err := Unseal(password, sealed)
+	if err == nil {
+		err = json.Unmarshal(plain, &v)
+	}
+	return v, err
 }

@@ -50,3 +50,10 @@ const AnnotationPrefix = "etcd.k3s."
 
 // GroupFlannel is the group of the certificates with which flannel reads all Nodes.
 const GroupFlannel = "quorate:flannel"
+
+// The Leases whose holders are the last revisions saved, and the label that they carry.
+const (
+	LeaseFullSnapshot  = "etcd-full-snap"
+	LeaseDeltaSnapshot = "etcd-delta-snap"
+	LabelSnapshotLease = "quorate.dev/etcd-snapshot"
+)

@@ -8,6 +8,8 @@ package health
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -22,6 +24,7 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -35,6 +38,8 @@ type Values struct {
 	Thresholds config.Heartbeat
 	// APIReady reports whether a Kubernetes API server is in reach.
 	APIReady func() bool
+	// Describe says what only this server knows.
+	Describe func() serverapi.Description
 }
 
 // Controller is the health controller.
@@ -81,10 +86,24 @@ func (c *Controller) Report(ctx context.Context) health.Report {
 		}
 	}
 	seen := cluster.Sighting{Standing: standing}
+	descriptions := make(chan map[string]serverapi.Description, 1)
+	go func() {
+		quick, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		descriptions <- maps.Collect(serverapi.Describe.CallAll(quick, c.Cluster.API, standing.URLs(""), serverapi.None{}))
+	}()
 	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, standing.Members, local.Settled())
 	o := c.observe(seen, time.Now())
+	described := <-descriptions
+	for _, url := range slices.Sorted(maps.Keys(described)) {
+		include(&o, described[url])
+	}
 	o.Retired = ledger.Retired
 	return health.Assess(o)
+}
+
+func include(o *health.Observation, d serverapi.Description) {
+	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
 }
 
 func (c *Controller) observe(seen cluster.Sighting, now time.Time) health.Observation {
@@ -145,6 +164,7 @@ func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local
 	}
 	o := c.observe(seen, now)
 	o.Leader = local.ID()
+	include(&o, c.Values.Describe())
 	if o.NoSpace || o.Corrupt { // no write can succeed
 		return nil
 	}

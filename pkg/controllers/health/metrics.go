@@ -23,12 +23,15 @@ var (
 	noSpace   = describe("nospace_alarm", "Whether etcd has raised its NOSPACE alarm.")
 	healthy   = describe("member_healthy", "Whether the member answers probes, knows the leader and has caught up.", "member", "node", "role")
 	state     = describe("member_state", "The member's state by its Lease: 1 for the present one, else 0.", "member", "state")
+	backupOK  = describe("backup_ready", "Whether the store is being kept up to date.", "node", "store")
+	backupAt  = describe("backup_timestamp_seconds", "The time of the newest snapshot (full), and of the latest point that can be restored (delta).", "node", "store", "kind")
+	backupRev = describe("backup_revision", "The revisions at those times.", "node", "store", "kind")
 	dbSize    = describe("member_db_size_bytes", "The size of the member's database file.", "member")
 )
 
 // Describe implements prometheus.Collector.
 func (c *Controller) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize} {
+	for _, d := range []*prometheus.Desc{hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize, backupOK, backupAt, backupRev} {
 		out <- d
 	}
 }
@@ -47,6 +50,15 @@ func (c *Controller) Collect(out chan<- prometheus.Metric) {
 	gauge(epoch, float64(r.Epoch))
 	gauge(problems, float64(len(r.Problems)))
 	gauge(noSpace, flag(r.NoSpace))
+	for _, s := range r.Backups.Stores {
+		gauge(backupOK, flag(s.Failure == ""), s.Node, s.URL)
+		if s.Revision != 0 {
+			gauge(backupAt, float64(s.FullTime.Unix()), s.Node, s.URL, "full")
+			gauge(backupAt, float64(s.Time.Unix()), s.Node, s.URL, "delta")
+			gauge(backupRev, float64(s.FullRevision), s.Node, s.URL, "full")
+			gauge(backupRev, float64(s.Revision), s.Node, s.URL, "delta")
+		}
+	}
 	for _, m := range r.Members {
 		gauge(healthy, flag(m.Healthy), m.Name, m.Node, string(m.Role))
 		for _, s := range []api.State{api.StateReady, api.StateUnknown, api.StateNotReady} {

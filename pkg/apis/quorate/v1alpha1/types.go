@@ -34,6 +34,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="self.metadata.name == 'default'",message="the only EtcdCluster is the one named default"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="All-Members-Ready",type=string,JSONPath=`.status.conditions[?(@.type=="AllMembersReady")].status`
+// +kubebuilder:printcolumn:name="Backup-Ready",type=string,JSONPath=`.status.conditions[?(@.type=="BackupReady")].status`
 // +kubebuilder:printcolumn:name="Voters",type=integer,JSONPath=`.status.voters`
 // +kubebuilder:printcolumn:name="Tolerates",type=integer,JSONPath=`.status.faultTolerance`
 // +kubebuilder:printcolumn:name="Leader",type=string,JSONPath=`.status.leader`
@@ -59,7 +60,7 @@ type Status struct {
 	FaultTolerance int32 `json:"faultTolerance"`
 	// Members lists every member, with a Node or without.
 	Members []Member `json:"members,omitempty"`
-	// Conditions holds Ready and AllMembersReady.
+	// Conditions holds Ready, AllMembersReady, BackupReady and Progressing.
 	//
 	// +listType=map
 	// +listMapKey=type
@@ -72,6 +73,8 @@ const (
 	ConditionReady = "Ready"
 	// ConditionAllMembersReady is true while every member is a voter, Ready and healthy.
 	ConditionAllMembersReady = "AllMembersReady"
+	// ConditionBackupReady is true while the store that the snapshot Leases describe is being kept up to date.
+	ConditionBackupReady = "BackupReady"
 )
 
 // Member is one member of etcd.

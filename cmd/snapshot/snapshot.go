@@ -1,0 +1,193 @@
+// Package snapshot is the command `quorate etcd-snapshot`.
+//
+// It works on the stores directly, with the settings that this host's server
+// recorded, so that all but save works with the cluster down.
+package snapshot
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/operator"
+)
+
+// Command returns `quorate etcd-snapshot`.
+func Command() *cli.Command {
+	return &cli.Command{
+		Name:  "etcd-snapshot",
+		Usage: "Save, list, check and tidy backups",
+		Subcommands: []*cli.Command{
+			{Name: "save", Usage: "Take a snapshot now", Flags: flags(), Before: cmdutil.NoArgs, Action: withStores(save)},
+			{
+				Name: "ls", Aliases: []string{"list", "l"}, Usage: "List the snapshots, and the spans of time that can be restored",
+				Flags: flags(cmdutil.OutputFlag()), Before: cmdutil.NoArgs, Action: withStores(list),
+			},
+			{Name: "delete", Usage: "Delete snapshots", ArgsUsage: "NAME...", Flags: flags(), Action: withStores(remove)},
+			{
+				Name: "prune", Usage: "Delete all but the newest snapshots of one --name (on-demand)",
+				Flags: flags(), Before: cmdutil.NoArgs, Action: withStores(prune),
+			},
+			{
+				Name: "compact", Usage: "Fold the newest snapshot and its deltas into another, and merge small deltas",
+				Flags: flags(), Before: cmdutil.NoArgs, Action: withStores(compact),
+			},
+			{
+				Name: "verify", Usage: "Rehearse a restore, and change nothing", ArgsUsage: "[SNAPSHOT|FOLDER|s3://BUCKET/FOLDER]",
+				Flags: flags(cmdutil.OutputFlag(),
+					&cli.StringFlag{Name: "to", Aliases: []string{"cluster-reset-restore-to"}, Usage: "the `TIME|REVISION` to reach (default: the latest)"},
+					&cli.StringFlag{Name: "token", Aliases: []string{"t"}, EnvVars: []string{"QUORATE_TOKEN", "K3S_TOKEN"}, Usage: "check that `TOKEN` opens it (default: the data dir's)"},
+				),
+				Action: withStores(verify),
+			},
+		},
+	}
+}
+
+// shortNames are K3s's for this command, beyond those that only drop "etcd-".
+var shortNames = map[string][]string{
+	"etcd-snapshot-name": {"name"}, "etcd-snapshot-dir": {"dir"}, "etcd-snapshot-identity": {"identity"},
+}
+
+// overrides are the server's flags that make sense here.
+func overrides() (chosen []config.Flag) {
+	for _, f := range config.FlagsOf("server") {
+		if (f.Category == "Backups" || f.Category == "S3") && !regexp.MustCompile(`disable|cron|period|interval`).MatchString(f.Name) {
+			chosen = append(chosen, f)
+		}
+	}
+	return chosen
+}
+
+func flags(more ...cli.Flag) []cli.Flag {
+	all := append([]cli.Flag{cmdutil.DataDirFlag()}, more...)
+	for _, f := range overrides() {
+		aliases := append([]string{strings.TrimPrefix(f.Name, "etcd-")}, shortNames[f.Name]...)
+		if f.Arg == "" {
+			all = append(all, &cli.BoolFlag{Name: f.Name, Aliases: aliases, Usage: f.Help, Category: "As the server has them, unless given", DisableDefaultText: true})
+		} else {
+			all = append(all, &cli.StringFlag{Name: f.Name, Aliases: aliases, Usage: "`" + f.Arg + "`: " + f.Help, Category: "As the server has them, unless given"})
+		}
+	}
+	return all
+}
+
+func withStores(action func(*cli.Context, *operator.Backups) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		dir, err := cmdutil.DataDir(c)
+		if err != nil {
+			return err
+		}
+		given := map[string][]string{}
+		for _, f := range overrides() {
+			if c.IsSet(f.Name) && f.Name != "etcd-snapshot-name" {
+				given[f.Name] = []string{fmt.Sprint(c.Value(f.Name))}
+			}
+		}
+		backups, err := operator.OpenBackups(dir, given)
+		if err != nil {
+			return err
+		}
+		return action(c, backups)
+	}
+}
+
+// each goes on to the next store after a failure: that is when it matters most.
+func each(c *cli.Context, b *operator.Backups, do func(backup.Writer) error) (err error) {
+	defer b.Announce(c.Context)
+	for _, w := range b.Writers {
+		err = errors.Join(err, do(w))
+	}
+	return err
+}
+
+func baseName(c *cli.Context) (string, error) {
+	return config.ParseSnapshotName(cmp.Or(c.String("etcd-snapshot-name"), "on-demand"))
+}
+
+func save(c *cli.Context, b *operator.Backups) error {
+	name, err := baseName(c)
+	if err != nil {
+		return err
+	}
+	image, err := b.Capture(c.Context)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	return each(c, b, func(w backup.Writer) error {
+		s, err := w.Save(c.Context, image, name, backup.OnDemand, 0)
+		if err == nil {
+			cmdutil.Say(c, "Snapshot %s saved, at revision %d: %s", s.Name, s.Revision, w.Store.URL(s.Name))
+		}
+		return err
+	})
+}
+
+// deleteIf deletes the snapshots that pick chooses from each store's.
+func deleteIf(c *cli.Context, b *operator.Backups, pick func(backup.Writer, []backup.Snapshot) []backup.Snapshot) error {
+	return each(c, b, func(w backup.Writer) error {
+		catalog, err := backup.ReadCatalog(c.Context, w.Store)
+		if err != nil {
+			return err
+		}
+		for _, s := range pick(w, catalog.Snapshots) {
+			if err := w.Delete(c.Context, s); err != nil {
+				return err
+			}
+			cmdutil.Say(c, "Deleted %s", w.Store.URL(s.Name))
+		}
+		return nil
+	})
+}
+
+func remove(c *cli.Context, b *operator.Backups) error {
+	if !c.Args().Present() {
+		return errors.New("name the snapshots to delete; `quorate etcd-snapshot ls` lists them")
+	}
+	found := map[string]bool{}
+	err := deleteIf(c, b, func(_ backup.Writer, all []backup.Snapshot) []backup.Snapshot {
+		return slices.DeleteFunc(all, func(s backup.Snapshot) bool {
+			found[s.Name] = true
+			return !slices.Contains(c.Args().Slice(), s.Name)
+		})
+	})
+	for _, name := range c.Args().Slice() {
+		if !found[name] && err == nil {
+			cmdutil.Say(c, "Warning: there is no snapshot %q", name)
+		}
+	}
+	return err
+}
+
+func prune(c *cli.Context, b *operator.Backups) error {
+	name, err := baseName(c)
+	if err != nil {
+		return err
+	}
+	return deleteIf(c, b, func(w backup.Writer, all []backup.Snapshot) []backup.Snapshot { return w.Surplus(all, name) })
+}
+
+func compact(c *cli.Context, b *operator.Backups) error {
+	if err := b.RequireCluster(); err != nil {
+		return err
+	}
+	return each(c, b, func(w backup.Writer) error {
+		done, err := w.Compact(c.Context, true, b.Capture)
+		if done.Snapshot.Name != "" {
+			cmdutil.Say(c, "Saved %s, at revision %d", w.Store.URL(done.Snapshot.Name), done.Snapshot.Revision)
+		}
+		if err == nil {
+			cmdutil.Say(c, "Merged %d deltas into %d in %s", done.Merged, done.Files, w.Store.URL(""))
+		}
+		return err
+	})
+}

@@ -1,0 +1,74 @@
+package snapshot
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/progress"
+	"quorate.dev/quorate/pkg/token"
+)
+
+type verdict struct {
+	backup.Point
+	Keys     int    `json:"keys"`
+	Snapshot string `json:"snapshot"`
+	Deltas   int    `json:"deltas"`
+	// TokenChecked is set if there was a token, which opens the backup.
+	TokenChecked bool `json:"tokenChecked"`
+}
+
+func verify(c *cli.Context, b *operator.Backups) (err error) {
+	if c.NArg() > 1 {
+		return errors.New("verify takes one snapshot, folder or s3:// URL")
+	}
+	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage, Scratch: b.Writers[0].Scratch}
+	if c.IsSet("to") {
+		if q.To, err = config.ParseTarget(c.String("to"), time.Now()); err != nil {
+			return fmt.Errorf("--to: %w", err)
+		}
+	}
+	text := c.String("token")
+	if own, err := os.ReadFile(b.Dir.Token()); err == nil && text == "" {
+		text = string(own)
+	}
+	tok, err := token.Parse(text, token.Server)
+	if err != nil && text != "" {
+		return err
+	}
+	q.Lineage = cmp.Or(backup.Lineage(tok.CAHash), q.Lineage)
+
+	bar := progress.New(os.Stderr, "Verifying")
+	q.Progress = bar.Set
+	found, err := backup.Find(c.Context, q)
+	if bar.Close(); err != nil {
+		return err
+	}
+	defer found.Close()
+	v := verdict{found.Point, found.Keys, found.Plan.Base.Name, len(found.Plan.Deltas), text != ""}
+	if v.TokenChecked {
+		if _, err := cluster.OpenSecrets(found.Path(), tok); err != nil {
+			return err
+		}
+	}
+	err = cmdutil.Print(c, v, func(io.Writer) {
+		cmdutil.Say(c, "Reached %s with %d keys, from %s and %d deltas.", v.Point, v.Keys, v.Snapshot, v.Deltas)
+		if !v.TokenChecked {
+			cmdutil.Say(c, "A restore also needs the cluster's token; give --token to check it.")
+		}
+	})
+	if len(found.Skipped) > 0 {
+		err = fmt.Errorf("a restore works, by going round damage: %w; take a new snapshot", errors.Join(found.Skipped...))
+	}
+	return err
+}

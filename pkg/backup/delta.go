@@ -1,0 +1,217 @@
+package backup
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/zstd"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// A delta file is segments, one after the other, so files merge without a key.
+const (
+	deltaVersion = 1
+	// maxEvent is far above what etcd accepts in a request.
+	maxEvent = 256 << 20
+)
+
+var deltaMagic = [4]byte{'Q', 'D', 'L', 'T'}
+
+// errDamaged marks an error that is the fault of a file's contents.
+var errDamaged = errors.New("damaged")
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w (%s)", errDamaged, fmt.Sprintf(format, args...))
+}
+
+type segmentHeader struct {
+	Magic       [4]byte
+	Version     uint8
+	Encrypted   bool
+	Cluster     membership.ID
+	First, Last int64
+	Length      int64
+}
+
+// A segment is a header and its payload, checked against their checksum.
+type segment struct {
+	segmentHeader
+	payload []byte
+}
+
+// A Change is one revision: all that one transaction did.
+type Change struct {
+	Point
+	// Late is set if the change may have happened long before its Time, while its recorder was off.
+	Late   bool
+	Events []*mvccpb.Event
+}
+
+// A batch collects changes for one segment.
+type batch struct {
+	first   int64
+	last    Point
+	records []byte
+}
+
+func (b *batch) add(c Change) error {
+	if len(b.records) == 0 {
+		b.first = c.Revision
+	}
+	b.last = c.Point
+	b.records = binary.AppendUvarint(b.records, uint64(c.Revision))
+	b.records = binary.AppendUvarint(b.records, uint64(c.Time.UnixMilli()))
+	b.records = append(b.records, map[bool]byte{true: 1}[c.Late])
+	b.records = binary.AppendUvarint(b.records, uint64(len(c.Events)))
+	for _, e := range c.Events {
+		e = &mvccpb.Event{Type: e.Type, Kv: e.Kv} // other watchers share the original, and may add the old value
+		var err error
+		b.records = binary.AppendUvarint(b.records, uint64(proto.Size(e)))
+		if b.records, err = (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend(b.records, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var compressor = sync.OnceValue(func() *zstd.Encoder {
+	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+	return e // the options are valid
+})
+
+func (b *batch) seal(cluster membership.ID, recipients []age.Recipient) (segment, error) {
+	s := segment{segmentHeader{deltaMagic, deltaVersion, len(recipients) > 0, cluster, b.first, b.last.Revision, 0}, compressor().EncodeAll(b.records, nil)}
+	if s.Encrypted {
+		var sealed bytes.Buffer
+		if err := encrypt(&sealed, bytes.NewReader(s.payload), recipients); err != nil {
+			return s, err
+		}
+		s.payload = sealed.Bytes()
+	}
+	s.Length = int64(len(s.payload))
+	return s, nil
+}
+
+func (s segment) appendTo(out []byte) []byte {
+	start := len(out)
+	out, _ = binary.Append(out, binary.BigEndian, s.segmentHeader) // its size is fixed
+	out = append(out, s.payload...)
+	sum := sha256.Sum256(out[start:])
+	return append(out, sum[:]...)
+}
+
+// readSegment returns io.EOF at the end of a file.
+func readSegment(r io.Reader) (s segment, err error) {
+	hash := sha256.New()
+	hashed := io.TeeReader(r, hash)
+	if err := binary.Read(hashed, binary.BigEndian, &s.segmentHeader); err != nil {
+		return s, cutShort(err, io.ErrUnexpectedEOF)
+	}
+	switch {
+	case s.Magic != deltaMagic || s.Length < 0 || s.Length > MaxExpanded:
+		return s, damaged("it is no delta")
+	case s.Version != deltaVersion:
+		return s, damaged("it has format %d and this quorate reads format %d; use a later release", s.Version, deltaVersion)
+	}
+	var payload bytes.Buffer // grows with what is there, not with what the header claims
+	var sum [sha256.Size]byte
+	if _, err = io.CopyN(&payload, hashed, s.Length); err == nil {
+		_, err = io.ReadFull(r, sum[:])
+	}
+	if err != nil {
+		return s, cutShort(err, io.EOF, io.ErrUnexpectedEOF)
+	}
+	if s.payload = payload.Bytes(); !bytes.Equal(sum[:], hash.Sum(nil)) {
+		return s, damaged("its checksum is wrong")
+	}
+	return s, nil
+}
+
+func cutShort(err error, ends ...error) error {
+	if slices.Contains(ends, err) {
+		return damaged("it is cut short")
+	}
+	return err
+}
+
+// A deltaReader decodes segments.
+type deltaReader struct {
+	keys    Keys
+	decoder *zstd.Decoder
+	records *bufio.Reader
+	buffer  bytes.Buffer
+}
+
+func newDeltaReader(keys Keys) *deltaReader {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(64<<20)) // the options are valid
+	return &deltaReader{keys: keys, decoder: decoder, records: bufio.NewReaderSize(nil, 64<<10)}
+}
+
+// read passes a segment's changes to take, until that returns an error.
+func (d *deltaReader) read(s segment, take func(Change) error) (err error) {
+	var payload io.Reader = bytes.NewReader(s.payload)
+	if s.Encrypted {
+		if payload, err = d.keys.decrypt(payload); err != nil {
+			return err
+		}
+	}
+	if err := d.decoder.Reset(payload); err != nil {
+		return damaged("%v", err)
+	}
+	d.records.Reset(&bounded{d.decoder, MaxExpanded})
+	for revision := s.First; revision <= s.Last; revision++ {
+		c, err := d.next()
+		if errors.Is(err, errTooLarge) {
+			return err
+		} else if err != nil {
+			return damaged("revision %d: %v", revision, err)
+		} else if c.Revision != revision {
+			return damaged("it holds revision %d in place of %d", c.Revision, revision)
+		}
+		if err := take(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *deltaReader) next() (c Change, err error) {
+	var fields [4]uint64
+	for i := range fields {
+		if fields[i], err = binary.ReadUvarint(d.records); err != nil {
+			return c, err
+		}
+	}
+	c.Point, c.Late = Point{int64(fields[0]), time.UnixMilli(int64(fields[1])).UTC()}, fields[2] == 1
+	for range fields[3] {
+		size, err := binary.ReadUvarint(d.records)
+		if err != nil || size > maxEvent {
+			return c, errors.Join(err, errors.New("an event's size is unreadable"))
+		}
+		d.buffer.Reset()
+		if _, err := io.CopyN(&d.buffer, d.records, int64(size)); err != nil {
+			return c, err
+		}
+		e := &mvccpb.Event{}
+		if err := proto.Unmarshal(d.buffer.Bytes(), e); err != nil || len(e.Kv.GetKey()) == 0 || e.Kv.ModRevision != c.Revision {
+			return c, errors.Join(err, errors.New("an event is not of this revision"))
+		}
+		c.Events = append(c.Events, e)
+	}
+	if len(c.Events) == 0 {
+		return c, errors.New("it has no event")
+	}
+	return c, nil
+}

@@ -1,0 +1,56 @@
+package backup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"filippo.io/age"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Keys are the age identities that read encrypted backups.
+type Keys []age.Identity
+
+// ReadKeys reads an identity file. With no path there are no keys.
+func ReadKeys(path string) (Keys, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read --etcd-snapshot-identity: %w", err)
+	}
+	keys, err := age.ParseIdentities(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	if err != nil { // whose text may quote the key
+		return nil, fmt.Errorf("%s is no age identity file; give the one that age-keygen wrote", path)
+	}
+	return keys, nil
+}
+
+var errNoKey = errors.New("it is encrypted; give --etcd-snapshot-identity the file with the private key")
+
+func (k Keys) decrypt(r io.Reader) (io.Reader, error) {
+	if len(k) == 0 {
+		return nil, errNoKey
+	}
+	plain, err := age.Decrypt(r, k...)
+	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
+		return nil, errors.New("it is encrypted to another key; give --etcd-snapshot-identity the file that matches it")
+	} else if err != nil {
+		return nil, damaged("%v", err)
+	}
+	return plain, nil
+}
+
+func encrypt(w io.Writer, r io.Reader, recipients []age.Recipient) error {
+	sealed, err := age.Encrypt(w, recipients...)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(sealed, r)
+	return errors.Join(err, sealed.Close())
+}

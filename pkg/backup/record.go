@@ -1,0 +1,108 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+var errGap = errors.New("etcd no longer has the next revision")
+
+// keepDeltas carries the chain on from where the store has it.
+func (k *Keeper) keepDeltas(ctx context.Context) error {
+	for gapAfter := int64(0); ctx.Err() == nil; {
+		chain, err := k.survey(ctx, gapAfter)
+		if err != nil {
+			return err
+		}
+		spans := chain.Spans()
+		gapAfter = 0
+		if saved, err := k.record(ctx, spans[len(spans)-1].To.Revision); errors.Is(err, errGap) {
+			logrus.Warnf("The backups in %s end at revision %d and %v; they go on from a new snapshot, after a gap", k.Store.URL(""), saved, err)
+			gapAfter = saved
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// record saves the changes after a revision, and returns the last that it saved.
+// It takes none while it writes, so a slow store costs no memory.
+func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
+	changes, stop := k.Source.Watch(saved + 1)
+	defer stop()
+	var pending batch
+	taken := saved
+	take := func(events []*mvccpb.Event) error {
+		for now := time.Now(); len(events) > 0; {
+			c, n := Change{Point: Point{Revision: events[0].Kv.ModRevision}}, 1
+			for ; n < len(events) && events[n].Kv.ModRevision == c.Revision; n++ {
+			}
+			if c.Revision != taken+1 {
+				return errGap
+			}
+			c.Time, c.Late = k.Clock.stamp(c.Revision, now)
+			c.Events, events, taken = events[:n], events[n:], c.Revision
+			if err := pending.add(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	// A write that has begun is finished, even if the server is stopping.
+	saving, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastSave, cancel) })()
+	flush := func() error {
+		if len(pending.records) > 0 {
+			s, err := pending.seal(k.Timeline.Cluster, k.recipients)
+			if err == nil {
+				err = k.create(saving, deltaName(k.Timeline, pending.first, pending.last), s.appendTo(nil))
+			}
+			if err != nil {
+				return err
+			}
+			saved = taken
+		} else if taken < k.Source.Revision() { // catching up, so nothing is known yet
+			return nil
+		}
+		k.update(func(s *Status) { s.Saved, s.Checked, s.DeltaError = later(s.Saved, pending.last), time.Now(), "" })
+		pending = batch{}
+		return nil
+	}
+
+	ticker := time.NewTicker(k.settings.DeltaPeriod)
+	defer ticker.Stop()
+	// until is the revision at which to return, once there is a reason to.
+	until, ending, reread := int64(-1), ctx.Done(), k.reread
+	var err error
+	for err == nil && (until < 0 || taken < until) {
+		select {
+		case events, open := <-changes:
+			if err = errGap; open {
+				err = take(events)
+			}
+			if err == nil && len(pending.records) >= segmentLimit {
+				err = flush()
+			}
+		case <-ticker.C:
+			err = flush()
+		case <-ending:
+			until, ending = k.Source.Revision(), nil
+		case <-reread:
+			until, reread = k.Source.Revision(), nil
+		case <-saving.Done():
+			err = saving.Err()
+		}
+	}
+	if err == nil || errors.Is(err, errGap) {
+		if err := flush(); err != nil {
+			return saved, err
+		}
+	}
+	return saved, err
+}

@@ -1,0 +1,224 @@
+package backup
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"time"
+
+	"quorate.dev/quorate/pkg/backup/store"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd/offline"
+)
+
+// A Reader rebuilds databases from a store, which it only reads.
+type Reader struct {
+	Store store.Store
+	Keys  Keys
+	// Scratch is a folder on a file system with room for a few copies of the database.
+	Scratch string
+	// Progress, if set, hears how many of the bytes to be read have been.
+	Progress func(done, total int64)
+}
+
+// Restored is a database that has been rebuilt. Closing it deletes it.
+type Restored struct {
+	*datadir.Scratch
+	Point
+	Keys int
+	Plan Plan
+	// Skipped says which files were damaged, if others led to the target.
+	Skipped []error
+}
+
+// A fileError is a failure to read one file of a plan.
+type fileError struct {
+	name, url string
+	err       error
+}
+
+func (e *fileError) Error() string {
+	if errors.Is(e.err, errDamaged) {
+		return fmt.Sprintf("%s is %v", e.url, e.err)
+	}
+	return fmt.Sprintf("cannot read %s: %v", e.url, e.err)
+}
+
+func (e *fileError) Unwrap() error { return e.err }
+
+// Restore rebuilds a point of a chain, going round damaged files where it can.
+func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) (Restored, error) {
+	target = chain.pin(target)
+	var skipped []error
+	for {
+		plan, err := chain.Plan(target)
+		if err != nil {
+			if len(skipped) > 0 {
+				err = fmt.Errorf("%w; %s", skipped[0], chain.nearest(target))
+			}
+			return Restored{}, err
+		}
+		restored, err := r.Replay(ctx, plan, target)
+		bad, ok := errors.AsType[*fileError](err)
+		if !ok || (!errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist)) {
+			restored.Skipped = skipped
+			return restored, err
+		}
+		skipped, chain = append(skipped, err), chain.without(bad.name)
+		if errors.Is(err, fs.ErrNotExist) { // merged into another since the listing
+			catalog, err := ReadCatalog(ctx, r.Store)
+			if err != nil {
+				return Restored{}, err
+			}
+			chain = catalog.Chain(chain.Timeline)
+			for _, earlier := range skipped {
+				file, _ := errors.AsType[*fileError](earlier)
+				chain = chain.without(file.name)
+			}
+		}
+	}
+}
+
+// nearest names the last point before a target that can be restored, or failing that the first after it.
+func (c Chain) nearest(target config.Target) string {
+	spans := c.Spans()
+	if len(spans) == 0 {
+		return "nothing else in this timeline can be restored"
+	}
+	point := spans[0].From
+	for _, span := range spans {
+		if compare(span.To, target) <= 0 {
+			point = span.To
+		}
+	}
+	return "the nearest point that can be restored is " + point.String()
+}
+
+// errArrived ends a replay.
+var errArrived = errors.New("arrived")
+
+// Replay carries out a plan, as far as target if that is set.
+func (r Reader) Replay(ctx context.Context, plan Plan, target config.Target) (_ Restored, err error) {
+	progress := &meter{report: r.Progress, total: plan.Size()}
+	var base *datadir.Scratch
+	if err := r.read(ctx, plan.Base.Name, progress, func(file io.Reader) (err error) {
+		base, err = unpack(file, r.Keys, r.Scratch)
+		return err
+	}); err != nil {
+		return Restored{}, err
+	}
+	defer base.Close()
+	db, err := offline.Open(base.Path())
+	if err != nil {
+		return Restored{}, r.blame(plan.Base.Name, damaged("%v", err))
+	}
+	defer db.Close()
+	if plan.Base.Revision != 0 && db.Revision() != plan.Base.Revision {
+		return Restored{}, r.blame(plan.Base.Name, damaged("it holds revision %d, and its marker says %d", db.Revision(), plan.Base.Revision))
+	}
+
+	p := replay{db: db, deltas: newDeltaReader(r.Keys), timeline: plan.Base.Timeline, target: target, at: Point{db.Revision(), plan.Base.Time}}
+	defer p.deltas.decoder.Close()
+	for _, d := range plan.Deltas {
+		if err := r.read(ctx, d.Name, progress, func(file io.Reader) error { return p.apply(ctx, d, file) }); errors.Is(err, errArrived) {
+			break
+		} else if err != nil {
+			return Restored{}, err
+		}
+	}
+	if p.blind != nil {
+		return Restored{}, p.blind
+	}
+	result, err := datadir.NewScratch(r.Scratch)
+	if err != nil {
+		return Restored{}, err
+	}
+	defer result.CloseOn(&err)
+	if err := db.WriteTo(result.Path()); err != nil {
+		return Restored{}, fmt.Errorf("write the restored database: %w", err)
+	}
+	progress.add(progress.total - progress.done)
+	return Restored{Scratch: result, Point: p.at, Keys: db.Keys(), Plan: plan}, nil
+}
+
+func (r Reader) blame(name string, err error) error { return &fileError{name, r.Store.URL(name), err} }
+
+func (r Reader) read(ctx context.Context, name string, progress *meter, use func(io.Reader) error) error {
+	file, err := r.Store.Open(ctx, name)
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		err = use(bufio.NewReaderSize(io.TeeReader(file, progress), 64<<10))
+	}
+	if err != nil {
+		return r.blame(name, cmp.Or(ctx.Err(), err))
+	}
+	return nil
+}
+
+type meter struct {
+	report      func(done, total int64)
+	done, total int64
+}
+
+func (m *meter) add(n int64) {
+	if m.done += n; m.report != nil {
+		m.report(m.done, m.total)
+	}
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.add(int64(len(p)))
+	return len(p), nil
+}
+
+// A replay applies changes to a database until it is at its target.
+type replay struct {
+	db       *offline.DB
+	deltas   *deltaReader
+	timeline Timeline
+	target   config.Target
+	at       Point
+	// blind is set if the target is a time of which the store knows nothing.
+	blind error
+}
+
+func (p *replay) apply(ctx context.Context, d Delta, file io.Reader) error {
+	for p.at.Revision < d.Last.Revision && ctx.Err() == nil {
+		switch s, err := readSegment(file); {
+		case err != nil:
+			return cutShort(err, io.EOF)
+		case s.Cluster != p.timeline.Cluster:
+			return damaged("it is of cluster %s, not %s", s.Cluster, p.timeline.Cluster)
+		case s.First > p.at.Revision+1:
+			return damaged("it lacks revisions %d to %d", p.at.Revision+1, s.First-1)
+		case s.Last > p.at.Revision:
+			if err := p.deltas.read(s, p.take); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *replay) take(c Change) error {
+	if c.Revision <= p.at.Revision { // deltas overlap each other, and snapshots
+		return nil
+	}
+	if p.target != (config.Target{}) && compare(c.Point, p.target) > 0 {
+		if c.Late && p.target.Revision == 0 && p.target.Time.Sub(p.at.Time) > time.Second {
+			p.blind = fmt.Errorf("this store's server was off at %s, so it does not know which writes had been made by then; "+
+				"the nearest points are %s and %s; give one of them or a revision, or use another store", p.target, p.at, c.Point)
+		}
+		return errArrived
+	}
+	p.at = c.Point
+	if err := p.db.Apply(c.Revision, c.Events); err != nil || c.Revision != p.target.Revision {
+		return err
+	}
+	return errArrived
+}

@@ -1,0 +1,72 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+// abandonedAfter is the age at which an unfinished file counts as left by a crash.
+const abandonedAfter = 24 * time.Hour
+
+// Folder is a Store in the file system.
+type Folder string
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
+// URL implements Store.
+func (f Folder) URL(name string) string { return "file://" + f.path(name) }
+
+// Create implements Store.
+func (f Folder) Create(_ context.Context, name string, contents *io.SectionReader) error {
+	return datadir.CreateStream(f.path(name), 0o600, func(w io.Writer) error {
+		_, err := io.Copy(w, io.NewSectionReader(contents, 0, contents.Size()))
+		return err
+	})
+}
+
+// Open implements Store.
+func (f Folder) Open(_ context.Context, name string) (io.ReadCloser, error) {
+	return os.Open(f.path(name))
+}
+
+// Delete implements Store.
+func (f Folder) Delete(_ context.Context, name string) error { return datadir.Remove(f.path(name)) }
+
+// List implements Store.
+func (f Folder) List(ctx context.Context, dir string, deep bool) (files []File, err error) {
+	entries, err := os.ReadDir(f.path(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, e := range entries {
+		name := path.Join(dir, e.Name())
+		switch info, statErr := os.Stat(f.path(name)); {
+		case statErr != nil, strings.HasPrefix(e.Name(), "."): // deleted meanwhile, or unfinished
+		case info.Mode().IsRegular():
+			files = append(files, File{Name: name, Size: info.Size(), Modified: info.ModTime()})
+		case deep && e.IsDir():
+			more, listErr := f.List(ctx, name, true)
+			files, err = append(files, more...), errors.Join(err, listErr)
+		}
+	}
+	return files, err
+}
+
+// Sweep deletes what crashes have left unfinished in dir.
+func (f Folder) Sweep(dir string) {
+	entries, _ := os.ReadDir(f.path(dir))
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil && datadir.IsUnfinished(e.Name()) && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.Remove(f.path(path.Join(dir, e.Name())))
+		}
+	}
+}

@@ -1,0 +1,134 @@
+package backup
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"quorate.dev/quorate/pkg/backup/store"
+	"quorate.dev/quorate/pkg/config"
+)
+
+// Prune deletes what retention no longer keeps, and returns the names.
+func (w Writer) Prune(ctx context.Context) ([]string, error) {
+	catalog, err := ReadCatalog(ctx, w.Store)
+	if err != nil {
+		return nil, err
+	}
+	if folder, ok := w.Store.(store.Folder); ok {
+		folder.Sweep("")
+		folder.Sweep(w.Timeline.dir())
+	}
+	names := catalog.Expired(w.Timeline, w.Retention)
+	return names, w.delete(ctx, names...)
+}
+
+// Delete deletes a snapshot and its marker.
+func (w Writer) Delete(ctx context.Context, s Snapshot) error {
+	if s.Kind == "" {
+		return w.delete(ctx, s.Name)
+	}
+	return w.delete(ctx, s.Name, s.marker())
+}
+
+func (w Writer) delete(ctx context.Context, names ...string) error {
+	for _, name := range names {
+		if err := w.Store.Delete(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Compaction is what Compact did.
+type Compaction struct {
+	// Snapshot is the new one, if there is any.
+	Snapshot Snapshot
+	// Merged deltas have become Files.
+	Merged, Files int
+}
+
+// Compact merges small deltas. If it is due, or with force, it also folds the
+// newest snapshot and its deltas into another. It calls live in place of that
+// only if it cannot read the store, which is encrypted or damaged.
+func (w Writer) Compact(ctx context.Context, force bool, live func(context.Context) (Image, error)) (done Compaction, err error) {
+	catalog, err := ReadCatalog(ctx, w.Store)
+	if err != nil {
+		return done, err
+	}
+	chain := catalog.Chain(w.Timeline)
+	newest := chain.newest()
+	if plan := (Plan{newest, chain.follow(newest.Revision)}); newest.Name != "" && len(plan.Deltas) > 0 && (force || chain.compactionDue()) {
+		image, err := w.fold(ctx, plan)
+		kind := Compacted
+		if errors.Is(err, errNoKey) || errors.Is(err, errDamaged) {
+			if errors.Is(err, errDamaged) {
+				kind = Base // what follows cannot do without it
+			}
+			image, err = live(ctx)
+		}
+		if err != nil {
+			return done, err
+		}
+		defer image.Close()
+		if done.Snapshot, err = w.Save(ctx, image, w.settings.Name+"-"+string(Compacted), kind, 0); err != nil {
+			return done, err
+		}
+	}
+	for _, group := range chain.merges() {
+		if mergeErr := w.merge(ctx, group); mergeErr != nil {
+			err = errors.Join(err, mergeErr)
+		} else {
+			done.Merged, done.Files = done.Merged+len(group), done.Files+1
+		}
+	}
+	_, pruneErr := w.Prune(ctx)
+	return done, errors.Join(err, pruneErr)
+}
+
+func (w Writer) fold(ctx context.Context, plan Plan) (_ Image, err error) {
+	restored, err := Reader{Store: w.Store, Scratch: w.Scratch}.Replay(ctx, plan, config.Target{})
+	if err != nil {
+		return Image{}, err
+	}
+	defer restored.CloseOn(&err)
+	database, hash := restored.Contents(), sha256.New()
+	if _, err := io.Copy(hash, database); err != nil {
+		return Image{}, err
+	}
+	_, err = restored.WriteAt(hash.Sum(nil), database.Size())
+	return Image{restored.Scratch, restored.Point}, err
+}
+
+// merge writes a run of deltas as one file, and then deletes them.
+func (w Writer) merge(ctx context.Context, group []Delta) error {
+	var data []byte
+	var names []string
+	last := Point{Revision: group[0].First - 1}
+	for _, d := range group {
+		names = append(names, d.Name)
+		if err := (Reader{Store: w.Store}).read(ctx, d.Name, &meter{}, func(file io.Reader) error {
+			for last.Revision < d.Last.Revision {
+				s, err := readSegment(file)
+				if err != nil {
+					return cutShort(err, io.EOF)
+				} else if s.First > last.Revision+1 {
+					return damaged("it lacks revision %d", last.Revision+1)
+				} else if s.Last > last.Revision {
+					data, last = s.appendTo(data), Point{s.Last, d.Last.Time}
+				}
+			}
+			return nil
+		}); err != nil {
+			return fmt.Errorf("merge deltas: %w", err)
+		}
+	}
+	merged := deltaName(w.Timeline, group[0].First, last)
+	if err := w.create(ctx, merged, data); err != nil {
+		return err
+	}
+	return w.delete(ctx, slices.DeleteFunc(names, func(name string) bool { return name == merged })...)
+}

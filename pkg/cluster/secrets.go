@@ -1,0 +1,51 @@
+package cluster
+
+import (
+	"encoding/json"
+	"errors"
+
+	"quorate.dev/quorate/pkg/etcd/offline"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// Sealed is what Bootstrap.Secrets holds: all that a server needs beyond etcd's contents.
+type Sealed struct {
+	Secrets  serverapi.Secrets  `json:"secrets"`
+	Settings serverapi.Settings `json:"settings"`
+	// Epoch is not sealed; OpenSecrets reads it from the same database.
+	Epoch uint64 `json:"-"`
+}
+
+// OpenSecrets unseals the secrets in a database that no member has open.
+func OpenSecrets(database string, tok token.Token) (sealed Sealed, err error) {
+	db, err := offline.Open(database)
+	if err != nil {
+		return sealed, err
+	}
+	defer db.Close()
+	bootstrap, err := BootstrapRecord.Read(db)
+	if err != nil {
+		return sealed, err
+	}
+	if bootstrap.Secrets == nil {
+		return sealed, errors.New("the backup holds no quorate cluster, or one in its first moments; quorate restores only its own")
+	}
+	sealed, err = token.UnsealJSON[Sealed](tok.Password, bootstrap.Secrets)
+	if errors.Is(err, token.ErrWrongToken) || (err == nil && tok.CAHash != "" && tok.CAHash != token.HashCA(sealed.Secrets.ServerCA())) {
+		return sealed, errors.New("the token does not open this backup; give --token the server token that its cluster had at the time")
+	} else if err != nil {
+		return sealed, err
+	}
+	sealed.Epoch, err = EpochRecord.Read(db)
+	return sealed, errors.Join(err, sealed.Secrets.Validate())
+}
+
+// Read reads the record from a database that no member has open. One that is absent reads as the zero value.
+func (r Record[T]) Read(db *offline.DB) (value T, err error) {
+	data, err := db.Get(string(r))
+	if err == nil && data != nil {
+		err = json.Unmarshal(data, &value)
+	}
+	return value, r.wrap(err)
+}

@@ -1,0 +1,154 @@
+// Package snapshot decides which backups a server keeps, and shows how far they are.
+//
+// A voter keeps its folder, and the leader S3 as well. The leader renews the two
+// snapshot Leases, from S3 if there is one and else from its folder.
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// Values configures a Controller.
+type Values struct {
+	Cluster  *cluster.Cluster
+	Kube     *kube.Clients
+	Settings config.Backup
+	Dir      datadir.Dir
+	Node     string
+	Lineage  string
+	// APIReady reports whether a Kubernetes API server is in reach.
+	APIReady func() bool
+}
+
+// Controller is the snapshot controller.
+type Controller struct {
+	Values
+	clock backup.Clock
+	// keepers holds that of the folder and that of S3, each while it runs.
+	keepers [2]watched.Value[*backup.Keeper]
+}
+
+// New returns a controller that has yet to Run.
+func New(v Values) *Controller { return &Controller{Values: v} }
+
+// Run keeps the backups until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	if c.Settings.Disabled {
+		return
+	}
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { c.keep(ctx, 0, c.votes) })
+	if c.Settings.S3.Enabled {
+		loops.Go(func() { c.keep(ctx, 1, func(m *etcd.Member) bool { return c.votes(m) && m.Leads() }) })
+	}
+	for watched.Pause(ctx, backup.ClockInterval, nil) {
+		if m := c.Cluster.Local.Get(); c.votes(m) && m.CaughtUp() {
+			c.clock.Tell(m.Revision(), time.Now())
+		}
+	}
+}
+
+func (c *Controller) votes(m *etcd.Member) bool {
+	if m == nil || !m.IsReady() || watched.Closed(m.Stopped()) || !c.Cluster.Current(m.ClusterID()) || c.Cluster.Known().ClusterID == 0 {
+		return false
+	}
+	self, listed := m.Listed().ByID(m.ID())
+	return listed && !self.Learner
+}
+
+// keep runs the Keeper of one store whenever the server's member is fit to.
+func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
+	var trouble logging.Once
+	for watched.Pause(ctx, backup.ClockInterval, nil) {
+		m := c.Cluster.Local.Get()
+		if !fit(m) {
+			continue
+		}
+		timeline := backup.Timeline{Lineage: c.Lineage, Epoch: c.Cluster.Known().Epoch, Cluster: m.ClusterID()}
+		writers, err := backup.Writers(c.Settings, timeline, c.Node, c.Dir.DB())
+		if len(writers) <= store || (err != nil && store > 0) {
+			trouble.Warnf("Cannot back up: %v", err)
+			continue
+		}
+		term, end := context.WithCancel(ctx)
+		go func() {
+			defer end()
+			for watched.Pause(term, backup.ClockInterval, nil) && fit(m) {
+			}
+		}()
+		keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+		c.keepers[store].Set(keeper)
+		keeper.Run(term)
+		c.keepers[store].Set(nil)
+	}
+}
+
+type source struct {
+	*etcd.Member
+	client *clientv3.Client
+}
+
+func (s source) Snapshot(ctx context.Context) (io.ReadCloser, error) {
+	return etcd.OpenSnapshot(ctx, s.client)
+}
+
+// Rescan has the stores looked at again, after a command has changed them.
+func (c *Controller) Rescan() {
+	for i := range c.keepers {
+		if k := c.keepers[i].Get(); k != nil {
+			k.Rescan()
+		}
+	}
+}
+
+// primary is the store that speaks for the cluster, on the leader.
+func (c *Controller) primary() int {
+	if c.Settings.S3.Enabled {
+		return 1
+	}
+	return 0
+}
+
+// Backups says how this server's stores stand.
+func (c *Controller) Backups() health.Backups {
+	leads := c.Cluster.Local.Get().Leads()
+	all := health.Backups{Off: leads && c.Settings.Disabled}
+	for i := range c.keepers {
+		if k := c.keepers[i].Get(); k != nil {
+			status := k.Status.Get()
+			all.Stores = append(all.Stores, health.Store{
+				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
+				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
+			})
+		}
+	}
+	return all
+}
+
+// stallSlack is how much longer than two periods a store may take before it counts as stuck.
+const stallSlack = 30 * time.Second
+
+func (c *Controller) failure(s backup.Status, now time.Time) string {
+	period := c.Settings.DeltaPeriod
+	if failure := cmp.Or(s.DeltaError, s.SnapshotError); failure != "" || period == 0 || now.Sub(s.Checked) < 2*period+stallSlack {
+		return failure
+	}
+	return "nothing has been saved since " + s.Checked.UTC().Format(time.RFC3339)
+}

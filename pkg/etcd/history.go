@@ -1,0 +1,39 @@
+package etcd
+
+import (
+	"context"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+)
+
+// Revision returns the last revision that the member has applied.
+func (m *Member) Revision() int64 { return m.server.KV().Rev() }
+
+// Watch delivers every change from a revision on, in whole revisions. The channel
+// closes if they have been compacted away. It reads the member's store directly,
+// which costs no encoding and, unlike etcd's client, buffers nothing without bound.
+func (m *Member) Watch(from int64) (changes <-chan []*mvccpb.Event, stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	out := make(chan []*mvccpb.Event)
+	stream := m.server.Watchable().NewWatchStream()
+	_, err := stream.Watch(ctx, 0, []byte{0}, []byte{}, from)
+	go func() {
+		defer close(out)
+		defer stream.Close()
+		for err == nil {
+			select {
+			case <-ctx.Done():
+				return
+			case response := <-stream.Chan():
+				if response.CompactRevision != 0 {
+					return
+				}
+				select {
+				case out <- response.Events:
+				case <-ctx.Done():
+				}
+			}
+		}
+	}()
+	return out, cancel
+}

@@ -1,0 +1,69 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+)
+
+// Backups is how the stores stand.
+type Backups struct {
+	// Off is set if the leader takes none.
+	Off    bool    `json:"off,omitempty"`
+	Stores []Store `json:"stores,omitempty"`
+}
+
+// Store is a voter's folder, or S3.
+type Store struct {
+	// Node is that of the server that writes it.
+	Node string `json:"node"`
+	URL  string `json:"url"`
+	// Primary marks the store that the snapshot Leases describe.
+	Primary bool `json:"primary,omitempty"`
+	// Revision and Time are the latest that can be restored.
+	Revision int64     `json:"revision"`
+	Time     time.Time `json:"time,omitzero"`
+	// FullRevision and FullTime are those of the newest snapshot.
+	FullRevision int64     `json:"fullRevision"`
+	FullTime     time.Time `json:"fullTime,omitzero"`
+	// Failure says why it is not being written, if it is not.
+	Failure string `json:"failure,omitempty"`
+}
+
+// Primary returns the store that speaks for the cluster, or the zero value.
+func (b Backups) Primary() Store {
+	if i := slices.IndexFunc(b.Stores, func(s Store) bool { return s.Primary }); i >= 0 {
+		return b.Stores[i]
+	}
+	return Store{}
+}
+
+// condition keeps revisions and causes out of its message, which would otherwise change all the time.
+func (b Backups) condition() metav1.Condition {
+	switch s := b.Primary(); {
+	case b.Off:
+		return condition(api.ConditionBackupReady, false, "BackupsDisabled", "the leader runs with --etcd-disable-snapshots")
+	case s.Failure != "":
+		return condition(api.ConditionBackupReady, false, "BackupFailing", "cannot back up to "+s.URL+"; `quorate status` says why")
+	case s.Revision == 0:
+		return metav1.Condition{Type: api.ConditionBackupReady, Status: metav1.ConditionUnknown, Reason: "BackupStarting", Message: "the leader has yet to read or begin its backups"}
+	default:
+		return condition(api.ConditionBackupReady, true, "BackupCurrent", "backing up to "+s.URL)
+	}
+}
+
+func (b Backups) problems() (problems []Problem) {
+	for _, s := range b.Stores {
+		if s.Failure != "" {
+			problems = append(problems, Problem{
+				What: fmt.Sprintf("Server %s cannot back up to %s: %s.", s.Node, s.URL, s.Failure),
+				Next: "mend the store; backups then go on by themselves, and `quorate etcd-snapshot ls` shows any gap",
+			})
+		}
+	}
+	return problems
+}

@@ -1,0 +1,89 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// Backups is a host's stores.
+type Backups struct {
+	Dir      datadir.Dir
+	Settings config.Backup
+	// Writers has the zero Timeline on a host without a cluster.
+	Writers []backup.Writer
+}
+
+// OpenBackups returns the stores of the server that owns dir. flags override its settings.
+func OpenBackups(dir datadir.Dir, flags map[string][]string) (*Backups, error) {
+	var recorded *config.Backup
+	if settings, err := datadir.ReadJSON[config.Backup](dir.BackupSettings()); err == nil {
+		recorded = &settings
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("cannot read data dir %s; run this as the user that runs the server, or give --data-dir", dir)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	settings, err := config.LoadBackup(string(dir), recorded, flags, config.ThisHost())
+	if err != nil {
+		return nil, err
+	}
+	var timeline backup.Timeline
+	scratch := os.TempDir()
+	known, _ := datadir.ReadJSON[serverapi.Standing](dir.Peers())
+	state, _ := datadir.ReadJSON[struct{ Node string }](dir.State())
+	if ca, err := os.ReadFile(dir.CA(datadir.ServerCA).Cert); err == nil {
+		timeline, scratch = backup.Timeline{Lineage: backup.Lineage(token.HashCA(ca)), Epoch: known.Epoch, Cluster: known.ClusterID}, dir.DB()
+	}
+	writers, err := backup.Writers(settings, timeline, state.Node, scratch)
+	return &Backups{dir, settings, writers}, err
+}
+
+// RequireCluster refuses a host on which no server has run.
+func (b *Backups) RequireCluster() error {
+	_, err := Open(b.Dir)
+	return err
+}
+
+// Capture takes an image through this host's etcd port.
+func (b *Backups) Capture(ctx context.Context) (backup.Image, error) {
+	if err := b.RequireCluster(); err != nil {
+		return backup.Image{}, err
+	}
+	client, err := etcd.Dial(b.Dir)
+	if err != nil {
+		return backup.Image{}, err
+	}
+	defer func() { _ = client.Close() }()
+	// A read through a quorum, so that the snapshot holds all that was acknowledged before.
+	quick, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if _, err := client.Get(quick, cluster.Prefix, clientv3.WithCountOnly()); err != nil {
+		return backup.Image{}, fmt.Errorf("this host's server is down or has no quorum (%w); run `quorate status`", err)
+	}
+	return backup.Capture(ctx, b.Dir.DB(), func(ctx context.Context) (io.ReadCloser, error) { return etcd.OpenSnapshot(ctx, client) })
+}
+
+// Announce tells the servers that are up that the stores have changed.
+func (b *Backups) Announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if c, err := Open(b.Dir); err == nil {
+		_ = maps.Collect(serverapi.RescanBackups.CallAll(ctx, c.api, c.known.URLs(""), serverapi.None{}))
+	}
+}
