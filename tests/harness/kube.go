@@ -23,6 +23,9 @@ func (s *Server) RESTConfig(t testing.TB) *rest.Config {
 	config, err := clientcmd.BuildConfigFromFlags("", s.Path(FileKubeconfig))
 	require.NoError(t, err)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	if s.Enter != nil { // its kubeconfig names its own loopback address
+		config.Host = s.URL(APIPort)
+	}
 	return config
 }
 
