@@ -669,7 +669,11 @@ systemd_state() {
 	esac
 }
 
-systemd_explain() { systemctl status --no-pager --full --lines 20 "$name.service"; }
+systemd_explain() {
+	systemctl status --no-pager --full --lines 0 "$name.service" || true
+	journalctl --sync || true
+	journalctl --no-pager --lines 20 --unit "$name.service"
+}
 
 openrc_enable() { [ -e "/etc/runlevels/default/$name" ] || rc-update add "$name" default; }
 

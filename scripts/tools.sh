@@ -56,6 +56,19 @@ golangci() {
 	echo "$binary"
 }
 
+seaweedfs() {
+	local prefix=$cache/seaweedfs-4.18
+	if have weed; then
+		command -v weed
+		return
+	elif [[ ! -x $prefix/bin/weed ]]; then
+		have micromamba || die "the S3 tests need SeaweedFS; put its weed on the PATH, or install micromamba and run this again"
+		echo "Installing SeaweedFS from conda-forge" >&2
+		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge seaweedfs=4.18 >&2
+	fi
+	echo "$prefix/bin/weed"
+}
+
 # go_tool COMMAND PACKAGE VERSION
 go_tool() {
 	local bin=$cache/$1-$3
@@ -73,7 +86,9 @@ for tool in "$@"; do
 	make | shellcheck) debian "$tool" "$tool" ;;
 	golangci-lint) golangci ;;
 	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
-	debootstrap | git) debian "$tool" "$tool" ;;
+	weed) seaweedfs ;;
+	nft) debian nft nftables ;;
+	debootstrap | git | haproxy) debian "$tool" "$tool" ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
 	nfpm) go_tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;

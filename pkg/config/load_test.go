@@ -79,6 +79,11 @@ func TestDefaults(t *testing.T) {
 		Advertise:  netip.MustParseAddrPort("192.0.2.1:6443"),
 		Heartbeat:  Heartbeat{Interval: 10 * time.Second, Unknown: time.Minute, NotReady: 5 * time.Minute},
 		Kubeconfig: Kubeconfig{Path: "/etc/quorate/quorate.yaml", Mode: 0o600, GID: -1},
+		Backup: Backup{
+			Name: "etcd-snapshot", Schedule: "0 */12 * * *", Retention: 5, Dir: "/var/lib/quorate/server/db/snapshots",
+			DeltaPeriod: 10 * time.Second, ReconcileInterval: 10 * time.Minute,
+			S3: S3{Endpoint: "s3.amazonaws.com", Lookup: "auto", Region: "us-east-1", Timeout: 5 * time.Minute, Retention: 5},
+		},
 	}, input{}.mustLoad(t))
 }
 

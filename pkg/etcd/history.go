@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 )
 
 // Revision returns the last revision that the member has applied.
@@ -13,9 +14,14 @@ func (m *Member) Revision() int64 { return m.server.KV().Rev() }
 // closes if they have been compacted away. It reads the member's store directly,
 // which costs no encoding and, unlike etcd's client, buffers nothing without bound.
 func (m *Member) Watch(from int64) (changes <-chan []*mvccpb.Event, stop func()) {
+	return WatchStore(m.server.Watchable(), from)
+}
+
+// WatchStore is Watch for any store.
+func WatchStore(store mvcc.Watchable, from int64) (changes <-chan []*mvccpb.Event, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	out := make(chan []*mvccpb.Event)
-	stream := m.server.Watchable().NewWatchStream()
+	stream := store.NewWatchStream()
 	_, err := stream.Watch(ctx, 0, []byte{0}, []byte{}, from)
 	go func() {
 		defer close(out)

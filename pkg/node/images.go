@@ -57,7 +57,7 @@ func (n *node) importImage(ctx context.Context, path string) error {
 	// The runtime unpacks an image at its first use, with whichever snapshotter it has.
 	cmd := exec.CommandContext(ctx, n.bin("ctr"), "--address", n.socket(), "--namespace", Namespace,
 		"images", "import", "--local", "--no-unpack", "--label", "io.cri-containerd.pinned=pinned", "-")
-	cmd.Stdin = archive
+	cmd.Stdin, cmd.Env = archive, []string{"CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1"}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
 	}

@@ -20,8 +20,8 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-// age rewrites a certificate so that it has this long left, out of three times as much and a bit.
-func age(t *testing.T, s *harness.Server, name, caName string, dueIn, left time.Duration) {
+// backdate rewrites a certificate so that it has this long left, out of three times as much and a bit.
+func backdate(t *testing.T, s *harness.Server, name, caName string, dueIn, left time.Duration) {
 	t.Helper()
 	load := func(name string) tls.Certificate {
 		pair, err := tls.LoadX509KeyPair(s.Path("server/tls/"+name+".crt"), s.Path("server/tls/"+name+".key"))
@@ -57,10 +57,10 @@ func TestCertificatesRenewInARunningServer(t *testing.T) {
 	t.Parallel()
 	a := harness.Start(t, harness.EtcdAndAPI).Servers[0]
 	a.Stop(t)
-	age(t, a, "client-admin", "client-ca", -2*time.Hour, time.Hour)
+	backdate(t, a, "client-admin", "client-ca", -2*time.Hour, time.Hour)
 	require.NoError(t, a.Exits(1, []string{"certificate", "check"}, "Expired")(t.Context()))
 	for name, ca := range map[string]string{"serving-kube-apiserver": "server-ca", "serving-server-api": "server-ca", "etcd/server-client": "etcd/server-ca"} {
-		age(t, a, name, ca, 8*time.Second, time.Hour)
+		backdate(t, a, name, ca, 8*time.Second, time.Hour)
 	}
 	a.Start(t)
 	child := a.WaitChild(t, harness.APIServer)

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"regexp"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -16,18 +15,10 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-// runWith runs a server that is not running once, with further flags.
-func runWith(t *testing.T, s *harness.Server, flags ...string) harness.Result {
-	t.Helper()
-	defer func(own []string) { s.Flags = own }(s.Flags)
-	s.Flags = slices.Concat(s.Flags, flags)
-	return s.RunToExit(t)
-}
-
 func requireResetRefused(t *testing.T, s *harness.Server, pattern string) {
 	t.Helper()
 	before := harness.Fingerprint(t, s.Path("server/db/etcd"))
-	result := runWith(t, s, "--cluster-reset")
+	result := s.RunWith(t, "--cluster-reset")
 	require.NotZero(t, result.Code)
 	require.Regexp(t, pattern, result.Stderr)
 	require.Equal(t, before, harness.Fingerprint(t, s.Path("server/db/etcd")))
@@ -105,12 +96,12 @@ func TestResetIsRefusedWhereItWouldLoseWrites(t *testing.T) {
 
 	harness.Step(t, "a second reset needs a start in between", func(t *testing.T) {
 		a.IP = cluster.NextIP()
-		require.Zero(t, runWith(t, a, "--cluster-reset").Code)
+		require.Zero(t, a.RunWith(t, "--cluster-reset").Code)
 		requireResetRefused(t, a, "not started since")
 	})
 
 	harness.Step(t, "rival resets are reported, and a further one settles it", func(t *testing.T) {
-		require.Zero(t, runWith(t, b, "--cluster-reset").Code)
+		require.Zero(t, b.RunWith(t, "--cluster-reset").Code)
 		a.Start(t)
 		b.Start(t)
 		harness.Eventually(t, "a names its rival", a.Exits(1, status, "reset twice", b.URL(harness.ServerPort)))
@@ -118,7 +109,7 @@ func TestResetIsRefusedWhereItWouldLoseWrites(t *testing.T) {
 		harness.WaitVoters(t, b)
 
 		b.Stop(t)
-		require.Zero(t, runWith(t, b, "--cluster-reset").Code)
+		require.Zero(t, b.RunWith(t, "--cluster-reset").Code)
 		b.Start(t)
 		harness.RequireStaysOut(t, a)
 		a.Restart(t)

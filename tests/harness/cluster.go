@@ -127,8 +127,8 @@ func (c *Cluster) tearDown(t testing.TB) {
 			t.Errorf("server %s ended by itself: %s", s.Name, run.cmd.ProcessState)
 		}
 		for _, run := range s.runs {
-			if strings.Contains(run.log(), c.Token) {
-				t.Errorf("%s holds the token", run.logPath)
+			if log := run.log(); strings.Contains(log, c.Token) || strings.Contains(log, S3SecretKey) {
+				t.Errorf("%s holds a secret", run.logPath)
 			}
 		}
 	}

@@ -1,10 +1,13 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/jsonpath"
 )
 
 // RESTConfig returns the server's admin kubeconfig, without a client-side rate limit.
@@ -149,4 +153,26 @@ func (s *Server) WaitLeaseRenewed(t testing.TB, name string) (holder string) {
 		return Expect(!first.Equal(lease.Spec.RenewTime), "%s last renewed it at %v", holder, first)
 	})
 	return holder
+}
+
+// EtcdClusterShows returns a Check that a JSONPath of EtcdCluster, read through this server, matches a pattern.
+func (s *Server) EtcdClusterShows(t testing.TB, path, pattern string) Check {
+	t.Helper()
+	client, query := s.Kube(t).RESTClient(), jsonpath.New("").AllowMissingKeys(true)
+	require.NoError(t, query.Parse(path))
+	return func(ctx context.Context) error {
+		var object map[string]any
+		var got strings.Builder
+		data, err := client.Get().AbsPath("/apis/quorate.dev/v1alpha1/etcdclusters/default").DoRaw(ctx)
+		if err == nil {
+			err = errors.Join(json.Unmarshal(data, &object), query.Execute(&got, object))
+		}
+		return cmp.Or(err, Expect(regexp.MustCompile(pattern).MatchString(got.String()), "%s is %q", path, &got))
+	}
+}
+
+// ConditionIs returns a Check that a condition of EtcdCluster, as "STATUS REASON MESSAGE", matches a pattern.
+func (s *Server) ConditionIs(t testing.TB, kind, pattern string) Check {
+	t.Helper()
+	return s.EtcdClusterShows(t, `{range .status.conditions[?(@.type=="`+kind+`")]}{.status} {.reason} {.message}{end}`, pattern)
 }

@@ -17,6 +17,9 @@ import (
 	"quorate.dev/quorate/tests/lab"
 )
 
+// mirroredImage is appImage by another name. A kubelet that has pulled it accepts it by that name alone.
+const mirroredImage = "registry.example/team/app:1"
+
 // startBalancer runs HAProxy beside the test, with the manual's configuration.
 func startBalancer(t *testing.T, n *lab.Network, servers ...*harness.Server) (stop func()) {
 	config := strings.Join(harness.Blocks(t, "nodes.md", "haproxy")["A load balancer in front"], "\n") + "\n"
@@ -79,7 +82,7 @@ func TestThreeServersAndAnAgentRunPods(t *testing.T) {
 		})
 		require.Contains(t, fmt.Sprint(d.Listeners(t)), "127.0.0.1:10333")
 		require.Len(t, harness.Grep(d.Log(), "Cannot import"), 1, "only the broken archive")
-		runPod(t, a, "mirrored", d.Name, "registry.example/team/app:1")
+		runPod(t, a, "mirrored", d.Name, mirroredImage)
 		require.NotContains(t, d.Log(), "given the server token")
 	})
 
@@ -122,7 +125,7 @@ func TestThreeServersAndAnAgentRunPods(t *testing.T) {
 			return harness.Expect(strings.Contains(d.Notified("STATUS"), left.IP.String()), "%q", d.Notified("STATUS"))
 		})
 		d.Restart(t)
-		runPod(t, left, "after-failover", d.Name, appImage)
+		runPod(t, left, "after-failover", d.Name, mirroredImage)
 		require.Subset(t, tasks(t, d), before)
 		lost.Start(t)
 	})

@@ -82,5 +82,5 @@ func TestLearnerOnASlowLinkIsNotEvicted(t *testing.T) {
 	began := time.Now()
 	b.Start(t)
 	require.Greater(t, time.Since(began), 45*time.Second, "the link must be slow enough to outlast the limit for a stall")
-	require.Len(t, harness.Grep(a.Log(), "as a learner"), 1, "its first learner must be the one that votes")
+	require.Len(t, harness.Grep(a.Log(), "step done: add"), 1, "its first learner must be the one that votes")
 }

@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="AllMembersReady")].status
       name: All-Members-Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="BackupReady")].status
+      name: Backup-Ready
+      type: string
     - jsonPath: .status.voters
       name: Voters
       type: integer
@@ -62,7 +65,8 @@ spec:
                 description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string
               conditions:
-                description: Conditions holds Ready and AllMembersReady.
+                description: Conditions holds Ready, AllMembersReady, BackupReady
+                  and Progressing.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -1,0 +1,120 @@
+package harness
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/stretchr/testify/require"
+)
+
+// The bucket of an S3, and the keys that open it.
+const (
+	Bucket      = "backups"
+	S3AccessKey = "tester"
+	S3SecretKey = "the-secret-key-of-the-tests"
+)
+
+// S3 is a SeaweedFS server, behind a relay that a test can cut.
+type S3 struct {
+	client   *minio.Client
+	backend  string
+	endpoint string
+
+	mu    sync.Mutex
+	down  bool
+	conns []net.Conn
+}
+
+// StartS3 starts a server with an empty bucket, on a loopback address of its own.
+func StartS3(t testing.TB) *S3 {
+	t.Helper()
+	weed, err := exec.Command("../../scripts/tools.sh", "weed").Output()
+	require.NoError(t, err, "scripts/tools.sh cannot install SeaweedFS")
+	ip, dir := claimSubnet(t).Next(), t.TempDir()
+	config := filepath.Join(dir, "s3.json")
+	WriteFile(t, config, fmt.Sprintf(`{"identities": [{"name": "tester", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, S3AccessKey, S3SecretKey))
+	log, err := os.Create(filepath.Join(dir, "log"))
+	require.NoError(t, err)
+	cmd := exec.Command(strings.TrimSpace(string(weed)), "-logtostderr", "server", "-dir", dir, "-ip", ip.String(), "-s3", "-s3.config", config,
+		"-s3.port.iceberg", "0", "-s3.localSocket", filepath.Join(dir, "s3.sock"), "-filer.localSocket", filepath.Join(dir, "filer.sock"),
+		"-master.telemetry=false", "-master.electionTimeout", "1s", "-master.volumeSizeLimitMB", "256", "-volume.max", "30", "-volume.minFreeSpace", "1MiB")
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close() })
+
+	s := &S3{backend: netip.AddrPortFrom(ip, 8333).String(), endpoint: netip.AddrPortFrom(ip, 9000).String()}
+	s.client, err = minio.New(s.backend, &minio.Options{Creds: credentials.NewStaticV4(S3AccessKey, S3SecretKey, ""), Region: "us-east-1", MaxRetries: 1})
+	require.NoError(t, err)
+	Eventually(t, "S3 takes a file", func(ctx context.Context) error {
+		_ = s.client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{}) // an earlier try may have
+		_, err := s.client.PutObject(ctx, Bucket, "not-a-backup", strings.NewReader("text"), 4, minio.PutObjectOptions{})
+		return err
+	})
+	relay, err := net.Listen("tcp", s.endpoint)
+	require.NoError(t, err)
+	t.Cleanup(func() { s.SetDown(true); _ = relay.Close() })
+	go s.relay(relay)
+	return s
+}
+
+func (s *S3) relay(l net.Listener) {
+	for {
+		client, err := l.Accept()
+		if err != nil {
+			return
+		}
+		s.mu.Lock()
+		if server, err := net.Dial("tcp", s.backend); err != nil {
+			_ = client.Close()
+		} else if s.down {
+			_, _ = client.Close(), server.Close()
+		} else {
+			s.conns = append(s.conns, client, server)
+			go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+			go func() { _, _ = io.Copy(client, server); _ = client.Close() }()
+		}
+		s.mu.Unlock()
+	}
+}
+
+// SetDown cuts the servers off from S3, or lets them reach it again.
+func (s *S3) SetDown(down bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, conn := range s.conns {
+		_ = conn.Close()
+	}
+	s.down, s.conns = down, nil
+}
+
+// Flags returns those with which a server backs up to a folder of the bucket.
+func (s *S3) Flags(folder string) []string {
+	return []string{
+		"--etcd-s3", "--etcd-s3-insecure", "--etcd-s3-endpoint", s.endpoint, "--etcd-s3-bucket", Bucket, "--etcd-s3-folder", folder,
+		"--etcd-s3-access-key", S3AccessKey, "--etcd-s3-secret-key", S3SecretKey,
+	}
+}
+
+// List returns the keys under a folder.
+func (s *S3) List(ctx context.Context, folder string) (keys []string, err error) {
+	for object := range s.client.ListObjectsIter(ctx, Bucket, minio.ListObjectsOptions{Prefix: folder + "/", Recursive: true}) {
+		if object.Err != nil {
+			return nil, object.Err
+		}
+		keys = append(keys, object.Key)
+	}
+	return keys, ctx.Err()
+}
