@@ -718,6 +718,11 @@ await_ready() {
 	say "$name is ready"
 }
 
+# A server that was upgraded through the API runs a release out of its data dir.
+runs_installed() {
+	cmp -s "/proc/$1/exe" "$binary" || readlink "/proc/$1/exe" | grep -q '/server/releases/'
+}
+
 start_service() {
 	pid=$("${init}_pid")
 	# The note outlasts a run that changes files but restarts nothing.
@@ -730,7 +735,7 @@ start_service() {
 	"${init}_enable"
 	! switch SKIP_START || return 0
 
-	if [ -z "$pid" ] || switch FORCE_RESTART || grep -qsx "$pid" "$stale" || ! cmp -s "/proc/$pid/exe" "$binary"; then
+	if [ -z "$pid" ] || switch FORCE_RESTART || grep -qsx "$pid" "$stale" || ! runs_installed "$pid"; then
 		say "Starting $name"
 		"${init}_restart"
 	else

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes bin/quorate, or OUT. VERSION sets its version and ARCH its architecture.
+# Writes bin/quorate, or OUT. VERSION sets its version and ARCH its architecture. TAGS adds build tags.
 # PAYLOAD says whether it embeds the programs that run Pods:
 #   auto     if runc's C prerequisites are there or can be installed (the default)
 #   require  yes, or the build fails
@@ -48,9 +48,9 @@ trap 'rm -f "$next" "$embedded.$$"' EXIT
 
 digest_of() { sha256sum <"$1" | cut -d ' ' -f 1; }
 
-tags=
+tags=${TAGS:-}
 if [[ -n $archive ]]; then
-	tags=payload
+	tags+=" payload"
 	digest=$(digest_of "$archive")
 	ldflags+=" -X main.payloadDigest=$digest"
 	# go:embed follows no symlink, and reaches nothing outside the module.

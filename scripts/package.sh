@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Writes a release archive, a deb and their checksums to dist/, or to DIST.
 # VERSION and ARCH are as for build.sh. BINARY packs a native binary instead of building one.
+# DEB=no leaves the deb out.
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
 export ARCH=${ARCH:-$(go env GOHOSTARCH)}
 [[ $ARCH == amd64 || $ARCH == arm64 ]] || die "ARCH=$ARCH is neither amd64 nor arm64"
 dist=${DIST:-dist}
-nfpm=$(scripts/tools.sh nfpm)
 
 if [[ -n ${BINARY:-} ]]; then
 	[[ $ARCH == "$(go env GOHOSTARCH)" ]] || die "BINARY cannot be combined with another machine's ARCH"
@@ -51,13 +51,18 @@ export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/n
 tar -c -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" "$release" |
 	gzip -n >"$stage/$release.tar.gz"
 
-cp packaging/* "$files"
-sed -n "/<<'KILLALL'\$/,/^KILLALL\$/p" install.sh | sed '1d;$d' >"$files/quorate-killall.sh"
-chmod 755 "$files/quorate-killall.sh"
-(cd "$files" && VERSION=$version "$nfpm" package --packager deb --target "$stage/$release.deb" >/dev/null)
+results=("$release.tar.gz")
+if [[ ${DEB:-yes} != no ]]; then
+	nfpm=$(scripts/tools.sh nfpm)
+	results+=("$release.deb")
+	cp packaging/* "$files"
+	sed -n "/<<'KILLALL'\$/,/^KILLALL\$/p" install.sh | sed '1d;$d' >"$files/quorate-killall.sh"
+	chmod 755 "$files/quorate-killall.sh"
+	(cd "$files" && VERSION=$version "$nfpm" package --packager deb --target "$stage/$release.deb" >/dev/null)
+fi
 
-(cd "$stage" && sha256sum "$release.tar.gz" "$release.deb" >"sha256sum-$ARCH.txt")
-for file in "$release.tar.gz" "$release.deb" "sha256sum-$ARCH.txt"; do
+(cd "$stage" && sha256sum "${results[@]}" >"sha256sum-$ARCH.txt")
+for file in "${results[@]}" "sha256sum-$ARCH.txt"; do
 	mv -f "$stage/$file" "$dist"
 	echo "Wrote $dist/$file"
 done

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/operator"
@@ -34,7 +35,7 @@ func resolve(r health.Report, word string) (target, error) {
 		return target{matches[0].Node(), matches[0].ID}, nil
 	case len(matches) > 1:
 		return target{}, fmt.Errorf("%q could mean %s or %s; give the ID from `quorate member list`", word, matches[0], matches[1])
-	case slices.Contains(r.Servers, word), slices.Contains(r.Retired, word):
+	case slices.Contains(r.Known, word), slices.Contains(r.Retired, word):
 		return target{node: word}, nil
 	}
 	return target{}, fmt.Errorf("%q is no server's Node and no member's name or ID; `quorate member list` shows them", word)
@@ -68,7 +69,7 @@ func remove(c *cli.Context) error {
 		}
 		staying = staying.Without(t.member)
 	}
-	if len(staying) == 0 {
+	if len(staying) == 0 && !slices.ContainsFunc(report.Servers, func(s api.Server) bool { return s.Role == api.ServerStandby }) {
 		return errors.New("that would remove the last voter, and with it the only copy of the cluster; nothing was removed; join another server first")
 	}
 	if c.Bool("dry-run") {

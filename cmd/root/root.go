@@ -46,6 +46,7 @@ func newApp(stdout io.Writer) *cli.App {
 			token.Command(),
 			checkconfig.Command(),
 			checkCommand(),
+			server.CheckCommand(),
 			listed("kubectl", "Run kubectl with this host's credentials"),
 			listed("etcdctl", "Run etcdctl with this host's credentials"),
 			listed("ctr", "Run ctr against this host's containerd"),

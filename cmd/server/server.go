@@ -2,15 +2,58 @@
 package server
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/server"
 )
 
 // Command returns `quorate server`, which runs until SIGTERM or SIGINT.
 func Command() *cli.Command {
 	return cmdutil.Daemon("server", "Run a server: an etcd member, the Kubernetes control plane, and Pods",
-		[]string{"--cluster-init --token TOKEN", "--server https://FIRST:9345 --token TOKEN"}, config.LoadServer, server.Run)
+		[]string{"--cluster-init --token TOKEN", "--server https://FIRST:9345 --token TOKEN"}, load, run)
+}
+
+// load first gives way to the data dir's release, which may know settings that this binary does not.
+func load(args []string, host config.Host) (*config.Server, error) {
+	if dir := host.ServerDataDir(args); dir != "" {
+		if err := release.Launch(datadir.Dir(dir)); err != nil {
+			return nil, err
+		}
+	}
+	return config.LoadServer(args, host)
+}
+
+func run(ctx context.Context, cfg *config.Server) error {
+	err := server.Run(ctx, cfg)
+	switch {
+	case !errors.Is(err, server.ErrRestart):
+		return err
+	case ctx.Err() != nil: // told to stop meanwhile
+		return nil
+	}
+	return release.Restart()
+}
+
+// CheckCommand returns the hidden command with which a running server tries this binary out.
+func CheckCommand() *cli.Command {
+	return &cli.Command{Name: release.CheckCommand, Hidden: true, Action: func(*cli.Context) error {
+		var args []string
+		if err := json.NewDecoder(os.Stdin).Decode(&args); err != nil {
+			return err
+		}
+		cfg, err := config.LoadServer(args, config.ThisHost())
+		if err != nil {
+			return err
+		}
+		return server.Check(cfg)
+	}}
 }

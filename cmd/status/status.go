@@ -6,13 +6,17 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	humanize "github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/health"
 )
 
@@ -69,7 +73,20 @@ func show(w io.Writer, r health.Report, colour bool) {
 	if r.Verdict != health.NoQuorum {
 		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
 	}
-	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), cmdutil.MemberTable(r.Members))
+	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "), cmdutil.MemberTable(r.Members))
+	if r.DesiredVoters > 0 || slices.ContainsFunc(r.Servers, func(s api.Server) bool { return s.Role != api.ServerVoter || s.Version != r.Version }) {
+		rows := [][]string{{"SERVER", "ROLE", "VERSION"}}
+		for _, s := range r.Servers {
+			rows = append(rows, []string{s.Node, string(s.Role), s.Version})
+		}
+		out.WriteString("\n" + cmdutil.Table(rows))
+	}
+	if r.DesiredVoters > 0 {
+		fmt.Fprintf(&out, "\nVoters: %d desired, %d voting, %d ready\n", r.DesiredVoters, r.Voters, r.ReadyVoters)
+	}
+	if c := meta.FindStatusCondition(r.Conditions, api.ConditionProgressing); c != nil && c.Status == metav1.ConditionTrue {
+		fmt.Fprintf(&out, "\nProgressing (%s): %s\n", c.Reason, c.Message)
+	}
 	if s := r.Backups.Primary(); s.Revision != 0 {
 		fmt.Fprintf(&out, "\nBacked up to revision %d (%s) in %s\n", s.Revision, humanize.Time(s.Time), s.URL)
 	} else if r.Backups.Off {

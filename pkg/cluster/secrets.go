@@ -1,10 +1,15 @@
 package cluster
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
 	"quorate.dev/quorate/pkg/etcd/offline"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
@@ -13,8 +18,9 @@ import (
 type Sealed struct {
 	Secrets  serverapi.Secrets  `json:"secrets"`
 	Settings serverapi.Settings `json:"settings"`
-	// Epoch is not sealed; OpenSecrets reads it from the same database.
-	Epoch uint64 `json:"-"`
+	// Epoch and Reached are not sealed; OpenSecrets reads them from the same database.
+	Epoch   uint64           `json:"-"`
+	Reached release.Versions `json:"-"`
 }
 
 // OpenSecrets unseals the secrets in a database that no member has open.
@@ -37,8 +43,24 @@ func OpenSecrets(database string, tok token.Token) (sealed Sealed, err error) {
 	} else if err != nil {
 		return sealed, err
 	}
+	servers, serversErr := ServersIn(db)
+	for _, s := range servers {
+		sealed.Reached = release.Lowest(s.Versions(), cmp.Or(sealed.Reached, s.Versions()))
+	}
 	sealed.Epoch, err = EpochRecord.Read(db)
-	return sealed, errors.Join(err, sealed.Secrets.Validate())
+	return sealed, errors.Join(err, serversErr, sealed.Secrets.Validate())
+}
+
+// ServersIn returns the registry of a database that no member has open.
+func ServersIn(db *offline.DB) (servers []serverapi.Server, err error) {
+	err = db.Each(func(kv *mvccpb.KeyValue) error {
+		if !bytes.HasPrefix(kv.Key, []byte(serversPrefix)) {
+			return nil
+		}
+		servers = append(servers, serverapi.Server{})
+		return json.Unmarshal(kv.Value, &servers[len(servers)-1])
+	})
+	return servers, err
 }
 
 // Read reads the record from a database that no member has open. One that is absent reads as the zero value.

@@ -32,6 +32,12 @@ func NodePolicy(clients *kube.Clients) Component {
 	return objects{clients, render(nodePolicy, struct{ Prefix, Finalizer string }{names.AnnotationPrefix, names.Finalizer})}
 }
 
+//go:embed size-policy.yaml
+var sizePolicy []byte
+
+// SizePolicy returns the admission policy that warns of an even size.
+func SizePolicy(clients *kube.Clients) Component { return objects{clients, sizePolicy} }
+
 // render fills in one of this package's templates. Only a bug can make it fail.
 func render[T any](text string, values T) []byte {
 	var out bytes.Buffer

@@ -9,6 +9,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"slices"
@@ -138,6 +139,28 @@ func DataDir(flagValue string) (string, error) { return ThisHost().dataDir(flagV
 // DefaultDataDir returns /var/lib/quorate for root, and ~/.quorate for other
 // users. It is empty for a user without a home directory.
 func DefaultDataDir() string { return ThisHost().defaultDataDir() }
+
+// ServerDataDir returns the data dir of `quorate server` with args, or "" if that
+// is unclear. It passes over all other settings, which may be a later release's.
+func (h Host) ServerDataDir(args []string) string {
+	given := map[string]string{}
+	for i, arg := range args {
+		name, text, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !hasValue && i+1 < len(args) {
+			text = args[i+1]
+		}
+		if s := serverTable.find(name); s != nil && strings.HasPrefix(arg, "-") {
+			given[s.name] = text
+		}
+	}
+	if getenv := h.Getenv; given[configFlag] != "" {
+		h.Getenv = func(name string) string {
+			return cmp.Or(map[string]string{"QUORATE_CONFIG_FILE": given[configFlag]}[name], getenv(name))
+		}
+	}
+	dir, _ := h.dataDir(given[dataDirFlag])
+	return dir
+}
 
 func (h Host) dataDir(flagValue string) (string, error) {
 	if flagValue != "" {

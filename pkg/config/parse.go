@@ -1,9 +1,11 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -143,4 +145,17 @@ func parseSAN(text string) (string, error) {
 		return "", fmt.Errorf("%s is neither a DNS name nor an IP address; give one without a scheme or port", quote(text))
 	}
 	return strings.TrimSuffix(strings.ToLower(text), "."), nil
+}
+
+// setReleaseSource never repeats the text, which may hold a password.
+func setReleaseSource(d *draft, text string) (err error) {
+	if !strings.Contains(text, "://") {
+		d.ReleaseSource, err = d.host.absolute(text)
+		return err
+	}
+	if u, err := url.Parse(text); err != nil || u.Scheme != "https" || u.Host == "" {
+		return errors.New("releases come from a folder or over HTTPS only; give a path, or https://HOST/PATH")
+	}
+	d.ReleaseSource = text
+	return nil
 }

@@ -38,8 +38,10 @@ type Server struct {
 
 	// ClusterReset asks to turn this server's member into a cluster of one, and exit.
 	ClusterReset bool
-	Restore      Restore
-	Backup       Backup
+	// ReleaseSource is a folder or an HTTPS URL with release archives, or empty.
+	ReleaseSource string
+	Restore       Restore
+	Backup        Backup
 }
 
 // Heartbeat says how often members renew their Leases, and what silence means.

@@ -111,6 +111,8 @@ var serverSettings = slices.Concat(
 			binding: verbatim(func(d *draft) *string { return &d.Restore.Path })},
 		setting{name: "cluster-reset-restore-to", arg: "TIME|REVISION", help: "the point to restore, such as 10m for ten minutes ago (default: the latest)",
 			binding: one(func(text string) (Target, error) { return ParseTarget(text, time.Now()) }, func(d *draft) *Target { return &d.Restore.To })},
+		setting{name: "release-source", arg: "DIR|URL", help: "folder or HTTPS mirror with release archives, for upgrades through EtcdCluster",
+			binding: binding{scalar, setReleaseSource}},
 		setting{name: "secrets-encryption", help: "encrypt Secrets in etcd",
 			binding: onOff(func(d *draft) *bool { return &d.SecretsEncryption })},
 		setting{name: "agent-token", arg: "TOKEN", help: "secret that admits agents only (default: a random one)",

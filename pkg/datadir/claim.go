@@ -77,17 +77,26 @@ func (c *Claim) acquire() (err error) {
 	} else if err != nil {
 		return fmt.Errorf("cannot lock data dir %s: %w; put it on a local file system", c.Dir, err)
 	}
-	m, err := ReadJSON[marker](c.marker())
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	m, err := c.readMarker()
+	if errors.Is(err, fs.ErrNotExist) {
 		return c.checkUnused()
-	case err != nil:
-		return err
-	case m.Format != Format:
-		return fmt.Errorf("data dir %s has format %d and this quorate reads format %d; run the release that wrote it, or a later one", c.Dir, m.Format, Format)
 	}
 	c.ID = m.ID
-	return nil
+	return err
+}
+
+func (d Dir) readMarker() (marker, error) {
+	m, err := ReadJSON[marker](d.marker())
+	if err == nil && m.Format != Format {
+		err = fmt.Errorf("data dir %s has format %d and this quorate reads format %d; run the release that wrote it, or a later one", d, m.Format, Format)
+	}
+	return m, err
+}
+
+// CheckFormat refuses a data dir that this binary cannot read. It may be in use.
+func (d Dir) CheckFormat() error {
+	_, err := d.readMarker()
+	return err
 }
 
 // checkUnused refuses a folder that holds more than people put there before a first start.

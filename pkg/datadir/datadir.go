@@ -114,12 +114,18 @@ func (d Dir) State() string { return d.Path("server", "state.json") }
 // BackupSettings is where a server records them, for commands on its host.
 func (d Dir) BackupSettings() string { return d.Path("server", "cred", "backup.json") }
 
+// Versions is the file with the versions that all servers have reached.
+func (d Dir) Versions() string { return d.Path("server", "versions.json") }
+
+// StayOut exists while quorate itself restarts a server whose member was removed.
+func (d Dir) StayOut() string { return d.Path("server", "stay-out") }
+
 // Restoring exists while a restore gives the data dir another identity.
 func (d Dir) Restoring() string { return d.Path("server", "restoring") }
 
 // MoveIdentityAside moves the keys and tokens to a new folder, which it returns if there were any.
 func (d Dir) MoveIdentityAside(now time.Time) (aside string, err error) {
-	for _, name := range []string{"state.json", "peers.json", "tls", "cred", "token", "agent-token", "metrics-token"} {
+	for _, name := range []string{"state.json", "peers.json", "versions.json", "tls", "cred", "token", "agent-token", "metrics-token"} {
 		if Exists(d.Path("server", name)) {
 			if aside == "" {
 				if aside, err = os.MkdirTemp(d.Path("server"), fmt.Sprintf("former-%d-", now.Unix())); err != nil {

@@ -2,8 +2,10 @@ package etcd
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -11,7 +13,9 @@ import (
 	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/pki"
 )
 
 // HoldLimit is the longest that writes are held for a hand-over.
@@ -99,4 +103,20 @@ func (m *Member) MoveLeader(ctx context.Context, to membership.ID) error {
 	case err := <-failed:
 		return err
 	}
+}
+
+// Reaches reports whether a peer port answers this member. A learner can catch up
+// over the connections that it makes itself, and would be cut off only later.
+func (m *Member) Reaches(ctx context.Context, peerURL string) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	config, err := pki.ClientTLS(m.folder.CA(datadir.EtcdPeerCA).Cert, m.folder.Leaf(datadir.EtcdPeer))
+	if err != nil {
+		return false
+	}
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", strings.TrimPrefix(peerURL, "https://"))
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
 }

@@ -7,6 +7,7 @@ package health
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +35,8 @@ type Observation struct {
 	Servers, Retired []string
 	Thresholds       config.Heartbeat
 	Backups          Backups
+	// Progress is nil if the leader has not said.
+	Progress *Progress
 }
 
 // Member is what is known of one member.
@@ -62,17 +65,18 @@ type Report struct {
 	Verdict    Verdict `json:"health"`
 	api.Status `json:",inline"`
 	Problems   []Problem `json:"problems,omitempty"`
-	Servers    []string  `json:"servers,omitempty"`
-	Retired    []string  `json:"retired,omitempty"`
-	NoSpace    bool      `json:"noSpace,omitempty"`
-	Backups    Backups   `json:"backups,omitzero"`
+	// Known lists the Nodes of all servers, also without a leader to describe them.
+	Known   []string `json:"knownServers,omitempty"`
+	Retired []string `json:"retired,omitempty"`
+	NoSpace bool     `json:"noSpace,omitempty"`
+	Backups Backups  `json:"backups,omitzero"`
 	// Probed is the member list with the probes' results.
 	Probed membership.Members `json:"probed,omitempty"`
 }
 
 // Assess judges an observation.
 func Assess(o Observation) Report {
-	r := Report{Verdict: Healthy, Servers: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
+	r := Report{Verdict: Healthy, Known: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
 	r.ClusterID, r.Epoch = o.Cluster.String(), int64(o.Epoch)
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	var unready []string
@@ -84,6 +88,8 @@ func Assess(o Observation) Report {
 		}
 		if !status.Healthy || status.State != api.StateReady || m.Learner {
 			unready = append(unready, m.String())
+		} else {
+			r.ReadyVoters++
 		}
 	}
 	tolerance := r.Probed.Tolerance()
@@ -99,9 +105,14 @@ func Assess(o Observation) Report {
 	all := condition(api.ConditionAllMembersReady, true, "AllMembersReady", "every member is a Ready voter")
 	if len(unready) > 0 {
 		all = condition(api.ConditionAllMembersReady, false, "MembersNotReady", "not ready: "+strings.Join(unready, ", "))
+	} else if o.Progress != nil && r.Voters < o.Progress.Size {
+		all = condition(api.ConditionAllMembersReady, false, "MembersMissing", fmt.Sprintf("%d of %d voters", r.Voters, o.Progress.Size))
 	}
 	r.Conditions = []metav1.Condition{ready, all, o.Backups.condition()}
 
+	if o.Progress != nil {
+		o.Progress.fill(&r.Status)
+	}
 	if r.Problems = o.problems(r); tolerance < 0 {
 		r.Verdict = NoQuorum
 	} else if len(r.Problems) > 0 {

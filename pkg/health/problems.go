@@ -60,6 +60,9 @@ func (o Observation) problems(r Report) (problems []Problem) {
 			add(fmt.Sprintf("check that %s reaches a Kubernetes API server: `journalctl -u quorate` there", host), "Member %s answers, but does not renew its Lease.", m.Name)
 		}
 	}
+	if p := o.Progress; p != nil && p.Halted {
+		add("mend that, or `kubectl edit etcdcluster default`", "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)
+	}
 	return append(problems, o.Backups.problems()...)
 }
 

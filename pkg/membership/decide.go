@@ -40,6 +40,13 @@ func Decide(v View) Plan {
 		plan.Step = v.resume(*v.Ledger.InFlight)
 		return plan
 	}
+	if v.Declared != nil && *v.Declared != v.Ledger.Declaration {
+		plan.Step = &Step{Action: Declare, Declaration: *v.Declared}
+		return plan
+	}
+	if step, _ := v.sizing(); step != nil {
+		steps = append(steps, *step)
+	}
 	steps = slices.Concat(v.bookkeeping(), v.nodeRemovals(), v.evictions(), steps)
 	if len(steps) > 0 {
 		first := slices.MinFunc(steps, func(a, b Step) int { return cmp.Compare(v.rank(a), v.rank(b)) })
@@ -64,8 +71,11 @@ func Rehearse(v View) (steps []Step, verdicts []Verdict, after Members) {
 		case Remove:
 			v.Members = v.Members.Without(s.ID)
 		case Retire, Allow:
-		case AddLearner, Promote, UpdatePeer: // their outcome is up to another server
-			return append(steps, s), plan.Verdicts, v.Members
+		case AddLearner, Promote, UpdatePeer:
+			if s.Action != AddLearner || v.Ledger.Size == 0 { // the outcome is up to the server that asked
+				return append(steps, s), plan.Verdicts, v.Members
+			}
+			v.Members = append(slices.Clone(v.Members), Member{ID: ID(len(steps) + 1), Name: s.Name, PeerURL: s.PeerURL, Health: Healthy})
 		default:
 			continue
 		}
@@ -133,7 +143,7 @@ func (v View) wantedGone(m Member) bool {
 	if n, ok := v.node(m.Node()); ok && v.asks(n) {
 		return true
 	}
-	return slices.ContainsFunc(v.Requests, func(r Request) bool {
+	return slices.ContainsFunc(slices.Concat(v.Requests, v.Pending), func(r Request) bool {
 		return (r.Want == WantRemove && r.ID == m.ID) || (r.Want == WantRetire && r.Node == m.Node())
 	})
 }
@@ -176,7 +186,8 @@ func (v View) nodeRemovals() (steps []Step) {
 		} else if !n.Deleting {
 			// Gone already, perhaps through etcdctl. Without a record the request
 			// would lie in wait for this Node's next member.
-			steps = append(steps, Step{Action: Acknowledge, Node: n.Name, NodeUID: n.UID, Name: cmp.Or(n.LastMember, n.Name), Cause: cause})
+			standby, _ := v.standby(n.Name)
+			steps = append(steps, Step{Action: Acknowledge, Standby: standby, Node: n.Name, NodeUID: n.UID, Name: cmp.Or(n.LastMember, n.Name), Cause: cause})
 		}
 	}
 	return steps

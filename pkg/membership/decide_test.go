@@ -11,14 +11,16 @@ import (
 
 // TestDecide runs the cases in testdata. Each input line describes part of a view:
 //
-//	member NODE [leader] [learner] [silent|lagging|leaving|stalled] [again] [applied=N]
-//	node NODE [remove=V] [deleting] [unlabelled] [shows] [recreated]
+//	member NODE [leader] [learner] [silent|lagging|leaving|stalled|notready|unreachable] [again] [applied=N]
+//	node NODE [remove=V] [deleting] [unlabelled] [shows] [recreated] [zone=Z] [maintenance]
 //	want join|vote|address|remove|retire|allow NODE
 //	retired NODE
 //	reset new|adopted
 //	inflight ACTION NODE
 //	removed NODE [reported]
 //	api down
+//	size N [paused] [declared]
+//	standby NODE [new] [failed] [dismissed]
 //
 // "again" is a Node's second member, and "shows" a Node that names its first as removed.
 func TestDecide(t *testing.T) {
@@ -60,6 +62,7 @@ func parseLine(t *testing.T, v *View, words []string) {
 			m = nth(words[1], 2)
 		}
 		m.Learner, m.Leaving, m.Stalled = has["learner"] != "", has["leaving"] != "", has["stalled"] != ""
+		m.NotReady, m.Unreachable = has["notready"] != "", has["unreachable"] != ""
 		if has["silent"] != "" {
 			m.Health = Silent
 		} else if has["lagging"] != "" {
@@ -75,6 +78,7 @@ func parseLine(t *testing.T, v *View, words []string) {
 		v.Members = append(v.Members, m)
 	case "node":
 		n := Node{Name: words[1], UID: "uid", Etcd: has["unlabelled"] == "", Deleting: has["deleting"] != "", Remove: has["remove"], LastMember: first.Name}
+		n.Zone, n.Maintenance = has["zone"], has["maintenance"] != ""
 		if has["shows"] != "" {
 			n.RemovedName = first.Name
 		}
@@ -102,6 +106,20 @@ func parseLine(t *testing.T, v *View, words []string) {
 		if v.Ledger.Reset {
 			v.Ledger.Cluster = 2
 		}
+	case "size":
+		d := Declaration{Size: int(words[1][0] - '0'), Paused: has["paused"] != ""}
+		if v.Declared = &d; has["declared"] == "" {
+			v.Ledger.Declaration = d
+		}
+	case "standby":
+		next := nth(words[1], 2)
+		v.Standbys = append(v.Standbys, Standby{Name: next.Name, PeerURL: next.PeerURL, Steady: has["new"] == ""})
+		if has["failed"] != "" {
+			v.Ledger.Failed = append(v.Ledger.Failed, words[1])
+		}
+		if has["dismissed"] != "" {
+			v.Ledger.Removals[words[1]] = Removal{NodeUID: "uid", Name: first.Name, Reported: true, Standby: next.Name}
+		}
 	case "api":
 		v.NodesKnown = false
 	default:
@@ -116,6 +134,9 @@ func describe(v View) string {
 		out.WriteString("no step\n")
 	} else {
 		fmt.Fprintln(&out, plan.Step)
+	}
+	if p := v.Progress(); p != nil {
+		fmt.Fprintf(&out, "%s: %s\n", p.Reason, p.Message)
 	}
 	for i, verdict := range plan.Verdicts {
 		if verdict.Done {

@@ -17,6 +17,12 @@ type Ledger struct {
 	Retired []string `json:"retired,omitempty"`
 	// Evicted lists the last few learners that stalled. Their servers may try again unasked.
 	Evicted []ID `json:"evicted,omitempty"`
+	// Declaration is EtcdCluster's, copied here so that joins need no Kubernetes API.
+	Declaration
+	// Benched lists the last few members that went for the size or for repair. Their servers become standbys.
+	Benched []ID `json:"benched,omitempty"`
+	// Failed lists the Nodes whose last learner stalled, the latest last.
+	Failed []string `json:"failed,omitempty"`
 	// InFlight is the change that may have been proposed and is not yet settled.
 	InFlight *Step `json:"inFlight,omitempty"`
 	// Removals holds, by Node name, each ordered removal whose server has not
@@ -24,7 +30,13 @@ type Ledger struct {
 	Removals map[string]Removal `json:"removals,omitempty"`
 }
 
-const evictionsKept = 8
+const idsKept = 16
+
+func remember(ids []ID, id ID) []ID { return append([]ID{id}, ids[:min(len(ids), idsKept-1)]...) }
+
+func without(nodes []string, node string) []string {
+	return slices.DeleteFunc(slices.Clone(nodes), func(other string) bool { return other == node })
+}
 
 // Removal records that a Node's request has been served.
 type Removal struct {
@@ -35,6 +47,8 @@ type Removal struct {
 	// Reported is set once the Node has been seen to show the removal. From then
 	// on, a Node that no longer shows it has been reset.
 	Reported bool `json:"reported,omitempty"`
+	// Standby is the member name that the server asked for, if it was a standby. It asks for another after a restart.
+	Standby string `json:"standby,omitempty"`
 }
 
 // Action is the kind of a Step.
@@ -68,6 +82,8 @@ const (
 	Allow  Action = "Allow"
 	// Adopt makes the ledger that of the cluster with the step's ID.
 	Adopt Action = "Adopt"
+	// Declare copies the step's Declaration into the ledger.
+	Declare Action = "Declare"
 	// EndReset notes that no request from before the reset is left.
 	EndReset Action = "EndReset"
 )
@@ -82,6 +98,9 @@ type Step struct {
 	NodeUID string `json:"nodeUID,omitempty"`
 	// Retires is set on a removal that also bars the member's Node.
 	Retires bool `json:"retires,omitempty"`
+	// Standby is for the Removal of an Acknowledge.
+	Standby string `json:"standby,omitempty"`
+	Declaration
 	// Node is set if the step rests on what that Node says. The caller must then
 	// read it afresh and decide again before acting.
 	Node string `json:"node,omitempty"`
@@ -110,7 +129,7 @@ func (s Step) String() string {
 		return fmt.Sprintf("keep %s out of etcd", s.Name)
 	case Allow:
 		return fmt.Sprintf("let %s join etcd again", s.Name)
-	case Settle, Abandon, Adopt, EndReset:
+	case Settle, Abandon, Adopt, EndReset, Declare:
 		return string(s.Action)
 	default:
 		return fmt.Sprintf("%s %s", s.Action, s.Node)
@@ -125,9 +144,17 @@ func (l Ledger) With(s Step) Ledger {
 	switch s.Action {
 	case AddLearner, Promote, UpdatePeer, Remove:
 		next.InFlight = &s
-		if s.Cause == CauseStalled {
-			next.Evicted = append([]ID{s.ID}, l.Evicted[:min(len(l.Evicted), evictionsKept-1)]...)
+		switch {
+		case s.Cause == CauseStalled:
+			next.Evicted = remember(l.Evicted, s.ID)
+			next.Failed = append(without(l.Failed[max(0, len(l.Failed)-idsKept):], NodeOf(s.Name)), NodeOf(s.Name))
+		case s.Cause == CauseResized || s.Cause == CauseRepaired:
+			next.Benched = remember(l.Benched, s.ID)
+		case s.Action == Promote:
+			next.Failed = without(l.Failed, NodeOf(s.Name))
 		}
+	case Declare:
+		next.Declaration = s.Declaration
 	case Settle:
 		next.InFlight = nil
 		if done := l.InFlight; done.Action == Remove && done.Cause.Ordered() && NodeOf(done.Name) != "" {
@@ -139,15 +166,15 @@ func (l Ledger) With(s Step) Ledger {
 	case Retire:
 		next.Retired = slices.Compact(slices.Sorted(slices.Values(append([]string{s.Name}, l.Retired...))))
 	case Allow:
-		next.Retired = slices.DeleteFunc(slices.Clone(l.Retired), func(node string) bool { return node == s.Name })
+		next.Retired = without(l.Retired, s.Name)
 	case Adopt:
-		next = Ledger{Cluster: s.ID, Reset: l.Cluster != 0, Retired: l.Retired}
+		next = Ledger{Cluster: s.ID, Reset: l.Cluster != 0, Retired: l.Retired, Declaration: Declaration{l.Size, l.Size > 0}}
 	case EndReset:
 		next.Reset = false
 	case Abandon:
 		next.InFlight = nil
 	case Acknowledge:
-		next.Removals[s.Node] = Removal{NodeUID: s.NodeUID, Name: s.Name, Cause: s.Cause}
+		next.Removals[s.Node] = Removal{NodeUID: s.NodeUID, Name: s.Name, Cause: s.Cause, Standby: s.Standby}
 	case MarkReported:
 		r := next.Removals[s.Node]
 		r.Reported, r.NodeUID = true, s.NodeUID

@@ -40,6 +40,10 @@ type Member struct {
 	Leaving bool `json:"leaving,omitempty"`
 	// Stalled is set on a learner that has stopped making progress.
 	Stalled bool `json:"stalled,omitempty"`
+	// Unreachable is set on a learner whose peer port the leader cannot reach.
+	Unreachable bool `json:"unreachable,omitempty"`
+	// NotReady is set once its Lease has lapsed for both thresholds.
+	NotReady bool `json:"notReady,omitempty"`
 }
 
 // Progress is how far a learner has come.

@@ -1,5 +1,10 @@
 package membership
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Phase says where a Node stands, and so what it should show.
 type Phase string
 
@@ -15,7 +20,7 @@ const (
 	Refused Phase = "Refused"
 	// Gone Nodes have had their member removed.
 	Gone Phase = "Gone"
-	// Rejoined Nodes have a new voter, or have been through a reset; the traces of the removal are cleared.
+	// Rejoined Nodes have a new voter, are standbys again, or have been through a reset; the traces of the removal are cleared.
 	Rejoined Phase = "Rejoined"
 	// Released Nodes are being deleted, and need be held no longer.
 	Released Phase = "Released"
@@ -37,6 +42,7 @@ func (v View) Outcome(n Node) Outcome {
 		return Outcome{Phase: Underway}
 	}
 	removal, served := v.removal(n)
+	_, standby := v.standby(n.Name)
 	switch {
 	case n.Deleting && (!hasMember || !v.asks(n)):
 		return Outcome{Phase: Released}
@@ -46,8 +52,8 @@ func (v View) Outcome(n Node) Outcome {
 		if !hasMember {
 			return Outcome{Phase: Underway}
 		}
-		return pending(n, checkRemoval(v.Members, m))
-	case served && removal.Reported && hasMember && !m.Learner:
+		return pending(n, cmp.Or(v.checkSeat(m), checkRemoval(v.Members, m)))
+	case served && removal.Reported && (standby || (hasMember && !m.Learner)):
 		return Outcome{Phase: Rejoined}
 	case served:
 		return Outcome{Phase: Gone, Removal: removal}
@@ -95,7 +101,10 @@ func (v View) removal(n Node) (Removal, bool) {
 	if !ok || (r.NodeUID != "" && r.NodeUID != n.UID) {
 		return Removal{}, false
 	}
-	if _, rejoined := v.Members.OfNode(n.Name); rejoined && r.Reported && n.RemovedName != r.Name {
+	_, rejoined := v.Members.OfNode(n.Name)
+	// Not by Available, which weighs the Nodes' requests and so would lead back here.
+	standby := v.Ledger.Size > 0 && slices.ContainsFunc(v.Standbys, func(s Standby) bool { return s.Node() == n.Name && s.Name != r.Standby })
+	if (rejoined || standby) && r.Reported && n.RemovedName != r.Name {
 		return Removal{}, false
 	}
 	return r, true

@@ -23,6 +23,17 @@ const (
 	AddressTaken    Reason = "AddressTaken"
 	NameTaken       Reason = "NameTaken"
 	Retired         Reason = "Retired"
+	// OnStandby answers a server that waits for a seat, and Replacing a removal that waits for its successor.
+	OnStandby Reason = "Standby"
+	Replacing Reason = "Replacing"
+)
+
+// Reasons for which a cluster is not at its declared size.
+const (
+	Resizing       Reason = "Resizing"
+	Blocked        Reason = "Blocked"
+	MissingServers Reason = "MissingServers"
+	Paused         Reason = "Paused"
 )
 
 // Reasons for which a request is refused for good.
@@ -31,6 +42,8 @@ const (
 	InvalidValue  Reason = "InvalidValue"
 	NotAnEtcdNode Reason = "NotAnEtcdNode"
 	NotAMember    Reason = "NotAMember"
+	// Dismissed answers a standby whose Node was annotated.
+	Dismissed Reason = "Dismissed"
 )
 
 // A Refusal says why a request is not being served, and what to do about it.
@@ -104,6 +117,9 @@ func checkAdd(ms Members) *Refusal {
 func checkPromotion(ms Members, m Member) *Refusal {
 	if r := checkQuorum(ms); r != nil {
 		return r
+	}
+	if m.Unreachable {
+		return refuse(LearnerNotReady, "the leader cannot reach learner %s at %s; open that port", m, m.PeerURL)
 	}
 	if !m.Dependable() {
 		return refuse(LearnerNotReady, "learner %s has not caught up yet", m)

@@ -1,5 +1,9 @@
 package membership
 
+import (
+	"cmp"
+)
+
 // judge returns the step that serves r, or why there is none. Both are nil once r is met.
 func (v View) judge(r Request) (*Step, *Refusal) {
 	switch r.Want {
@@ -34,14 +38,22 @@ func (v View) judge(r Request) (*Step, *Refusal) {
 }
 
 func (v View) remove(m Member, cause Cause) (*Step, *Refusal) {
-	return unless(checkRemoval(v.Members, m), Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
+	refusal := checkRemoval(v.Members, m)
+	if cause.Ordered() {
+		refusal = cmp.Or(v.checkSeat(m), refusal)
+	}
+	return unless(refusal, Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
 }
 
 func (v View) retire(node string) (*Step, *Refusal) {
 	m, listed := v.Members.OfNode(node)
 	switch {
 	case listed:
-		return unless(checkRemoval(v.Members, m), Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: CauseOperator, Retires: true})
+		step, refusal := v.remove(m, CauseOperator)
+		if step != nil {
+			step.Retires = true
+		}
+		return step, refusal
 	case !v.Ledger.IsRetired(node):
 		return &Step{Action: Retire, Name: node}, nil
 	}
@@ -55,6 +67,9 @@ func (v View) join(r Request) (*Step, *Refusal) {
 	if node := NodeOf(r.Name); v.Ledger.IsRetired(node) {
 		return nil, refuse(Retired, "Node %s is retired; `quorate member allow %s` lets it join again", node, node)
 	}
+	if v.Ledger.Removals[NodeOf(r.Name)].Standby == r.Name {
+		return nil, refuse(Dismissed, "Node %s was annotated for removal", NodeOf(r.Name))
+	}
 	// A server that asks under a new name has lost the data of its old member.
 	if old, ok := v.Members.OfNode(NodeOf(r.Name)); ok {
 		if old.Health != Silent {
@@ -64,6 +79,9 @@ func (v View) join(r Request) (*Step, *Refusal) {
 	}
 	if refusal := v.checkAddress(r.PeerURL); refusal != nil {
 		return nil, refusal
+	}
+	if v.Ledger.Size > 0 { // the leader picks among all who ask
+		return nil, refuse(OnStandby, "standby: EtcdCluster's size is %d; serving through the other servers", v.Ledger.Size)
 	}
 	return unless(checkAdd(v.Members), Step{Action: AddLearner, Name: r.Name, PeerURL: r.PeerURL})
 }

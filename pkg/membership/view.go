@@ -17,6 +17,13 @@ type View struct {
 	NodesKnown bool
 	Requests   []Request
 	Ledger     Ledger
+	// Declared is what EtcdCluster asks for, or nil if that is not known. Decisions rest on the ledger's copy.
+	Declared *Declaration
+	// Standbys and Pending are the joins and the other requests that are being asked for, in any call.
+	Standbys []Standby
+	Pending  []Request
+	// NewLeader is set until the leader has had time to hear them all.
+	NewLeader bool
 }
 
 // Node is what a Kubernetes Node says about its member. It leaves out the
@@ -32,6 +39,9 @@ type Node struct {
 	RemovedName string
 	// LastMember is the member name that the Node's server last registered.
 	LastMember string
+	Zone       string
+	// Maintenance is set if its member must never be replaced.
+	Maintenance bool
 }
 
 // Annotated reports whether the remove annotation says true.
@@ -91,6 +101,8 @@ const (
 	CauseDisabled    Cause = "EtcdDisabled"
 	CauseReplaced    Cause = "Replaced"
 	CauseStalled     Cause = "Stalled"
+	CauseResized     Cause = "Resized"
+	CauseRepaired    Cause = "Repaired"
 )
 
 // Ordered reports whether a person asked for the removal, so that it is kept on

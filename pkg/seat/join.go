@@ -10,6 +10,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/watched"
@@ -18,18 +19,21 @@ import (
 const (
 	pollInterval    = 200 * time.Millisecond
 	retiredInterval = 2 * time.Second
+	standbyInterval = 400 * time.Millisecond
 	// quietWait is how long a wait may last before it is worth a line in the log.
 	quietWait = time.Second
 )
 
 var errQueued = errors.New("etcd takes a new member only when its voters have been connected for 5 s")
 
-// join asks for a learner until it gets one, and starts it.
+// join asks for a learner until it gets one, and starts it. It returns nil if the server is to stay out.
 func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 	// Always a new name: a member that an earlier run asked for may have
 	// acknowledged entries that this one does not have.
 	s.joinedAs = etcd.NewName(s.Self.Node)
-	s.set(State{Phase: Joining, Text: "joining etcd"})
+	if s.State.Get().Phase != Standby {
+		s.set(State{Phase: Joining, Text: "joining etcd"})
+	}
 	for began := time.Now(); ; {
 		m, err := s.tryJoin(ctx)
 		if err == nil {
@@ -44,7 +48,15 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 		case refused && refusal.Reason == membership.Retired:
 			s.wait(ctx, Retired, "%v", err)
 			pause = retiredInterval
-		case !refused && s.State.Get().Phase == Retired: // a missed answer changes nothing
+		case refused && refusal.Reason == membership.OnStandby:
+			s.wait(ctx, Standby, "%v", err)
+			pause = standbyInterval
+		case refused && refusal.Reason == membership.Dismissed:
+			text := "this standby was removed from etcd's reserve and serves through the other servers; to return, restart it (systemctl restart quorate)"
+			logrus.Warnf("%v: %s", err, text)
+			s.set(State{Phase: Removed, Text: text})
+			return nil, nil
+		case !refused && s.State.Get().Seatless(): // a missed answer changes nothing
 		case time.Since(began) > quietWait:
 			s.wait(ctx, Joining, "waiting to join: %v", err)
 		}
@@ -63,7 +75,8 @@ func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
 	if err := s.ask(ctx, membership.Request{Want: membership.WantJoin, Name: s.joinedAs, PeerURL: etcd.PeerURL(s.Etcd.IP)}); err != nil {
 		return nil, err
 	}
-	if s.State.Get().Phase == Retired {
+	failpoint.Reach("join-granted")
+	if s.State.Get().Seatless() {
 		s.set(State{Phase: Joining, Text: "joining etcd"})
 	}
 	standing, err := s.Cluster.Standing(ctx)
@@ -84,6 +97,7 @@ func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
 	if err := errors.Join(s.folder.Unbury(), s.folder.SetName(s.joinedAs)); err != nil {
 		return nil, err
 	}
+	failpoint.Reach("join-moved-aside")
 	options := s.Etcd
 	options.Name, options.Join = s.joinedAs, standing.Members
 

@@ -36,6 +36,8 @@ const (
 	Disabled Phase = "Disabled"
 	// Retired is Joining while the cluster refuses this server.
 	Retired Phase = "Retired"
+	// Standby is Joining while the cluster has no seat for it.
+	Standby Phase = "Standby"
 )
 
 // State is a server's place in etcd.
@@ -50,8 +52,8 @@ type State struct {
 // Out reports whether the server will have no member for the rest of its run.
 func (s State) Out() bool { return s.Phase == Removed || s.Phase == Disabled }
 
-// Seatless reports whether the server has no member, and gets none unless an operator acts.
-func (s State) Seatless() bool { return s.Out() || s.Phase == Retired }
+// Seatless reports whether the server has no member, and is not about to get one.
+func (s State) Seatless() bool { return s.Out() || s.Phase == Retired || s.Phase == Standby }
 
 // Settled reports whether the server is where it is going to stay.
 func (s State) Settled() bool { return s.Phase == Voter || s.Seatless() }
@@ -68,6 +70,8 @@ type Values struct {
 	Founded func() error
 	// Leave is set by --disable-etcd.
 	Leave bool
+	// StaysOut, if set, is the status text of a removed server that quorate itself has restarted.
+	StaysOut string
 }
 
 // Seat is a server's place in etcd.
@@ -88,6 +92,8 @@ func New(v Values) *Seat {
 	s := &Seat{Values: v, folder: etcd.Folder{Dir: v.Etcd.Dir}}
 	if v.Leave && !s.folder.HasLog() {
 		s.State.Set(disabled(""))
+	} else if v.StaysOut != "" && !v.Leave {
+		s.State.Set(State{Phase: Removed, Text: v.StaysOut})
 	} else {
 		s.State.Set(State{Phase: Starting, Text: "starting etcd"})
 	}
@@ -207,6 +213,10 @@ func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
 	case s.Leave:
 		logrus.Infof("Member %s has left etcd, as --disable-etcd asks. This server serves the Kubernetes API through the other members.", m.Name)
 		s.State.Set(disabled(m.Name))
+	case slices.Contains(ledger.Benched, m.ID()) && !ledger.Ordered(s.Self.Node, m.ID()):
+		logrus.Infof("Member %s has left etcd, for the cluster's size or as it was replaced. This server is now a standby.", m.Name)
+		s.voted = false
+		s.State.Set(State{Phase: Standby, Text: "standby; serving through the other servers"})
 	case s.voted || served || (m.Name == s.joinedAs && ledger.Ordered(s.Self.Node, m.ID())):
 		remedy := "restart it with the same flags (systemctl restart quorate)"
 		if ledger.Retires(s.Self.Node) {
@@ -243,11 +253,11 @@ func (s *Seat) ledger(ctx context.Context) (membership.Ledger, bool) {
 	}
 }
 
-// Belongs reports whether the server is a voter, as a quorum has it, or was told to have no member.
+// Belongs reports whether the server is a voter, as a quorum has it, a standby, or was told to have no member.
 func (s *Seat) Belongs(ctx context.Context) bool {
 	state := s.State.Get()
 	if state.Phase != Voter {
-		return state.Phase == Disabled
+		return state.Phase == Disabled || state.Phase == Standby
 	}
 	standing, err := s.Cluster.Standing(ctx)
 	_, listed := standing.Members.ByName(state.Name)
@@ -266,7 +276,7 @@ func (s *Seat) wait(ctx context.Context, phase Phase, format string, args ...any
 		return
 	}
 	text := fmt.Sprintf(format, args...)
-	if phase != Retired || s.State.Get().Phase != Retired { // that wait may last for months
+	if !(State{Phase: phase}).Seatless() || s.State.Get().Phase != phase { // that wait may last for months
 		s.waiting.Infof("etcd: %s", text)
 	}
 	s.set(State{Phase: phase, Name: s.State.Get().Name, Text: text})

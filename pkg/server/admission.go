@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/pkg/join"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
@@ -71,6 +72,9 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	}
 	if tok, err := token.Parse(cfg.AgentToken, token.Agent); cfg.AgentToken != "" && (err != nil || !a.Secrets.Tokens.Knows(serverapi.AgentToken, tok.Password)) {
 		return errors.New("--agent-token is not this cluster's agent token; give the same as the other servers, or leave the flag out")
+	}
+	if err := release.Check(a.Standing.Reached(), release.Own()); err != nil {
+		return fmt.Errorf("this binary cannot join: %w", err)
 	}
 	return checkSettings(settingsOf(cfg), a.Settings)
 }

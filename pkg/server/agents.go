@@ -32,12 +32,7 @@ func (s *server) agentRoutes(mux *serverapi.Mux) {
 		r.Node, r.Password = caller.User, caller.Password
 		return s.grant(ctx, r)
 	})
-	serverapi.ListServers.Serve(mux, func(context.Context, none) ([]serverapi.Server, error) { return s.currentServers(), nil })
-}
-
-func (s *server) currentServers() []serverapi.Server {
-	known := s.cluster.Known()
-	return slices.DeleteFunc(slices.Clone(known.Servers), func(e serverapi.Server) bool { return e.Cluster != known.ClusterID })
+	serverapi.ListServers.Serve(mux, func(context.Context, none) ([]serverapi.Server, error) { return s.cluster.Known().Current(), nil })
 }
 
 func (s *server) grant(ctx context.Context, r serverapi.NodeRequest) (grant serverapi.NodeGrant, err error) {
@@ -47,7 +42,7 @@ func (s *server) grant(ctx context.Context, r serverapi.NodeRequest) (grant serv
 	if grant, err = node.Issue(s.identity.issuer(), r, time.Now()); err != nil {
 		return grant, serverapi.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	grant.Settings, grant.Servers = s.identity.state.Settings, s.currentServers()
+	grant.Settings, grant.Servers = s.identity.state.Settings, s.cluster.Known().Current()
 	return grant, nil
 }
 
@@ -61,7 +56,7 @@ func (s *server) checkAgent(ctx context.Context, r serverapi.NodeRequest) error 
 		return err
 	}
 	taken := s.plane.Leaves()[datadir.APIServerServing].Hosts
-	for _, e := range s.currentServers() {
+	for _, e := range s.cluster.Known().Current() {
 		if u, err := url.Parse(e.URL); err == nil {
 			taken = append(taken, u.Hostname())
 		}

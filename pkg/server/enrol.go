@@ -18,7 +18,7 @@ func (s *server) enrol(ctx context.Context) {
 		seen, changed := s.cluster.Seen.Watch()
 		entry, _ := seen.Server(s.self.Node)
 		self := s.self
-		self.Cluster = seen.ClusterID
+		self.Cluster, self.OnTrial = seen.ClusterID, s.onTrial.Get()
 		self.Member = cmp.Or(s.seat.State.Get().Name, entry.Member)
 		if seen.Serving && self.Cluster != 0 && (entry != self || !s.enrolled.Get()) {
 			err := s.cluster.Register(ctx, self)

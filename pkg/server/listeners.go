@@ -24,7 +24,7 @@ func (s *server) serveAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := s.routes().Server(tlsConfig)
+	server := s.routes(ctx).Server(tlsConfig)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	return server.ServeTLS(l, "", "")
 }

@@ -115,6 +115,9 @@ func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, 
 		return err
 	}
 	failpoint.Reach("reset-decided")
+	if err := datadir.Remove(s.dir.StayOut()); err != nil {
+		return err
+	}
 	aside, err := folder.Unstage(staged.Cluster)
 	if err != nil {
 		return err
@@ -125,6 +128,7 @@ func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, 
 		_, _ = fmt.Fprintf(out, "Its former data is in %s.\n", aside)
 	}
 	_, _ = fmt.Fprintln(out, "Start it without --cluster-reset, and then the other servers, which rejoin by themselves.")
+	_, _ = fmt.Fprintln(out, "If EtcdCluster declares a size or a version, spec.paused is set, and they wait as standbys until you clear it.")
 	if others := known.URLs(s.cfg.Name); len(others) > 0 {
 		_, _ = fmt.Fprintf(out, "Warning: %s learn of the reset only from this server. If a majority of them runs and cannot reach it, they carry on as the old cluster, and what they accept is dropped once they can.\n", strings.Join(others, ", "))
 	}

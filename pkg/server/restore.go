@@ -14,8 +14,10 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/progress"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
+	"quorate.dev/quorate/pkg/version"
 )
 
 // restore makes a point of the backups a cluster of one on this host. Until it
@@ -61,10 +63,17 @@ func (s *server) restore(ctx context.Context, out io.Writer, claim *datadir.Clai
 			return err
 		}
 	}
+	if err := release.Check(sealed.Reached, release.Own()); err != nil && release.Older(version.Quorate, sealed.Reached.Quorate) {
+		return fmt.Errorf("this binary is too old for the backup: %w", err)
+	}
 	known.Epoch = max(known.Epoch, found.LastEpoch(next.lineage()), sealed.Epoch)
 	_, _ = fmt.Fprintf(out, "Restored %d keys, as of %s.\n", found.Keys, found.Point)
 	if same { // it takes the tokens from etcd when it starts
-		return s.refound(out, own, known, found.Path(), found.Revision)
+		// The versions that the present data needs go with it.
+		if err := s.refound(out, own, known, found.Path(), found.Revision); err != nil {
+			return err
+		}
+		return datadir.Remove(s.dir.Versions())
 	}
 	return s.become(out, claim, next, sealed.Secrets, func() error { return s.refound(out, next, known, found.Path(), found.Revision) })
 }

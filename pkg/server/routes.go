@@ -21,9 +21,10 @@ type none = serverapi.None
 
 var errNoMember = errors.New("this server does not run that member")
 
-func (s *server) routes() *serverapi.Mux {
+func (s *server) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(s.identity.authorities.ServerCA(), s.verifyToken, s.ready)
 	s.agentRoutes(mux)
+	s.releaseRoutes(ctx, mux)
 	serverapi.Admit.Serve(mux, s.admit)
 	serverapi.Submit.Serve(mux, s.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (serverapi.Server, error) { return s.self, nil })
@@ -74,7 +75,7 @@ func (s *server) routes() *serverapi.Mux {
 }
 
 func (s *server) describe() serverapi.Description {
-	return serverapi.Description{Backups: s.snapshots.Backups()}
+	return serverapi.Description{Backups: s.snapshots.Backups(), Progress: s.spec.Progress.Get()}
 }
 
 func (s *server) admit(ctx context.Context, a serverapi.Application) (serverapi.Admission, error) {

@@ -15,6 +15,7 @@ import (
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
+	spec "quorate.dev/quorate/pkg/controllers/cluster"
 	"quorate.dev/quorate/pkg/controllers/health"
 	"quorate.dev/quorate/pkg/controllers/manifests"
 	"quorate.dev/quorate/pkg/controllers/member"
@@ -28,6 +29,7 @@ import (
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/seat"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/version"
@@ -49,11 +51,17 @@ type server struct {
 	health    *health.Controller
 	passwords *password.Controller
 	snapshots *snapshot.Controller
+	spec      *spec.Controller
+	releases  release.Host
 	seat      *seat.Seat
 
 	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
 	enrolled watched.Value[bool]
+	// onTrial is set while the running release may still be dropped.
+	onTrial  watched.Value[bool]
 	stopping atomic.Bool
+	// end stops the server for a cause.
+	end context.CancelCauseFunc
 }
 
 // Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
@@ -68,7 +76,17 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		cfg.Name += "-" + claim.ID[:8]
 	}
 	s := &server{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
-	s.self = serverapi.Server{Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort), Version: version.Quorate}
+	s.releases.Shelf, s.releases.Source = release.Shelf{Dir: s.dir}, release.Source(cfg.ReleaseSource)
+	running, err := s.releases.Shelf.State()
+	if err != nil {
+		return err
+	}
+	s.onTrial.Set(running.Trial)
+	own := release.Own()
+	s.self = serverapi.Server{
+		Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort),
+		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial,
+	}
 	if !cfg.Disable.APIServer {
 		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
 	}
@@ -77,7 +95,11 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return s.restore(ctx, os.Stdout, claim)
 	case datadir.Exists(s.dir.Restoring()):
 		return fmt.Errorf("a restore into %s was interrupted; run it again", s.dir)
-	case cfg.ClusterReset:
+	}
+	if err := s.releases.Shelf.CheckOwn(); err != nil {
+		return err
+	}
+	if cfg.ClusterReset {
 		return s.reset(ctx, os.Stdout)
 	}
 	if err := s.preflight(ctx); err != nil {
@@ -117,6 +139,7 @@ func Run(ctx context.Context, cfg *config.Server) error {
 func (s *server) run(ctx context.Context) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	s.end = fail
 	network, store, api, controllers := process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)
 	backups := process.NewGroup(fail)
 	if err := s.assemble(controllers.Context); err != nil {
@@ -142,6 +165,8 @@ func (s *server) run(ctx context.Context) error {
 	}
 	backups.Run(s.onceEnrolled(s.snapshots.Run))
 	controllers.Run(s.snapshots.Publish)
+	controllers.Run(s.spec.Run)
+	controllers.Run(s.followVersions)
 	controllers.Run(s.enrol)
 	controllers.Run(s.notify)
 	controllers.Run(s.members.Run)
@@ -163,7 +188,10 @@ func (s *server) run(ctx context.Context) error {
 	<-ctx.Done()
 	s.stopping.Store(true)
 	logrus.Info("Stopping")
-	process.NotifyStopping()
+	restarts := errors.Is(context.Cause(ctx), ErrRestart)
+	if !restarts { // systemd would go on to kill it
+		process.NotifyStopping()
+	}
 	s.stepDown() // at once, so that membership changes go on elsewhere
 	controllers.Stop()
 	api.Stop()
@@ -173,6 +201,9 @@ func (s *server) run(ctx context.Context) error {
 	network.Stop()
 	if err := process.Failure(ctx); err != nil {
 		return err
+	}
+	if restarts {
+		return ErrRestart
 	}
 	logrus.Info("Stopped")
 	return nil
@@ -190,14 +221,18 @@ func (s *server) assemble(ctx context.Context) error {
 	if s.kube, err = kube.New(rest, s.cfg.Name); err != nil {
 		return err
 	}
-	s.members = member.Register(ctx, s.cluster, s.kube)
 	s.passwords = password.Register(ctx, s.cluster, s.kube)
 	apiReady := func() bool { return s.balancer.Current.Get() != "" }
 	s.health = health.Register(ctx, health.Values{Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat, APIReady: apiReady, Describe: s.describe})
+	s.members = member.Register(ctx, s.cluster, s.kube, member.Repair{NotReady: s.health.NotReady, SteadyAfter: s.cfg.Heartbeat.Unknown})
 	s.snapshots = snapshot.New(snapshot.Values{
 		Cluster: s.cluster, Kube: s.kube, Settings: s.cfg.Backup, Dir: s.dir, Node: s.cfg.Name, Lineage: s.identity.lineage(), APIReady: apiReady,
 	})
-	values := seat.Values{Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
+	s.spec = &spec.Controller{Values: spec.Values{
+		Cluster: s.cluster, Kube: s.kube, Members: s.members, Shelf: s.releases.Shelf, Snapshot: s.snapshots.Save, APIReady: apiReady,
+	}}
+	staysOut, _ := os.ReadFile(s.dir.StayOut())
+	values := seat.Values{StaysOut: string(staysOut), Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
 	values.Etcd.Current, values.Etcd.Stopping = s.cluster.Current, s.stopping.Load
 	if s.identity.state.Founding {
 		values.Founded = s.identity.founded

@@ -35,7 +35,7 @@ func (s *server) renewCertificates(ctx context.Context) {
 // keeps them deployed while it leads.
 func (s *server) deployComponents(ctx context.Context) {
 	dns := component.DNS(s.kube, component.DNSValues{Image: payload.CoreDNSImage, Domain: s.cfg.Network.ClusterDomain, IPs: s.cfg.Network.ClusterDNS})
-	steps := []func(context.Context) error{component.NodePolicy(s.kube).Deploy, component.CRDs(s.kube).Deploy, component.FlannelAccess(s.kube).Deploy, dns.Deploy}
+	steps := []func(context.Context) error{component.NodePolicy(s.kube).Deploy, component.CRDs(s.kube).Deploy, component.SizePolicy(s.kube).Deploy, component.FlannelAccess(s.kube).Deploy, dns.Deploy}
 	if s.cfg.Disable.CoreDNS {
 		steps[len(steps)-1] = dns.Destroy
 	}

@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/release"
 )
 
 // TLSName is in every server's certificate, and clients verify it in place of
@@ -60,6 +61,10 @@ var (
 	Describe = Route[None, Description]{"/v1/description", Servers}
 	// RescanBackups has the server look at its stores again.
 	RescanBackups = Route[None, None]{"/v1/backups/rescan", Servers}
+	// PrepareRelease has the server fetch and verify a release, and says how far it is.
+	PrepareRelease = Route[release.Target, release.Report]{"/v1/release/prepare", Servers}
+	// StartRelease restarts the server as a release that it has prepared.
+	StartRelease = Route[release.Target, None]{"/v1/release/start", Servers}
 	// Defragment defragments the server's member.
 	Defragment = Route[membership.ID, None]{"/v1/member/defragment", Servers}
 	// RotateToken replaces a token on all servers.
@@ -84,13 +89,25 @@ type Server struct {
 	// API is the address of its Kubernetes API server, if it runs one.
 	API string `json:"api,omitempty"`
 	// Member is the name of its latest member.
-	Member  string `json:"member,omitempty"`
-	Version string `json:"version"`
+	Member string `json:"member,omitempty"`
+	// Version, Kubernetes and Etcd are those of its binary.
+	Version    string `json:"version"`
+	Kubernetes string `json:"kubernetes,omitempty"`
+	Etcd       string `json:"etcd,omitempty"`
+	// OnTrial is set while that binary may still be dropped for the one before.
+	OnTrial bool `json:"onTrial,omitempty"`
+}
+
+// Versions returns those of the server's binary.
+func (s Server) Versions() release.Versions {
+	return release.Versions{Quorate: s.Version, Kubernetes: s.Kubernetes, Etcd: s.Etcd}
 }
 
 // Description is a server's own share of a health report.
 type Description struct {
 	Backups health.Backups `json:"backups"`
+	// Progress comes from the leader alone.
+	Progress *health.Progress `json:"progress,omitempty"`
 }
 
 // Settings are those that all servers of a cluster must share.
@@ -163,6 +180,23 @@ func (s Standing) URLs(except string) (urls []string) {
 		}
 	}
 	return urls
+}
+
+// Current returns the servers that have registered since the last reset.
+func (s Standing) Current() []Server {
+	return slices.DeleteFunc(slices.Clone(s.Servers), func(e Server) bool { return e.Cluster != s.ClusterID })
+}
+
+// Reached returns the versions that all servers run for good. It is the zero value while one is on trial.
+func (s Standing) Reached() release.Versions {
+	var all []release.Versions
+	for _, e := range s.Current() {
+		if e.OnTrial {
+			return release.Versions{}
+		}
+		all = append(all, e.Versions())
+	}
+	return release.Lowest(all...)
 }
 
 // Equal reports whether two standings are the same.

@@ -32,7 +32,7 @@ type Span struct {
 
 // Backups lists the server's stores whose URLs have this prefix.
 func (s *Server) Backups(ctx context.Context, prefix string) (l Listing, err error) {
-	out, err := s.output(ctx, s.cluster.binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, []string{"etcd-snapshot", "ls", "-o", "json"})
+	out, err := s.output(ctx, s.Binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, []string{"etcd-snapshot", "ls", "-o", "json"})
 	var all Listing
 	if err == nil {
 		err = json.Unmarshal([]byte(out), &all)

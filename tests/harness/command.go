@@ -87,7 +87,7 @@ func (s *Server) output(ctx context.Context, program string, env, args []string)
 // RunToExit runs the server in the foreground, for a start that should be refused.
 func (s *Server) RunToExit(t testing.TB) Result {
 	t.Helper()
-	r, err := s.execute(t.Context(), s.cluster.binary, s.Env, s.args())
+	r, err := s.execute(t.Context(), s.Binary, s.Env, s.args())
 	require.NoError(t, err)
 	return r
 }
@@ -96,7 +96,7 @@ func (s *Server) RunToExit(t testing.TB) Result {
 func (s *Server) Background(t testing.TB, program string, args ...string) (stop func()) {
 	t.Helper()
 	if program == "quorate" {
-		program = s.cluster.binary
+		program = s.Binary
 	}
 	log, err := os.CreateTemp(s.home, filepath.Base(program)+"-*.log")
 	require.NoError(t, err)
@@ -116,14 +116,14 @@ func (s *Server) Background(t testing.TB, program string, args ...string) (stop 
 // asserts that it succeeds, and returns what it printed.
 func (s *Server) Quorate(t testing.TB, args ...string) string {
 	t.Helper()
-	out, err := s.output(t.Context(), s.cluster.binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
+	out, err := s.output(t.Context(), s.Binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
 	require.NoError(t, err)
 	return out
 }
 
 // Try is Quorate for a command that may fail.
 func (s *Server) Try(ctx context.Context, args ...string) (Result, error) {
-	return s.execute(ctx, s.cluster.binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
+	return s.execute(ctx, s.Binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
 }
 
 // Exits returns a Check that a quorate command exits with a code, and prints all these phrases.
@@ -142,7 +142,7 @@ func (s *Server) Exits(code int, args []string, phrases ...string) Check {
 // and finds the server's settings as it would in a config file.
 func (s *Server) Shell(ctx context.Context, line string, env ...string) (Result, error) {
 	return s.execute(ctx, "bash", append(env,
-		"PATH="+filepath.Dir(s.cluster.binary)+":"+os.Getenv("PATH"), "QUORATE_DATA_DIR="+s.DataDir, "QUORATE_CONFIG_FILE="+s.Config,
+		"PATH="+filepath.Dir(s.Binary)+":"+os.Getenv("PATH"), "QUORATE_DATA_DIR="+s.DataDir, "QUORATE_CONFIG_FILE="+s.Config,
 		"QUORATE_NODE_NAME="+s.Name, "QUORATE_NODE_IP="+s.IP.String(), "QUORATE_DISABLE_AGENT=true",
 	), []string{"-c", line})
 }
@@ -157,4 +157,22 @@ func (s *Server) Etcdctl(ctx context.Context, args ...string) (string, error) {
 		"--endpoints=" + s.URL(EtcdPort), "--cacert=" + s.Path(FileEtcdCA),
 		"--cert=" + s.Path(FileEtcdCert), "--key=" + s.Path(FileEtcdKey),
 	}, args))
+}
+
+// Build builds another quorate under bin/NAME with scripts/build.sh, given its variables, and returns its path.
+func Build(t testing.TB, name string, variables ...string) string {
+	t.Helper()
+	binary, err := filepath.Abs(filepath.Join("..", "..", "bin", name, "quorate"))
+	require.NoError(t, err)
+	Script(t, "build.sh", append(variables, "PAYLOAD=no", "OUT="+binary)...)
+	return binary
+}
+
+// Script runs one of the repository's scripts.
+func Script(t testing.TB, name string, variables ...string) {
+	t.Helper()
+	cmd := exec.Command(filepath.Join("..", "..", "scripts", name))
+	cmd.Env = append(os.Environ(), variables...)
+	output, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", output)
 }

@@ -158,14 +158,14 @@ func (s *Server) WaitLeaseRenewed(t testing.TB, name string) (holder string) {
 // EtcdClusterShows returns a Check that a JSONPath of EtcdCluster, read through this server, matches a pattern.
 func (s *Server) EtcdClusterShows(t testing.TB, path, pattern string) Check {
 	t.Helper()
-	client, query := s.Kube(t).RESTClient(), jsonpath.New("").AllowMissingKeys(true)
-	require.NoError(t, query.Parse(path))
+	client := s.Kube(t).RESTClient()
 	return func(ctx context.Context) error {
+		query := jsonpath.New("").AllowMissingKeys(true) // good for one use
 		var object map[string]any
 		var got strings.Builder
 		data, err := client.Get().AbsPath("/apis/quorate.dev/v1alpha1/etcdclusters/default").DoRaw(ctx)
 		if err == nil {
-			err = errors.Join(json.Unmarshal(data, &object), query.Execute(&got, object))
+			err = errors.Join(json.Unmarshal(data, &object), query.Parse(path), query.Execute(&got, object))
 		}
 		return cmp.Or(err, Expect(regexp.MustCompile(pattern).MatchString(got.String()), "%s is %q", path, &got))
 	}
@@ -175,4 +175,22 @@ func (s *Server) EtcdClusterShows(t testing.TB, path, pattern string) Check {
 func (s *Server) ConditionIs(t testing.TB, kind, pattern string) Check {
 	t.Helper()
 	return s.EtcdClusterShows(t, `{range .status.conditions[?(@.type=="`+kind+`")]}{.status} {.reason} {.message}{end}`, pattern)
+}
+
+// Declare merges JSON into EtcdCluster's spec through this server.
+func (s *Server) Declare(t testing.TB, spec string) {
+	t.Helper()
+	s.Quorate(t, "kubectl", "patch", "etcdcluster/default", "--type=merge", "-p", `{"spec":`+spec+`}`)
+}
+
+// SpecIsMet returns a Check that EtcdCluster's status answers its latest spec, and shows nothing left to do.
+func (s *Server) SpecIsMet(t testing.TB) Check {
+	t.Helper()
+	return func(ctx context.Context) error {
+		r, err := s.Try(ctx, "kubectl", "wait", "etcdcluster/default", "--for=condition=Progressing=false", "--timeout=2s")
+		if err == nil && r.Code != 0 {
+			err = cmp.Or(s.ConditionIs(t, "Progressing", "^False")(ctx), errors.New(r.Stderr))
+		}
+		return err
+	}
 }

@@ -55,6 +55,8 @@ type Server struct {
 	Pods bool
 	// Enter goes before the command, to run it on another host.
 	Enter []string
+	// Binary is the installed quorate.
+	Binary string
 
 	cluster *Cluster
 	home    string
@@ -102,7 +104,7 @@ func (s *Server) Launch(t testing.TB) {
 	t.Helper()
 	require.False(t, s.Running(), "server %s is already running", s.Name)
 	stem := filepath.Join(s.home, fmt.Sprintf("run-%d", len(s.runs)+1))
-	r, err := launch(s.command(context.Background(), s.cluster.binary, s.Env, s.args()), stem)
+	r, err := launch(s.command(context.Background(), s.Binary, s.Env, s.args()), stem)
 	require.NoError(t, err)
 	s.runs = append(s.runs, r)
 }

@@ -57,3 +57,6 @@ const (
 	LeaseDeltaSnapshot = "etcd-delta-snap"
 	LabelSnapshotLease = "quorate.dev/etcd-snapshot"
 )
+
+// AnnotationMaintenance, set to "true" on a Node, keeps self-repair from replacing its member.
+const AnnotationMaintenance = "quorate.dev/maintenance"

@@ -6,6 +6,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -102,7 +103,13 @@ func (c *Controller) Report(ctx context.Context) health.Report {
 	return health.Assess(o)
 }
 
+// NotReady reports whether a member's Lease has lapsed for both thresholds.
+func (c *Controller) NotReady(member string) bool {
+	return c.Kube.MemberLeases.Informer().HasSynced() && c.leases.silence(member, time.Now()) >= c.Thresholds.Unknown+c.Thresholds.NotReady
+}
+
 func include(o *health.Observation, d serverapi.Description) {
+	o.Progress = cmp.Or(d.Progress, o.Progress)
 	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
 }
 
@@ -164,7 +171,9 @@ func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local
 	}
 	o := c.observe(seen, now)
 	o.Leader = local.ID()
-	include(&o, c.Values.Describe())
+	if include(&o, c.Values.Describe()); o.Progress == nil { // a new leader has yet to find out
+		o.Progress = progressOf(old.Status)
+	}
 	if o.NoSpace || o.Corrupt { // no write can succeed
 		return nil
 	}

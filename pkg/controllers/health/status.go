@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/kube"
 )
 
@@ -95,4 +96,17 @@ func merge(old, next api.Status) api.Status {
 		}
 	}
 	return next
+}
+
+// progressOf reads back what an earlier leader has published, if any has.
+func progressOf(s api.Status) *health.Progress {
+	c := meta.FindStatusCondition(s.Conditions, api.ConditionProgressing)
+	if c == nil {
+		return nil
+	}
+	p := &health.Progress{Generation: s.ObservedGeneration, Size: s.DesiredVoters, Version: s.Version, Servers: s.Servers}
+	if c.Status == metav1.ConditionTrue {
+		p.Reason, p.Message = c.Reason, c.Message
+	}
+	return p
 }

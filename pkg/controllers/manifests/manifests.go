@@ -24,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
@@ -138,7 +139,8 @@ func (c *Controller) apply(ctx context.Context, name string, data []byte) error 
 			return err
 		}
 	}
-	err = c.Apply.WithContext(ctx).WithSetID("quorate-manifest/" + name).WithDynamicLookup().
+	// Without an owner, wrangler looks for what to prune only where the file still has objects of that kind.
+	err = c.Apply.WithContext(ctx).WithOwnerKey(api.Name, api.Resource.GroupVersion().WithKind(api.Kind)).WithSetID("quorate-manifest/" + name).WithDynamicLookup().
 		WithDefaultNamespace(metav1.NamespaceDefault).WithGVK(former...).ApplyObjects(objects...)
 	if err != nil || len(former) == 0 {
 		return err

@@ -16,6 +16,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -32,20 +33,31 @@ var errNotLeader = errors.New("etcd has no leader in reach")
 type Controller struct {
 	cluster *cluster.Cluster
 	kube    *kube.Clients
+	repair  Repair
 
 	// turn is held by whoever reconciles, and guards the fields below it.
 	turn     chan struct{}
 	learners stallWatch
 	declined declined
 
-	bell watched.Bell
+	bell     watched.Bell
+	heard    heard
+	declared watched.Value[*membership.Declaration]
 	// latest is the leader's last observation, and nil on other servers.
 	latest watched.Value[*observation]
 }
 
+// Repair is what self-repair goes by.
+type Repair struct {
+	// NotReady reports whether a member's Lease has lapsed for both thresholds.
+	NotReady func(member string) bool
+	// SteadyAfter is how long a standby must have been up before it replaces a voter.
+	SteadyAfter time.Duration
+}
+
 // Register returns a controller whose handlers run with clients.
-func Register(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) *Controller {
-	ctrl := &Controller{cluster: c, kube: clients, turn: make(chan struct{}, 1), bell: watched.NewBell()}
+func Register(ctx context.Context, c *cluster.Cluster, clients *kube.Clients, repair Repair) *Controller {
+	ctrl := &Controller{cluster: c, kube: clients, repair: repair, turn: make(chan struct{}, 1), bell: watched.NewBell()}
 	clients.Nodes.Cache().AddIndexer(concernedIndex, func(node *corev1.Node) ([]string, error) {
 		if concerned(node) {
 			return []string{concernedIndex}, nil
@@ -99,6 +111,11 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 		}
 		if s.DryRun {
 			return c.rehearse(ctx, local, s.Requests)
+		}
+		if fresh := c.heard.note(s.Requests, time.Now()); !fresh {
+			if ruling, ok := c.stillStandby(s.Requests); ok {
+				return ruling, nil
+			}
 		}
 		result, err := c.reconcile(ctx, s.Requests)
 		if errors.Is(err, errNotLeader) && len(result.Steps) > 0 {

@@ -78,7 +78,7 @@ func (c *Controller) released(ctx context.Context, node *corev1.Node, outcome me
 
 func (c *Controller) event(node *corev1.Node, reason membership.Reason, message string) {
 	kind := corev1.EventTypeNormal
-	if reason != membership.Removed && reason != membership.Settling {
+	if reason != membership.Removed && reason != membership.Settling && reason != membership.Replacing {
 		kind = corev1.EventTypeWarning
 		logrus.Warnf("Node %s: %s", node.Name, message)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,9 +51,14 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 		return o, err
 	}
 	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
+	for i, m := range members {
+		members[i].NotReady = c.repair.NotReady(m.Name)
+		members[i].Unreachable = m.Learner && m.Health != membership.Silent && !c.learners.reached(m.ID, func() bool { return local.Reaches(ctx, m.PeerURL) })
+	}
 	c.learners.mark(members, time.Now())
 	o.View = membership.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
-	o.ledgerRevision = ledger.Revision
+	o.ledgerRevision, o.Declared = ledger.Revision, c.declared.Get()
+	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())
 
 	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()
 	for _, node := range c.cachedNodes(o.Ledger) {
@@ -81,6 +87,8 @@ func (c *Controller) summarize(node *corev1.Node) membership.Node {
 		Remove:      node.Annotations[names.AnnotationRemove],
 		RemovedName: node.Annotations[names.AnnotationRemovedName],
 		LastMember:  server.Member,
+		Zone:        node.Labels[corev1.LabelTopologyZone],
+		Maintenance: strings.EqualFold(node.Annotations[names.AnnotationMaintenance], "true"),
 	}
 }
 

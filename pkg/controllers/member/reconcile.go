@@ -11,6 +11,7 @@ import (
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -57,6 +58,7 @@ func (c *Controller) reconcile(ctx context.Context, requests []membership.Reques
 		if !local.Leads() {
 			c.latest.Set(nil)
 			c.learners.forget()
+			c.heard.forget()
 			return r, errNotLeader
 		}
 		o, err := c.observe(ctx, local, requests)
@@ -122,6 +124,7 @@ func (c *Controller) act(ctx context.Context, local *etcd.Member, o observation,
 	if err := cluster.LedgerRecord.Swap(ctx, c.cluster.Etcd, o.ledgerRevision, ledger); err != nil {
 		return err
 	}
+	failpoint.Reach("recorded-" + string(step.Action))
 	if step.Action == membership.Settle {
 		c.declined = declined{}
 		c.cluster.Refresh()
@@ -134,7 +137,11 @@ func (c *Controller) act(ctx context.Context, local *etcd.Member, o observation,
 	}
 	changeCtx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
+	failpoint.Reach("before-" + string(step.Action))
 	err := local.Change(changeCtx, step)
+	if err == nil {
+		failpoint.Reach("after-" + string(step.Action))
+	}
 	if errors.Is(err, etcd.ErrDeclined) {
 		// Known not to have happened, so the request can still be cancelled.
 		if err := c.withdraw(ctx, step); err != nil {

@@ -21,6 +21,8 @@ type stallWatch struct {
 	id           membership.ID
 	progress     membership.Progress
 	heard, moved time.Time
+	// dialled is the last learner whose peer port answered.
+	dialled membership.ID
 }
 
 func (w *stallWatch) follow(id membership.ID, now time.Time) {
@@ -50,9 +52,17 @@ func (w *stallWatch) mark(members membership.Members, now time.Time) {
 	for i, m := range members {
 		if m.Learner {
 			w.follow(m.ID, now)
-			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit
+			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
 		}
 	}
+}
+
+// reached tries dial, unless it has worked for this learner before. Only whoever has the turn may call it.
+func (w *stallWatch) reached(id membership.ID, dial func() bool) bool {
+	if w.dialled != id && dial() {
+		w.dialled = id
+	}
+	return w.dialled == id
 }
 
 // forget is for a server that no longer leads: it has heard nothing because nobody tells it.

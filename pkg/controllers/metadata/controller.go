@@ -61,7 +61,7 @@ func (c *Controller) render(node *corev1.Node) {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationMemberName, state.Name)
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationMemberAddress, c.cfg.IP().String())
 		}
-	case seat.Removed, seat.Retired, seat.Disabled:
+	case seat.Removed, seat.Retired, seat.Standby, seat.Disabled:
 		delete(node.Annotations, names.AnnotationMemberName)
 		delete(node.Annotations, names.AnnotationMemberAddress)
 	case seat.Starting, seat.Joining:

@@ -81,8 +81,7 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 		if !fit(m) {
 			continue
 		}
-		timeline := backup.Timeline{Lineage: c.Lineage, Epoch: c.Cluster.Known().Epoch, Cluster: m.ClusterID()}
-		writers, err := backup.Writers(c.Settings, timeline, c.Node, c.Dir.DB())
+		writers, err := c.writers()
 		if len(writers) <= store || (err != nil && store > 0) {
 			trouble.Warnf("Cannot back up: %v", err)
 			continue
@@ -98,6 +97,31 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 		keeper.Run(term)
 		c.keepers[store].Set(nil)
 	}
+}
+
+func (c *Controller) writers() ([]backup.Writer, error) {
+	known := c.Cluster.Known()
+	return backup.Writers(c.Settings, backup.Timeline{Lineage: c.Lineage, Epoch: known.Epoch, Cluster: known.ClusterID}, c.Node, c.Dir.DB())
+}
+
+// Save takes a snapshot now, into every store, whether backups are on or not.
+func (c *Controller) Save(ctx context.Context, name string) error {
+	writers, err := c.writers()
+	if err != nil {
+		return err
+	}
+	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Cluster.Etcd}.Snapshot)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	defer c.Rescan()
+	for _, w := range writers {
+		if _, err := w.Save(ctx, image, name, backup.OnDemand, 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type source struct {

@@ -27,11 +27,20 @@ spec:
     - jsonPath: .status.voters
       name: Voters
       type: integer
+    - jsonPath: .spec.size
+      name: Size
+      type: integer
     - jsonPath: .status.faultTolerance
       name: Tolerates
       type: integer
     - jsonPath: .status.leader
       name: Leader
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+      name: Progress
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -57,6 +66,79 @@ spec:
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
             type: string
           metadata:
+            type: object
+          spec:
+            default: {}
+            description: Spec is what an operator asks for. With nothing set, every
+              server is a voter and none is upgraded.
+            properties:
+              digests:
+                additionalProperties:
+                  description: Digest is a SHA-256 in hexadecimal.
+                  maxLength: 64
+                  pattern: ^[0-9a-fA-F]{64}$
+                  type: string
+                description: Digests pins the SHA-256 of that release's archive, by
+                  architecture.
+                maxProperties: 2
+                type: object
+                x-kubernetes-validations:
+                - message: the architectures are amd64 and arm64
+                  rule: self.all(arch, arch in ['amd64', 'arm64'])
+              members:
+                description: Members overrides the version for some servers.
+                items:
+                  description: MemberSpec is the version of one server.
+                  properties:
+                    digests:
+                      additionalProperties:
+                        description: Digest is a SHA-256 in hexadecimal.
+                        maxLength: 64
+                        pattern: ^[0-9a-fA-F]{64}$
+                        type: string
+                      description: Digests holds a SHA-256 for each architecture.
+                      maxProperties: 2
+                      type: object
+                      x-kubernetes-validations:
+                      - message: the architectures are amd64 and arm64
+                        rule: self.all(arch, arch in ['amd64', 'arm64'])
+                    name:
+                      description: Name is that of its Node.
+                      maxLength: 253
+                      type: string
+                    version:
+                      description: Version names a release.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: a version looks like v0.2.0
+                        rule: self.startsWith('v') && isSemver(self.substring(1))
+                  required:
+                  - name
+                  - version
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              paused:
+                description: Paused stops growing, shrinking, repair and upgrades.
+                type: boolean
+              size:
+                description: Size is the number of voters. Further servers are standbys.
+                format: int32
+                maximum: 7
+                minimum: 1
+                type: integer
+              version:
+                description: Version is the quorate release that the servers are to
+                  run.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: a version looks like v0.2.0
+                  rule: self.startsWith('v') && isSemver(self.substring(1))
             type: object
           status:
             description: Status is the state of etcd, as its leader last wrote it.
@@ -125,6 +207,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              desiredVoters:
+                description: DesiredVoters is spec.size.
+                format: int32
+                type: integer
               epoch:
                 description: Epoch counts the resets.
                 format: int64
@@ -189,6 +275,39 @@ spec:
                   - state
                   type: object
                 type: array
+              observedGeneration:
+                description: ObservedGeneration is that of the spec which the Progressing
+                  condition answers.
+                format: int64
+                type: integer
+              readyVoters:
+                description: ReadyVoters is the number that are Ready and healthy.
+                format: int32
+                type: integer
+              servers:
+                description: Servers lists every server, with a member or without.
+                items:
+                  description: Server is one quorate server.
+                  properties:
+                    node:
+                      type: string
+                    role:
+                      description: ServerRole says whether a server has a member,
+                        and if not why.
+                      type: string
+                    version:
+                      description: Version is the release that it runs.
+                      type: string
+                  required:
+                  - node
+                  - role
+                  - version
+                  type: object
+                type: array
+              version:
+                description: Version is the release that all servers have reached.
+                maxLength: 64
+                type: string
               voters:
                 description: Voters is the number of members that vote, healthy or
                   not.
@@ -202,9 +321,31 @@ spec:
             type: object
         type: object
         x-kubernetes-validations:
+        - message: 'spec.version would be a downgrade: all servers have reached status.version'
+          rule: '!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue()
+            || self.spec.version == oldSelf.?spec.?version.orValue('''') || !semver(self.spec.version,
+            true).isLessThan(semver(oldSelf.status.version, true))'
+        - message: 'spec.version skips a minor version: go to the one after status.version
+            first'
+          rule: '!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue()
+            || self.spec.version == oldSelf.?spec.?version.orValue('''') || [semver(self.spec.version,
+            true)].all(v, [semver(oldSelf.status.version, true)].all(r, v.major()
+            < r.major() || (v.major() == r.major() && v.minor() <= r.minor() + 1)
+            || (v.major() == r.major() + 1 && v.minor() == 0)))'
+        - message: a version in spec.members is a downgrade from status.version, or
+            skips a minor version after it
+          rule: '!has(self.spec) || !has(self.spec.members) || !oldSelf.?status.?version.hasValue()
+            || (has(oldSelf.spec) && has(oldSelf.spec.members) && self.spec.members
+            == oldSelf.spec.members) || self.spec.members.all(m, [semver(m.version,
+            true)].all(v, [semver(oldSelf.status.version, true)].all(r, !v.isLessThan(r)
+            && ((v.major() == r.major() && v.minor() <= r.minor() + 1) || (v.major()
+            == r.major() + 1 && v.minor() == 0)))))'
         - message: the only EtcdCluster is the one named default
           rule: self.metadata.name == 'default'
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.size
+        statusReplicasPath: .status.voters
       status: {}

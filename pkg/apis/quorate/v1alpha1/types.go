@@ -31,23 +31,83 @@ const (
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster
 // +kubebuilder:subresource:status
+// +kubebuilder:subresource:scale:specpath=.spec.size,statuspath=.status.voters
+// +kubebuilder:validation:XValidation:rule="!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue() || self.spec.version == oldSelf.?spec.?version.orValue(”) || !semver(self.spec.version, true).isLessThan(semver(oldSelf.status.version, true))",message="spec.version would be a downgrade: all servers have reached status.version"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue() || self.spec.version == oldSelf.?spec.?version.orValue(”) || [semver(self.spec.version, true)].all(v, [semver(oldSelf.status.version, true)].all(r, v.major() < r.major() || (v.major() == r.major() && v.minor() <= r.minor() + 1) || (v.major() == r.major() + 1 && v.minor() == 0)))",message="spec.version skips a minor version: go to the one after status.version first"
+// +kubebuilder:validation:XValidation:rule="!has(self.spec) || !has(self.spec.members) || !oldSelf.?status.?version.hasValue() || (has(oldSelf.spec) && has(oldSelf.spec.members) && self.spec.members == oldSelf.spec.members) || self.spec.members.all(m, [semver(m.version, true)].all(v, [semver(oldSelf.status.version, true)].all(r, !v.isLessThan(r) && ((v.major() == r.major() && v.minor() <= r.minor() + 1) || (v.major() == r.major() + 1 && v.minor() == 0)))))",message="a version in spec.members is a downgrade from status.version, or skips a minor version after it"
 // +kubebuilder:validation:XValidation:rule="self.metadata.name == 'default'",message="the only EtcdCluster is the one named default"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="All-Members-Ready",type=string,JSONPath=`.status.conditions[?(@.type=="AllMembersReady")].status`
 // +kubebuilder:printcolumn:name="Backup-Ready",type=string,JSONPath=`.status.conditions[?(@.type=="BackupReady")].status`
 // +kubebuilder:printcolumn:name="Voters",type=integer,JSONPath=`.status.voters`
+// +kubebuilder:printcolumn:name="Size",type=integer,JSONPath=`.spec.size`
 // +kubebuilder:printcolumn:name="Tolerates",type=integer,JSONPath=`.status.faultTolerance`
 // +kubebuilder:printcolumn:name="Leader",type=string,JSONPath=`.status.leader`
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name="Progress",type=string,JSONPath=`.status.conditions[?(@.type=="Progressing")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type EtcdCluster struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +kubebuilder:default={}
+	Spec   Spec   `json:"spec,omitzero"`
 	Status Status `json:"status,omitzero"`
 }
 
+// Spec is what an operator asks for. With nothing set, every server is a voter and none is upgraded.
+type Spec struct {
+	// Size is the number of voters. Further servers are standbys.
+	//
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=7
+	Size int32 `json:"size,omitempty"`
+	// Version is the quorate release that the servers are to run.
+	Version Version `json:"version,omitempty"`
+	// Digests pins the SHA-256 of that release's archive, by architecture.
+	Digests Digests `json:"digests,omitempty"`
+	// Members overrides the version for some servers.
+	//
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=32
+	Members []MemberSpec `json:"members,omitempty"`
+	// Paused stops growing, shrinking, repair and upgrades.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// MemberSpec is the version of one server.
+type MemberSpec struct {
+	// Name is that of its Node.
+	//
+	// +kubebuilder:validation:MaxLength=253
+	Name    string  `json:"name"`
+	Version Version `json:"version"`
+	Digests Digests `json:"digests,omitempty"`
+}
+
+// Version names a release.
+//
+// +kubebuilder:validation:MaxLength=64
+// +kubebuilder:validation:XValidation:rule="self.startsWith('v') && isSemver(self.substring(1))",message="a version looks like v0.2.0"
+type Version string
+
+// Digests holds a SHA-256 for each architecture.
+//
+// +kubebuilder:validation:MaxProperties=2
+// +kubebuilder:validation:XValidation:rule="self.all(arch, arch in ['amd64', 'arm64'])",message="the architectures are amd64 and arm64"
+type Digests map[string]Digest
+
+// Digest is a SHA-256 in hexadecimal.
+//
+// +kubebuilder:validation:MaxLength=64
+// +kubebuilder:validation:Pattern=`^[0-9a-fA-F]{64}$`
+type Digest string
+
 // Status is the state of etcd, as its leader last wrote it.
 type Status struct {
+	// ObservedGeneration is that of the spec which the Progressing condition answers.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// ClusterID is etcd's cluster ID, in hexadecimal.
 	ClusterID string `json:"clusterID"`
 	// Epoch counts the resets.
@@ -56,6 +116,18 @@ type Status struct {
 	Leader string `json:"leader,omitempty"`
 	// Voters is the number of members that vote, healthy or not.
 	Voters int32 `json:"voters"`
+	// DesiredVoters is spec.size.
+	DesiredVoters int32 `json:"desiredVoters,omitempty"`
+	// ReadyVoters is the number that are Ready and healthy.
+	//
+	// +optional
+	ReadyVoters int32 `json:"readyVoters"`
+	// Version is the release that all servers have reached.
+	//
+	// +kubebuilder:validation:MaxLength=64
+	Version string `json:"version,omitempty"`
+	// Servers lists every server, with a member or without.
+	Servers []Server `json:"servers,omitempty"`
 	// FaultTolerance is how many more voters can fail before quorum is lost.
 	FaultTolerance int32 `json:"faultTolerance"`
 	// Members lists every member, with a Node or without.
@@ -75,6 +147,29 @@ const (
 	ConditionAllMembersReady = "AllMembersReady"
 	// ConditionBackupReady is true while the store that the snapshot Leases describe is being kept up to date.
 	ConditionBackupReady = "BackupReady"
+	// ConditionProgressing is true until the spec is met. Its reason names the step, or what blocks it.
+	ConditionProgressing = "Progressing"
+)
+
+// Server is one quorate server.
+type Server struct {
+	Node string     `json:"node"`
+	Role ServerRole `json:"role"`
+	// Version is the release that it runs.
+	Version string `json:"version"`
+}
+
+// ServerRole says whether a server has a member, and if not why.
+type ServerRole string
+
+// The roles of servers.
+const (
+	ServerVoter   ServerRole = "Voter"
+	ServerLearner ServerRole = "Learner"
+	ServerStandby ServerRole = "Standby"
+	ServerRetired ServerRole = "Retired"
+	// ServerNoMember has had its member removed, runs with --disable-etcd, or is off.
+	ServerNoMember ServerRole = "NoMember"
 )
 
 // Member is one member of etcd.
