@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/cmd/checkconfig"
 	"quorate.dev/quorate/cmd/completion"
 	"quorate.dev/quorate/cmd/member"
+	"quorate.dev/quorate/cmd/migrate"
 	"quorate.dev/quorate/cmd/server"
 	"quorate.dev/quorate/cmd/snapshot"
 	"quorate.dev/quorate/cmd/status"
@@ -42,6 +43,7 @@ func newApp(stdout io.Writer) *cli.App {
 			status.Command(),
 			member.Command(),
 			snapshot.Command(),
+			migrate.Command(),
 			certificate.Command(),
 			token.Command(),
 			checkconfig.Command(),

@@ -7,10 +7,7 @@ package snapshot
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -52,47 +49,13 @@ func Command() *cli.Command {
 	}
 }
 
-// shortNames are K3s's for this command, beyond those that only drop "etcd-".
-var shortNames = map[string][]string{
-	"etcd-snapshot-name": {"name"}, "etcd-snapshot-dir": {"dir"}, "etcd-snapshot-identity": {"identity"},
-}
-
-// overrides are the server's flags that make sense here.
-func overrides() (chosen []config.Flag) {
-	for _, f := range config.FlagsOf("server") {
-		if (f.Category == "Backups" || f.Category == "S3") && !regexp.MustCompile(`disable|cron|period|interval`).MatchString(f.Name) {
-			chosen = append(chosen, f)
-		}
-	}
-	return chosen
-}
-
 func flags(more ...cli.Flag) []cli.Flag {
-	all := append([]cli.Flag{cmdutil.DataDirFlag()}, more...)
-	for _, f := range overrides() {
-		aliases := append([]string{strings.TrimPrefix(f.Name, "etcd-")}, shortNames[f.Name]...)
-		if f.Arg == "" {
-			all = append(all, &cli.BoolFlag{Name: f.Name, Aliases: aliases, Usage: f.Help, Category: "As the server has them, unless given", DisableDefaultText: true})
-		} else {
-			all = append(all, &cli.StringFlag{Name: f.Name, Aliases: aliases, Usage: "`" + f.Arg + "`: " + f.Help, Category: "As the server has them, unless given"})
-		}
-	}
-	return all
+	return slices.Concat([]cli.Flag{cmdutil.DataDirFlag()}, more, cmdutil.BackupFlags("Backups"), cmdutil.BackupFlags("S3"))
 }
 
 func withStores(action func(*cli.Context, *operator.Backups) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
-		dir, err := cmdutil.DataDir(c)
-		if err != nil {
-			return err
-		}
-		given := map[string][]string{}
-		for _, f := range overrides() {
-			if c.IsSet(f.Name) && f.Name != "etcd-snapshot-name" {
-				given[f.Name] = []string{fmt.Sprint(c.Value(f.Name))}
-			}
-		}
-		backups, err := operator.OpenBackups(dir, given)
+		backups, err := cmdutil.OpenBackups(c)
 		if err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ import (
 	"quorate.dev/quorate/pkg/health"
 )
 
-var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Degraded: 1, health.NoQuorum: 2}
+var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Degraded: 1, health.NoQuorum: 2, health.Fenced: 2}
 
 // exitUnknown keeps a failure to ask apart from the three answers.
 const exitUnknown = 3
@@ -58,6 +58,7 @@ var headlines = map[health.Verdict]struct{ text, colour string }{
 	health.Healthy:  {"etcd is healthy", "32"},
 	health.Degraded: {"etcd is degraded", "33"},
 	health.NoQuorum: {"etcd has no quorum", "31"},
+	health.Fenced:   {"etcd is fenced", "31"},
 }
 
 func show(w io.Writer, r health.Report, colour bool) {
@@ -70,7 +71,7 @@ func show(w io.Writer, r health.Report, colour bool) {
 	}
 	var out strings.Builder
 	out.WriteString(paint(headline.text))
-	if r.Verdict != health.NoQuorum {
+	if r.Verdict == health.Healthy || r.Verdict == health.Degraded {
 		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
 	}
 	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "), cmdutil.MemberTable(r.Members))

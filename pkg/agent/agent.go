@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -37,13 +39,22 @@ type state struct {
 	Password string             `json:"password"`
 	Settings serverapi.Settings `json:"settings"`
 	// Servers is empty until it has enrolled.
-	Servers []serverapi.Server `json:"servers"`
+	Servers   []serverapi.Server  `json:"servers"`
+	Migration serverapi.Migration `json:"migration,omitzero"`
 }
 
+func (s state) urls() []string { return serverapi.Standing{Servers: s.Servers}.URLs("") }
+
 type agent struct {
-	cfg   *config.Node
-	dir   datadir.Dir
-	state watched.Value[state]
+	cfg      *config.Node
+	dir      datadir.Dir
+	state    watched.Value[state]
+	saving   sync.Mutex
+	balancer *proxy.Balancer
+	// news rings when the servers have something new to say.
+	news watched.Bell
+	// joinIsSound is set once --server is known not to lead to the cluster of an aborted export.
+	joinIsSound atomic.Bool
 }
 
 // Run runs an agent until ctx ends. Its Pods keep running after that.
@@ -56,7 +67,7 @@ func Run(ctx context.Context, cfg *config.Node) error {
 	if cfg.WithNodeID {
 		cfg.Name += "-" + claim.ID[:8]
 	}
-	a := &agent{cfg: cfg, dir: claim.Dir}
+	a := &agent{cfg: cfg, dir: claim.Dir, news: watched.NewBell()}
 	if err := a.preflight(ctx); err != nil {
 		return err
 	}
@@ -96,6 +107,12 @@ func (a *agent) preflight(ctx context.Context) error {
 }
 
 func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.Group) error {
+	// The certificates may be due, and only the destination of a move able to renew them.
+	network.Run(func(ctx context.Context) {
+		if _, err := a.state.Await(ctx, func(s state) bool { return len(s.Servers) > 0 }); err == nil {
+			a.watch(ctx)
+		}
+	})
 	confirmed, err := a.establish(ctx, claim)
 	if err != nil {
 		return err
@@ -110,6 +127,7 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 		return err
 	}
 	balancer := proxy.NewBalancer("", a.apiServers, check)
+	a.balancer = balancer
 	network.Run(balancer.Run)
 	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })
 	network.Run(func(ctx context.Context) { report(ctx, balancer) })
@@ -152,23 +170,37 @@ func (a *agent) apiServers() (addresses []string) {
 		}
 	}
 	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
-	if u, err := url.Parse(a.cfg.JoinURL); err == nil && u.Host != "" && port != "" {
-		addresses = append(addresses, net.JoinHostPort(u.Hostname(), port))
+	if u, err := url.Parse(a.joinURL()); err == nil && u.Host != "" && port != "" {
+		// While it is in use it is left out, so that the balancer goes back to a listed server when it can.
+		if address := net.JoinHostPort(u.Hostname(), port); address != a.balancer.Current.Get() {
+			addresses = append(addresses, address)
+		}
 	}
 	return addresses
 }
 
 func (a *agent) serverURLs() []string {
-	urls := serverapi.Standing{Servers: a.state.Get().Servers}.URLs("")
-	if a.cfg.JoinURL != "" && !slices.Contains(urls, a.cfg.JoinURL) {
-		urls = append(urls, a.cfg.JoinURL)
+	urls := a.state.Get().urls()
+	if join := a.joinURL(); join != "" && !slices.Contains(urls, join) {
+		urls = append(urls, join)
 	}
 	return urls
 }
 
+func (a *agent) joinURL() string {
+	if len(a.state.Get().Migration.Revoked) > 0 && !a.joinIsSound.Load() {
+		return ""
+	}
+	return a.cfg.JoinURL
+}
+
 func (a *agent) statePath() string { return a.dir.Agent("state.json") }
 
-func (a *agent) save(s state) error {
+func (a *agent) update(change func(*state)) error {
+	a.saving.Lock()
+	defer a.saving.Unlock()
+	s := a.state.Get()
+	change(&s)
 	a.state.Set(s)
 	return datadir.WriteJSON(a.statePath(), s)
 }

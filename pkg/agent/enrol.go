@@ -49,7 +49,7 @@ func (a *agent) enrolFirst(ctx context.Context, claim *datadir.Claim) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
-	if err := a.save(s); err != nil {
+	if err := a.update(func(saved *state) { *saved = s }); err != nil {
 		return err
 	}
 	return a.enrol(ctx)
@@ -80,9 +80,11 @@ func (a *agent) take(grant serverapi.NodeGrant) error {
 	if err := node.Save(a.dir, grant); err != nil {
 		return err
 	}
-	s := a.state.Get()
-	s.Settings, s.Servers = grant.Settings, grant.Servers
-	return a.save(s)
+	return a.update(func(s *state) {
+		if s.Settings = grant.Settings; len(grant.Servers) > 0 {
+			s.Servers = grant.Servers
+		}
+	})
 }
 
 // confirm renews the certificates by the node's password. If the cluster has
@@ -114,7 +116,7 @@ func (a *agent) renew(ctx context.Context) error {
 // most once: a Node that is deleted while its agent runs stays deleted.
 func (a *agent) follow(ctx context.Context, confirmed bool) (err error) {
 	var trouble logging.Once
-	for watched.Pause(ctx, followInterval, nil) {
+	for watched.Pause(ctx, followInterval, a.news) {
 		if !confirmed {
 			if confirmed, err = a.confirm(ctx); err != nil {
 				return err
@@ -124,12 +126,12 @@ func (a *agent) follow(ctx context.Context, confirmed bool) (err error) {
 		if node.Due(a.cfg, time.Now()) {
 			err = a.renew(ctx)
 		} else {
-			s := a.state.Get()
-			if s.Servers, err = call(ctx, a, serverapi.ListServers, serverapi.None{}); err == nil && len(s.Servers) > 0 {
-				err = a.save(s)
+			var servers []serverapi.Server
+			if servers, err = call(ctx, a, serverapi.ListServers, serverapi.Knowledge{Export: a.state.Get().Migration.Export.ID}); err == nil && len(servers) > 0 {
+				err = a.update(func(s *state) { s.Servers = servers })
 			}
 		}
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && !a.state.Get().Migration.Export.Fenced {
 			trouble.Warnf("Cannot refresh this node's servers and certificates: %v", err)
 		}
 	}
@@ -140,12 +142,16 @@ var errNoServer = errors.New("no server answers")
 
 // call calls a route with the node's password, on one server after another until one answers.
 func call[In, Out any](ctx context.Context, a *agent, route serverapi.Route[In, Out], in In) (out Out, err error) {
+	return callOn(ctx, a, a.serverURLs(), route, in)
+}
+
+func callOn[In, Out any](ctx context.Context, a *agent, urls []string, route serverapi.Route[In, Out], in In) (out Out, err error) {
 	client, err := serverapi.NewNodeClient(a.dir, a.cfg.Name, a.state.Get().Password)
 	if err != nil {
 		return out, err
 	}
 	defer client.Close()
-	for _, url := range a.serverURLs() {
+	for _, url := range urls {
 		quick, cancel := context.WithTimeout(ctx, 3*time.Second)
 		out, err = route.Call(quick, client, url, in)
 		if cancel(); err == nil || serverapi.Final(err) {

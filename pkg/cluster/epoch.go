@@ -36,7 +36,7 @@ func (c *Cluster) remember(s serverapi.Standing) {
 	defer c.remembering.Unlock()
 	known := c.Known()
 	same := known.ClusterID == 0 || known.ClusterID == s.ClusterID
-	if s.Equal(known) || s.Epoch < known.Epoch || (s.Epoch == known.Epoch && !same) {
+	if s.Equal(known) || s.Epoch < known.Epoch || (s.Epoch == known.Epoch && !same) || (!same && c.Revoked(s.Origin)) {
 		return
 	}
 	if !same {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -16,7 +17,13 @@ import (
 // older servers would misread takes a new key.
 const Prefix = "/quorate/"
 
+// AgentsPrefix holds the digest of each agent's password, by Node name.
+const AgentsPrefix = Prefix + "node-passwords/"
+
 const serversPrefix = Prefix + "servers/"
+
+// IsServerKey reports whether a key is a server's entry in the registry.
+func IsServerKey(key string) bool { return strings.HasPrefix(key, serversPrefix) }
 
 // quorate's records.
 var (

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -54,7 +53,7 @@ func OpenSecrets(database string, tok token.Token) (sealed Sealed, err error) {
 // ServersIn returns the registry of a database that no member has open.
 func ServersIn(db *offline.DB) (servers []serverapi.Server, err error) {
 	err = db.Each(func(kv *mvccpb.KeyValue) error {
-		if !bytes.HasPrefix(kv.Key, []byte(serversPrefix)) {
+		if !IsServerKey(string(kv.Key)) {
 			return nil
 		}
 		servers = append(servers, serverapi.Server{})

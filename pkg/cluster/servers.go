@@ -26,7 +26,7 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
 	known := c.Known()
-	s.Epoch, s.ClusterID = known.Epoch, membership.ID(list.Header.ClusterId)
+	s.Origin, s.Epoch, s.ClusterID = known.Origin, known.Epoch, membership.ID(list.Header.ClusterId)
 	if known.ClusterID != 0 && known.ClusterID != s.ClusterID {
 		return s, fmt.Errorf("cluster %s answered, and this server belongs to %s", s.ClusterID, known.ClusterID)
 	}
@@ -84,16 +84,25 @@ func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a se
 	return nil
 }
 
-// Register writes a server's entry, unless a live server holds that name. An
-// entry without a member keeps the one that is on record.
+// Register writes a server's entry, unless a live server holds that name.
 func (c *Cluster) Register(ctx context.Context, self serverapi.Server) error {
+	return c.register(ctx, self, true)
+}
+
+// Reserve is Register for a server that is about to ask for a member. It keeps the state that is on record.
+func (c *Cluster) Reserve(ctx context.Context, self serverapi.Server) error {
+	return c.register(ctx, self, false)
+}
+
+func (c *Cluster) register(ctx context.Context, self serverapi.Server, whole bool) error {
 	if self.Cluster = c.Known().ClusterID; self.Cluster == 0 {
 		return errors.New("the cluster's ID is not known yet")
 	}
 	record := serverRecord(self.Node)
 	old, err := record.Get(ctx, c.Etcd)
-	if self.Member == "" {
-		self.Member = old.Value.Member
+	if !whole {
+		self.Member, self.Retired = old.Value.Member, old.Value.Retired
+		self.OnTrial = self.OnTrial && (old.Value.OnTrial || old.Value.Version != self.Version)
 	}
 	if err != nil || old.Value == self {
 		return err

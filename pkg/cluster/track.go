@@ -46,8 +46,8 @@ func (s Sighting) Server(node string) (serverapi.Server, bool) {
 
 // APIServers returns the addresses of all Kubernetes API servers.
 func (s Sighting) APIServers() (addresses []string) {
-	for _, e := range s.Servers {
-		if e.API != "" && e.Cluster == s.ClusterID {
+	for _, e := range s.Standing.Serving() {
+		if e.API != "" {
 			addresses = append(addresses, e.API)
 		}
 	}

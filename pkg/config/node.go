@@ -19,34 +19,39 @@ const (
 	joinPort    = 9345
 )
 
-// setJoinURL never repeats the URL in an error, since it may hold a password.
-func setJoinURL(d *draft, text string) error {
+func setJoinURL(d *draft, text string) (err error) {
+	d.JoinURL, d.JoinNote, err = ParseServerURL(text)
+	return err
+}
+
+// ParseServerURL returns the URL of a server API, with a note if that differs from
+// what was typed. It never repeats the text in an error, since it may hold a password.
+func ParseServerURL(text string) (serverURL, note string, err error) {
 	u, err := url.Parse(text)
 	switch {
 	case !strings.HasPrefix(strings.ToLower(text), "https://"):
-		return errors.New("the URL must start with https://; write https://HOST:9345")
+		return "", "", errors.New("the URL must start with https://; write https://HOST:9345")
 	case err != nil || u.Hostname() == "" || strings.Count(u.Host, ":") > 1 && u.Host[0] != '[':
-		return errors.New("this is not a URL; write https://HOST:9345, with an IPv6 address in brackets")
+		return "", "", errors.New("this is not a URL; write https://HOST:9345, with an IPv6 address in brackets")
 	case u.User != nil:
-		return errors.New("the URL holds credentials; write https://HOST:9345 and give them with --token")
+		return "", "", errors.New("the URL holds credentials; write https://HOST:9345 and give them with --token")
 	case strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Fragment != "":
-		return errors.New("the URL has a path or query; write only https://HOST:9345")
+		return "", "", errors.New("the URL has a path or query; write only https://HOST:9345")
 	}
 	port := uint16(joinPort)
 	if u.Port() != "" {
 		if port, err = parsePort(u.Port()); err != nil {
-			return err
+			return "", "", err
 		}
 	}
 	switch {
 	case port == k3sJoinPort:
 		port = joinPort
-		d.JoinNote = fmt.Sprintf("--server names port %d, the Kubernetes API, which is taken to mean the server API on port %d", k3sJoinPort, joinPort)
+		note = fmt.Sprintf("--server names port %d, the Kubernetes API, which is taken to mean the server API on port %d", k3sJoinPort, joinPort)
 	case u.Port() == "":
-		d.JoinNote = fmt.Sprintf("--server names no port, which is taken to mean the server API on port %d", joinPort)
+		note = fmt.Sprintf("--server names no port, which is taken to mean the server API on port %d", joinPort)
 	}
-	d.JoinURL = "https://" + net.JoinHostPort(strings.ToLower(u.Hostname()), strconv.Itoa(int(port)))
-	return nil
+	return "https://" + net.JoinHostPort(strings.ToLower(u.Hostname()), strconv.Itoa(int(port))), note, nil
 }
 
 func validPair(key, value string) bool {

@@ -114,6 +114,12 @@ func (d Dir) State() string { return d.Path("server", "state.json") }
 // BackupSettings is where a server records them, for commands on its host.
 func (d Dir) BackupSettings() string { return d.Path("server", "cred", "backup.json") }
 
+// Fence is the file with what a server knows of its cluster's moves, and so whether it is fenced.
+func (d Dir) Fence() string { return d.Path("server", "fence.json") }
+
+// Exports is the folder in which an export saves its parts.
+func (d Dir) Exports() string { return d.Path("server", "db", "export") }
+
 // Versions is the file with the versions that all servers have reached.
 func (d Dir) Versions() string { return d.Path("server", "versions.json") }
 

@@ -62,7 +62,7 @@ func (f Folder) check() error {
 	if err != nil {
 		return fmt.Errorf("the log: %w", err)
 	}
-	last, err := lastIndex(f.file("member", "wal"), snapshot)
+	_, last, err := lastEntry(f.file("member", "wal"), snapshot)
 	if err != nil {
 		return fmt.Errorf("the log: %w", err)
 	}
@@ -90,18 +90,19 @@ func lastSnapshot(walDir string) (*walpb.Snapshot, error) {
 	return snapshots[len(snapshots)-1], nil
 }
 
-// lastIndex reads the log. Like etcd, it accepts a last record that a crash cut short.
-func lastIndex(walDir string, from *walpb.Snapshot) (uint64, error) {
+// lastEntry reads the log. Like etcd, it accepts a last record that a crash cut short.
+func lastEntry(walDir string, from *walpb.Snapshot) (term, index uint64, err error) {
 	log, err := wal.OpenForRead(zap.NewNop(), walDir, from)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	defer func() { _ = log.Close() }()
 	_, _, entries, err := log.ReadAll()
 	if len(entries) == 0 {
-		return from.GetIndex(), err
+		return from.GetTerm(), from.GetIndex(), err
 	}
-	return entries[len(entries)-1].GetIndex(), err
+	last := entries[len(entries)-1]
+	return last.GetTerm(), last.GetIndex(), err
 }
 
 // checkDatabase returns the last entry that the database has applied.

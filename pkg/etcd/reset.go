@@ -70,13 +70,25 @@ func (f Folder) Salvage(ctx context.Context, scratch string) (database string, r
 	case m.server.IsIDRemoved(uint64(m.ID())) || watched.Closed(m.Stopped()):
 		return "", 0, ErrWasRemoved
 	case !listed || self.Learner: // one that has not yet heard of its own joining is not listed
-		return "", 0, errors.New("this server's member is a learner, which may lack acknowledged writes; reset on a server that was a voter")
+		return "", 0, ErrIsLearner
 	}
 	return filepath.Join(scratch, "member", "snap", "db"), m.server.KV().Rev(), nil
 }
 
 // ErrWasRemoved refuses a reset from a member that was removed.
 var ErrWasRemoved = errors.New("this server's member was removed, so it lacks the writes made since; reset on a server that was a voter")
+
+// ErrIsLearner refuses one from a learner.
+var ErrIsLearner = errors.New("this server's member is a learner, which may lack acknowledged writes; reset on a server that was a voter")
+
+// LogEnd returns the term and the index of the last entry in the log of a member that has stopped.
+func (f Folder) LogEnd() (term, index uint64, err error) {
+	from, err := lastSnapshot(f.file("member", "wal"))
+	if err != nil {
+		return 0, 0, err
+	}
+	return lastEntry(f.file("member", "wal"), from)
+}
 
 // commitAll marks every entry of a log as committed, and returns the last.
 func commitAll(walDir string) (uint64, error) {

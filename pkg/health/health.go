@@ -58,6 +58,7 @@ const (
 	Healthy  Verdict = "Healthy"
 	Degraded Verdict = "Degraded"
 	NoQuorum Verdict = "NoQuorum"
+	Fenced   Verdict = "Fenced"
 )
 
 // Report is a cluster's health.
@@ -72,6 +73,14 @@ type Report struct {
 	Backups Backups  `json:"backups,omitzero"`
 	// Probed is the member list with the probes' results.
 	Probed membership.Members `json:"probed,omitempty"`
+}
+
+// FencedReport is that of a cluster that has been exported.
+func FencedReport(cluster membership.ID, epoch uint64, explanation string) Report {
+	return Report{Verdict: Fenced, Status: api.Status{ClusterID: cluster.String(), Epoch: int64(epoch)}, Problems: []Problem{{
+		What: strings.ToUpper(explanation[:1]) + explanation[1:] + ".",
+		Next: "use the new servers; or, if they have never served, `quorate migrate abort`",
+	}}}
 }
 
 // Assess judges an observation.

@@ -129,6 +129,8 @@ func (v View) checkSeat(m Member) *Refusal {
 		next = learner.Node()
 	} else if standbys := v.Available(); len(standbys) > 0 && checkAdd(v.Members) == nil {
 		next = standbys[0].Node()
+	} else if len(standbys) == 0 && v.NewLeader && v.Memberless {
+		return refuse(Replacing, "the new leader is listening for a standby to take the seat of %s; this proceeds by itself", m)
 	}
 	if next == "" || v.failed(next) {
 		return nil

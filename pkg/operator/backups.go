@@ -84,6 +84,6 @@ func (b *Backups) Announce(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	if c, err := Open(b.Dir); err == nil {
-		_ = maps.Collect(serverapi.RescanBackups.CallAll(ctx, c.api, c.known.URLs(""), serverapi.None{}))
+		_ = maps.Collect(serverapi.RescanBackups.CallAll(ctx, c.API, c.Known.URLs(""), serverapi.None{}))
 	}
 }

@@ -8,6 +8,7 @@ package process
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -86,6 +87,9 @@ func (c Child) runOnce(ctx context.Context) (outcome string) {
 	select {
 	case <-exited:
 	case <-ctx.Done():
+		if errors.Is(context.Cause(ctx), errKilled) {
+			_ = cmd.Process.Kill()
+		}
 		c.stop(cmd.Process, exited)
 	}
 	return fmt.Sprintf("exited (%s)", cmd.ProcessState)

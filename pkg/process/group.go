@@ -10,7 +10,7 @@ import (
 type Group struct {
 	// Context ends when the group is stopped.
 	Context context.Context
-	cancel  context.CancelFunc
+	cancel  context.CancelCauseFunc
 	fail    context.CancelCauseFunc
 	wg      sync.WaitGroup
 }
@@ -22,7 +22,7 @@ func (f partFailure) Unwrap() error { return f.error }
 
 // NewGroup returns a group that reports the failure of a part to fail.
 func NewGroup(fail context.CancelCauseFunc) *Group {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	return &Group{Context: ctx, cancel: cancel, fail: fail}
 }
 
@@ -48,6 +48,11 @@ func (g *Group) Try(part func(context.Context) error) {
 
 // Stop ends the parts and waits for them.
 func (g *Group) Stop() {
-	g.cancel()
+	g.cancel(nil)
 	g.wg.Wait()
 }
+
+var errKilled = errors.New("killed")
+
+// Kill ends the parts and gives their children no time to finish. It does not wait.
+func (g *Group) Kill() { g.cancel(errKilled) }

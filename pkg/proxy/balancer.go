@@ -61,7 +61,18 @@ func (b *Balancer) Run(ctx context.Context) {
 }
 
 func (b *Balancer) choose(ctx context.Context) (healthy string, failed []string) {
-	for _, address := range append([]string{b.preferred, b.Current.Get()}, b.backends()...) {
+	// One that is no longer listed is about to go, and serves only while no other does.
+	backends, current := b.backends(), b.Current.Get()
+	order := slices.Concat([]string{b.preferred, current}, backends)
+	if current != b.preferred && !slices.Contains(backends, current) {
+		order = slices.Concat([]string{b.preferred}, backends, []string{current})
+		defer func() {
+			if healthy != current {
+				failed = append(failed, current)
+			}
+		}()
+	}
+	for _, address := range order {
 		if address == "" || slices.Contains(failed, address) {
 			continue
 		}

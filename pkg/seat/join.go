@@ -67,7 +67,7 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 }
 
 func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
-	if err := s.Cluster.Register(ctx, s.Self); nameTaken(err) {
+	if err := s.Cluster.Reserve(ctx, s.Self); nameTaken(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("no quorum answers, trying %s", s.whom())

@@ -47,6 +47,8 @@ type State struct {
 	Name string
 	// Text says the same to an operator.
 	Text string
+	// Retired is set while the cluster bars the server from joining.
+	Retired bool
 }
 
 // Out reports whether the server will have no member for the rest of its run.
@@ -224,7 +226,7 @@ func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
 		}
 		logrus.Warnf("Member %s was removed from etcd. This server stays up and serves the Kubernetes API through the other members. "+
 			"To rejoin as a new member, %s.", m.Name, remedy)
-		s.State.Set(State{Phase: Removed, Name: m.Name, Text: fmt.Sprintf("etcd member %s was removed; serving through the other servers; to rejoin, %s", m.Name, remedy)})
+		s.State.Set(State{Phase: Removed, Retired: ledger.Retires(s.Self.Node), Name: m.Name, Text: fmt.Sprintf("etcd member %s was removed; serving through the other servers; to rejoin, %s", m.Name, remedy)})
 	default:
 		logrus.Infof("Member %s is no longer in the cluster; joining again under a new name", m.Name)
 	}
@@ -279,7 +281,7 @@ func (s *Seat) wait(ctx context.Context, phase Phase, format string, args ...any
 	if !(State{Phase: phase}).Seatless() || s.State.Get().Phase != phase { // that wait may last for months
 		s.waiting.Infof("etcd: %s", text)
 	}
-	s.set(State{Phase: phase, Name: s.State.Get().Name, Text: text})
+	s.set(State{Phase: phase, Name: s.State.Get().Name, Text: text, Retired: phase == Retired})
 }
 
 // whom lists the other servers that this one knows of.

@@ -32,7 +32,10 @@ func (s *server) agentRoutes(mux *serverapi.Mux) {
 		r.Node, r.Password = caller.User, caller.Password
 		return s.grant(ctx, r)
 	})
-	serverapi.ListServers.Serve(mux, func(context.Context, none) ([]serverapi.Server, error) { return s.cluster.Known().Current(), nil })
+	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
+		s.migration.noteTold(serverapi.CallerOf(ctx).User, k.Export)
+		return s.cluster.Known().Serving(), nil
+	})
 }
 
 func (s *server) grant(ctx context.Context, r serverapi.NodeRequest) (grant serverapi.NodeGrant, err error) {
@@ -42,7 +45,7 @@ func (s *server) grant(ctx context.Context, r serverapi.NodeRequest) (grant serv
 	if grant, err = node.Issue(s.identity.issuer(), r, time.Now()); err != nil {
 		return grant, serverapi.Errorf(http.StatusBadRequest, "%v", err)
 	}
-	grant.Settings, grant.Servers = s.identity.state.Settings, s.cluster.Known().Current()
+	grant.Settings, grant.Servers = s.identity.state.Settings, s.cluster.Known().Serving()
 	return grant, nil
 }
 

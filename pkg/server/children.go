@@ -5,6 +5,7 @@ import (
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/seat"
 )
 
 // runChild starts a program once what it needs is there, since each would
@@ -16,8 +17,27 @@ func (s *server) runChild(ctx context.Context, program controlplane.Program) {
 	} else {
 		_, err = s.balancer.Current.Await(ctx, s.isOwnAPI)
 	}
-	if err == nil {
+	if err != nil {
+		return
+	}
+	const reconciler = "endpoint-reconciler-type"
+	if program.Name != controlplane.APIServer || program.Flags[reconciler] != "" {
 		program.Run(ctx)
+		return
+	}
+	// A retired server is about to be switched off, so it leaves the Endpoints of
+	// the kubernetes Service. An API server does that only by stopping.
+	for ctx.Err() == nil {
+		retired := s.seat.State.Get().Retired
+		if delete(program.Flags, reconciler); retired {
+			program.Flags[reconciler] = "none"
+		}
+		term, end := context.WithCancel(ctx)
+		go func() {
+			defer end()
+			_, _ = s.seat.State.Await(term, func(state seat.State) bool { return state.Retired != retired })
+		}()
+		program.Run(term)
 	}
 }
 

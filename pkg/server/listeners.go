@@ -3,7 +3,9 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"net"
 	"net/netip"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -13,9 +15,10 @@ import (
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/seat"
+	"quorate.dev/quorate/pkg/serverapi"
 )
 
-func (s *server) serveAPI(ctx context.Context) error {
+func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
 	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdPeerCA).Cert, s.dir.Leaf(datadir.ServerAPIServing), tls.VerifyClientCertIfGiven)
 	if err != nil {
 		return err
@@ -24,9 +27,20 @@ func (s *server) serveAPI(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	server := s.routes(ctx).Server(tlsConfig)
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return server.ServeTLS(l, "", "")
+	server := mux.Server(tlsConfig)
+	server.BaseContext = func(net.Listener) context.Context { return ctx }
+	served := make(chan error, 1)
+	go func() { served <- server.ServeTLS(l, "", "") }()
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+	}
+	// The call that has made the server restart is still to be answered.
+	brief, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	_ = server.Shutdown(brief)
+	return server.Close()
 }
 
 // serveEtcdPort keeps port 2379 answering on the local address, member or not.

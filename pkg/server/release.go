@@ -71,8 +71,8 @@ func (s *server) releaseRoutes(ctx context.Context, mux *serverapi.Mux) {
 // restart stops the server for a cause that wraps ErrRestart. That is no start in
 // an operator's sense, so a server whose member was removed stays out.
 func (s *server) restart(cause error) {
-	if state := s.seat.State.Get(); state.Phase == seat.Removed {
-		if err := datadir.WriteFile(s.dir.StayOut(), []byte(state.Text), 0o600); err != nil {
+	if s.seat != nil && s.seat.State.Get().Phase == seat.Removed {
+		if err := datadir.WriteFile(s.dir.StayOut(), []byte(s.seat.State.Get().Text), 0o600); err != nil {
 			logrus.Warnf("This server may rejoin etcd after its restart: %v", err)
 		}
 	}

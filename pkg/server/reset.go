@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"strings"
+	"sync"
 	"time"
 
 	"quorate.dev/quorate/pkg/datadir"
@@ -91,39 +93,48 @@ func (s *server) lastStanding(ctx context.Context) (serverapi.Standing, error) {
 	}
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
+	var moves []serverapi.Migration
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		for _, theirs := range serverapi.Locate.CallAll(ctx, client, others, "") {
+			moves = append(moves, theirs.Migration)
+		}
+	})
 	for _, theirs := range serverapi.Recall.CallAll(ctx, client, others, none{}) {
 		known.Epoch = max(known.Epoch, theirs.Epoch)
 	}
-	return known, nil
+	asking.Wait()
+	return known, s.checkNotFenced(moves...)
 }
 
-// refound makes a database the only member of the next epoch's cluster.
-func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, database string, revision int64) error {
+// replaceMember makes a database the only member of the next epoch's cluster.
+func (s *server) replaceMember(id *identity, known serverapi.Standing, database string, revision int64) (staged etcd.Staged, aside string, err error) {
 	folder := etcd.Folder{Dir: s.dir}
-	staged, err := folder.Stage(database, revision, s.cfg.Name, etcd.PeerURL(s.cfg.IP()), time.Now())
-	if err != nil {
-		return err
+	if staged, err = folder.Stage(database, revision, s.cfg.Name, etcd.PeerURL(s.cfg.IP()), time.Now()); err != nil {
+		return staged, "", err
 	}
 	failpoint.Reach("reset-staged")
 	id.state.Reset, id.state.Founding = staged.Cluster, false
-	if err := id.saveState(); err != nil {
-		return err
+	if err := cmp.Or(id.saveState(), datadir.Remove(s.dir.StayOut())); err != nil {
+		return staged, "", err
 	}
 	// This write decides. Before it a start discards the staged member; after it, a start puts that in place.
-	next := serverapi.Standing{Epoch: known.Epoch + 1, ClusterID: staged.Cluster, Members: membership.Members{staged.Member}, Servers: known.Servers}
-	if err := datadir.WriteJSON(s.dir.Peers(), next); err != nil {
-		return err
+	known.Epoch, known.ClusterID, known.Members = known.Epoch+1, staged.Cluster, membership.Members{staged.Member}
+	if err := datadir.WriteJSON(s.dir.Peers(), known); err != nil {
+		return staged, "", err
 	}
 	failpoint.Reach("reset-decided")
-	if err := datadir.Remove(s.dir.StayOut()); err != nil {
-		return err
-	}
-	aside, err := folder.Unstage(staged.Cluster)
+	aside, err = folder.Unstage(staged.Cluster)
+	return staged, aside, err
+}
+
+// refound is replaceMember for an operator, who is told what comes next.
+func (s *server) refound(out io.Writer, id *identity, known serverapi.Standing, database string, revision int64) error {
+	staged, aside, err := s.replaceMember(id, known, database, revision)
 	if err != nil {
 		return err
 	}
-
-	_, _ = fmt.Fprintf(out, "This server is now a cluster of one: member %s at %s, epoch %d, starting at revision %d.\n", staged.Member.Name, s.cfg.IP(), next.Epoch, staged.Revision)
+	_, _ = fmt.Fprintf(out, "This server is now a cluster of one: member %s at %s, epoch %d, starting at revision %d.\n", staged.Member.Name, s.cfg.IP(), known.Epoch+1, staged.Revision)
 	if aside != "" {
 		_, _ = fmt.Fprintf(out, "Its former data is in %s.\n", aside)
 	}

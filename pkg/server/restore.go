@@ -75,7 +75,13 @@ func (s *server) restore(ctx context.Context, out io.Writer, claim *datadir.Clai
 		}
 		return datadir.Remove(s.dir.Versions())
 	}
-	return s.become(out, claim, next, sealed.Secrets, func() error { return s.refound(out, next, known, found.Path(), found.Revision) })
+	return s.become(out, claim, func() error {
+		if err := next.adopt(sealed.Secrets); err != nil {
+			return err
+		}
+		failpoint.Reach("restore-keys")
+		return s.refound(out, next, known, found.Path(), found.Revision)
+	})
 }
 
 // restoreToken returns --token, or else the data dir's.
@@ -92,9 +98,9 @@ func (s *server) restoreToken(own *identity) (token.Token, error) {
 	return tok, err
 }
 
-// become gives the data dir another cluster's identity, and has finish do the
-// rest. In between it is marked, so that after a crash no server starts on it.
-func (s *server) become(out io.Writer, claim *datadir.Claim, id *identity, secrets serverapi.Secrets, finish func() error) error {
+// become clears the data dir of its identity, and has finish give it
+// another. In between it is marked, so that after a crash no server starts on it.
+func (s *server) become(out io.Writer, claim *datadir.Claim, finish func() error) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
@@ -107,10 +113,6 @@ func (s *server) become(out io.Writer, claim *datadir.Claim, id *identity, secre
 	} else if aside != "" {
 		_, _ = fmt.Fprintf(out, "The keys and tokens that this data dir had are in %s.\n", aside)
 	}
-	if err := id.adopt(secrets); err != nil {
-		return err
-	}
-	failpoint.Reach("restore-keys")
 	if err := finish(); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ func (s *server) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(s.identity.authorities.ServerCA(), s.verifyToken, s.ready)
 	s.agentRoutes(mux)
 	s.releaseRoutes(ctx, mux)
+	s.migrationRoutes(mux)
 	serverapi.Admit.Serve(mux, s.admit)
 	serverapi.Submit.Serve(mux, s.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (serverapi.Server, error) { return s.self, nil })

@@ -3,6 +3,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,6 +53,7 @@ type server struct {
 	passwords *password.Controller
 	snapshots *snapshot.Controller
 	spec      *spec.Controller
+	migration migration
 	releases  release.Host
 	seat      *seat.Seat
 
@@ -67,30 +69,14 @@ type server struct {
 // Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
 // with cfg or the host is reported before the data dir is touched.
 func Run(ctx context.Context, cfg *config.Server) error {
-	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
+	s, claim, err := open(cfg)
 	if err != nil {
 		return err
 	}
 	defer claim.Close()
-	if cfg.WithNodeID {
-		cfg.Name += "-" + claim.ID[:8]
-	}
-	s := &server{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
-	s.releases.Shelf, s.releases.Source = release.Shelf{Dir: s.dir}, release.Source(cfg.ReleaseSource)
-	running, err := s.releases.Shelf.State()
-	if err != nil {
-		return err
-	}
-	s.onTrial.Set(running.Trial)
-	own := release.Own()
-	s.self = serverapi.Server{
-		Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort),
-		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial,
-	}
-	if !cfg.Disable.APIServer {
-		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
-	}
-	switch {
+	switch fenced := s.checkNotFenced(); {
+	case cfg.ClusterReset && fenced != nil:
+		return fenced
 	case cfg.Restore.Path != "":
 		return s.restore(ctx, os.Stdout, claim)
 	case datadir.Exists(s.dir.Restoring()):
@@ -128,10 +114,42 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	defer s.cluster.Close()
+	s.cluster.Revoked = func(export string) bool { return s.migration.known.Get().Revokes(export) }
+	if s.migration.known.Get().Export.Fenced {
+		return s.runFenced(ctx)
+	}
 	if _, err := (etcd.Folder{Dir: s.dir}).Unstage(s.cluster.Known().ClusterID); err != nil {
 		return err
 	}
 	return s.run(ctx)
+}
+
+// open claims the data dir, and writes nothing.
+func open(cfg *config.Server) (*server, *datadir.Claim, error) {
+	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
+	if err != nil {
+		return nil, nil, err
+	}
+	if cfg.WithNodeID {
+		cfg.Name += "-" + claim.ID[:8]
+	}
+	s := &server{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
+	s.releases.Shelf, s.releases.Source = release.Shelf{Dir: s.dir}, release.Source(cfg.ReleaseSource)
+	running, err := s.releases.Shelf.State()
+	if err = cmp.Or(err, s.loadMigration()); err != nil {
+		claim.Close()
+		return nil, nil, err
+	}
+	s.onTrial.Set(running.Trial)
+	own := release.Own()
+	s.self = serverapi.Server{
+		Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort),
+		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial,
+	}
+	if !cfg.Disable.APIServer {
+		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
+	}
+	return s, claim, nil
 }
 
 // run starts the server's parts in tiers, and stops them from the top down, so
@@ -150,7 +168,10 @@ func (s *server) run(ctx context.Context) error {
 	network.Run(s.cluster.FollowEpoch)
 	network.Run(s.cluster.Track)
 	network.Run(s.balancer.Run)
-	network.Try(s.serveAPI)
+	network.Run(s.followMigration)
+	network.Run(s.announceServers)
+	mux := s.routes(network.Context)
+	network.Try(func(ctx context.Context) error { return s.serve(ctx, mux) })
 	network.Try(s.serveEtcdPort)
 	if s.needsBalancer() {
 		network.Try(s.serveBalancer)
@@ -192,11 +213,17 @@ func (s *server) run(ctx context.Context) error {
 	if !restarts { // systemd would go on to kill it
 		process.NotifyStopping()
 	}
-	s.stepDown() // at once, so that membership changes go on elsewhere
+	stepDown := s.stepDown
+	if errors.Is(context.Cause(ctx), errFence) {
+		stepDown = func() {}
+		api.Kill()
+		controllers.Kill()
+	}
+	stepDown() // at once, so that membership changes go on elsewhere
 	controllers.Stop()
 	api.Stop()
 	backups.Stop()
-	s.stepDown() // leadership may have come back since
+	stepDown() // leadership may have come back since
 	store.Stop()
 	network.Stop()
 	if err := process.Failure(ctx); err != nil {

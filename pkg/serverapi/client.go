@@ -135,6 +135,31 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()
+	return readReply(url, resp)
+}
+
+// Download copies what a Stream sends.
+func (c *Client) Download(ctx context.Context, url string, to io.Writer) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	patient := *c.http
+	patient.Timeout = transferTimeout
+	resp, err := patient.Do(req)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode == http.StatusOK {
+		_, err = io.Copy(to, resp.Body)
+	} else {
+		_, err = readReply(url, resp)
+	}
+	return err
+}
+
+func readReply(url string, resp *http.Response) ([]byte, error) {
 	reply, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
 	if err != nil || resp.StatusCode == http.StatusOK {
 		return reply, err

@@ -15,8 +15,14 @@ var (
 	// Renew issues them again.
 	Renew = Route[NodeRequest, NodeGrant]{"/v1/agent/renew", NodePassword}
 	// ListServers returns the cluster's servers.
-	ListServers = Route[None, []Server]{"/v1/agent/servers", NodePassword}
+	ListServers = Route[Knowledge, []Server]{"/v1/agent/servers", NodePassword}
 )
+
+// Knowledge is what an agent tells the server that it asks.
+type Knowledge struct {
+	// Export is the ID of the move that it knows of.
+	Export string `json:"export,omitempty"`
+}
 
 // NodeRequest asks for a node's certificates.
 type NodeRequest struct {

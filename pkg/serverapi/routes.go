@@ -30,6 +30,7 @@ const (
 	ServerToken  Access = "server"
 	AgentToken   Access = "agent"
 	MetricsToken Access = "metrics"
+	Anyone       Access = "anyone"
 	// NodePassword is for an agent that has enrolled. Its user is its Node's name.
 	NodePassword Access = "node"
 )
@@ -96,6 +97,8 @@ type Server struct {
 	Etcd       string `json:"etcd,omitempty"`
 	// OnTrial is set while that binary may still be dropped for the one before.
 	OnTrial bool `json:"onTrial,omitempty"`
+	// Retired is set while it may not join etcd.
+	Retired bool `json:"retired,omitempty"`
 }
 
 // Versions returns those of the server's binary.
@@ -147,6 +150,8 @@ type Standing struct {
 	ClusterID membership.ID      `json:"clusterID"`
 	Members   membership.Members `json:"members"`
 	Servers   []Server           `json:"servers"`
+	// Origin is the export from which the cluster was restored, if any.
+	Origin string `json:"origin,omitempty"`
 }
 
 // Submission carries requests to the leader.
@@ -187,10 +192,20 @@ func (s Standing) Current() []Server {
 	return slices.DeleteFunc(slices.Clone(s.Servers), func(e Server) bool { return e.Cluster != s.ClusterID })
 }
 
+// Serving returns the servers to send clients to. Retired ones are about to be
+// switched off, and count only while no other has a Kubernetes API.
+func (s Standing) Serving() []Server {
+	staying := slices.DeleteFunc(s.Current(), func(e Server) bool { return e.Retired })
+	if slices.ContainsFunc(staying, func(e Server) bool { return e.API != "" }) {
+		return staying
+	}
+	return s.Current()
+}
+
 // Reached returns the versions that all servers run for good. It is the zero value while one is on trial.
 func (s Standing) Reached() release.Versions {
 	var all []release.Versions
-	for _, e := range s.Current() {
+	for _, e := range s.Serving() {
 		if e.OnTrial {
 			return release.Versions{}
 		}

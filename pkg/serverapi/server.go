@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 )
@@ -133,6 +134,29 @@ func (m *Mux) Guard(pattern string, access Access, handler http.Handler) {
 	})
 }
 
+// Refuse answers every route that is not served with a temporary error.
+func (m *Mux) Refuse(err error) {
+	m.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { writeError(w, err) })
+}
+
+// transferTimeout bounds the transfer of a database.
+const transferTimeout = time.Hour
+
+// Stream returns a handler that sends the file that open returns.
+func Stream(open func(context.Context) (*os.File, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		deadline, control := time.Now().Add(transferTimeout), http.NewResponseController(w)
+		_, _ = control.SetWriteDeadline(deadline), control.SetReadDeadline(deadline)
+		file, err := open(req.Context())
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		defer func() { _ = file.Close() }()
+		http.ServeContent(w, req, "", time.Time{}, file)
+	})
+}
+
 func writeError(w http.ResponseWriter, err error) {
 	e := &Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
 	errors.As(err, &e)
@@ -155,7 +179,7 @@ func decode[T any](body io.Reader) (v T, err error) {
 }
 
 func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) error {
-	if req.TLS != nil && len(req.TLS.VerifiedChains) > 0 {
+	if access == Anyone || req.TLS != nil && len(req.TLS.VerifiedChains) > 0 {
 		return nil
 	}
 	caller := callerOf(req)

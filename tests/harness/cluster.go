@@ -26,6 +26,7 @@ type Cluster struct {
 	Servers []*Server
 
 	binary string
+	env    []string
 	lastIP netip.Addr
 }
 
@@ -91,7 +92,7 @@ func (c *Cluster) Add(t testing.TB, role Role) *Server {
 	s := &Server{
 		Name: name, IP: c.NextIP(), Role: role, Token: c.Token, Flags: slices.Clone(c.Flags),
 		DataDir: filepath.Join(home, "data"), Config: filepath.Join(home, "config.yaml"),
-		Binary: c.binary, cluster: c, home: home,
+		Binary: c.binary, Env: slices.Clone(c.env), cluster: c, home: home,
 	}
 	if len(c.Servers) == 0 {
 		s.ClusterInit = true

@@ -66,7 +66,7 @@ func (s *Server) execute(ctx context.Context, program string, env, args []string
 	cmd := s.command(ctx, program, env, args)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
-	if exit := new(exec.ExitError); errors.As(err, &exit) && exit.Exited() {
+	if exit := new(exec.ExitError); errors.As(err, &exit) && (exit.Exited() || strings.Contains(stderr.String(), LogFailpoint)) {
 		err = nil
 	}
 	if err != nil {
@@ -123,7 +123,7 @@ func (s *Server) Quorate(t testing.TB, args ...string) string {
 
 // Try is Quorate for a command that may fail.
 func (s *Server) Try(ctx context.Context, args ...string) (Result, error) {
-	return s.execute(ctx, s.Binary, []string{"QUORATE_DATA_DIR=" + s.DataDir}, args)
+	return s.execute(ctx, s.Binary, append([]string{"QUORATE_DATA_DIR=" + s.DataDir}, s.Env...), args)
 }
 
 // Exits returns a Check that a quorate command exits with a code, and prints all these phrases.

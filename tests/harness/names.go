@@ -60,6 +60,7 @@ const (
 const (
 	LogRemoved     = "was removed from etcd"
 	LogUnreachable = "cannot reach"
+	LogFailpoint   = "killed at failpoint"
 	LogNotPinned   = "not pinned"
 )
 

@@ -28,7 +28,7 @@ type entry struct {
 }
 
 func record(node string) cluster.Record[entry] {
-	return cluster.Record[entry](cluster.Prefix + "node-passwords/" + node)
+	return cluster.Record[entry](cluster.AgentsPrefix + node)
 }
 
 // Controller is the node password controller.

@@ -8,6 +8,7 @@ package offline
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,6 +20,8 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
+
+	"quorate.dev/quorate/pkg/membership"
 )
 
 const (
@@ -94,6 +97,31 @@ func Revision(path string) (revision int64, err error) {
 		return err
 	})
 	return revision, errors.Join(err, db.Close())
+}
+
+// Members returns the member list in a database file.
+func Members(path string) (members membership.Members, err error) {
+	db, err := open(path, true)
+	if err != nil {
+		return nil, err
+	}
+	err = db.View(func(tx *bolt.Tx) error {
+		bucket := tx.Bucket(schema.Members.Name())
+		if bucket == nil {
+			return errors.New("it is no etcd database")
+		}
+		return bucket.ForEach(func(_, value []byte) error {
+			var m struct {
+				ID        uint64
+				Name      string
+				IsLearner bool
+			}
+			err := json.Unmarshal(value, &m)
+			members = append(members, membership.Member{ID: membership.ID(m.ID), Name: m.Name, Learner: m.IsLearner})
+			return err
+		})
+	})
+	return members, errors.Join(err, db.Close())
 }
 
 // Open reads a database, which it goes on to change in place.
@@ -235,21 +263,16 @@ func (db *DB) each(visit func(entry) error) error {
 	})
 }
 
-// Change writes and deletes keys in a revision of its own. A nil value deletes.
-func (db *DB) Change(values map[string][]byte) error {
+// Delete deletes keys, in a revision of its own.
+func (db *DB) Delete(keys []string) error {
 	var events []*mvccpb.Event
-	revision := db.revision + 1
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if values[key] != nil {
-			events = append(events, &mvccpb.Event{Kv: &mvccpb.KeyValue{Key: []byte(key), Value: values[key], CreateRevision: revision, ModRevision: revision, Version: 1}})
-		} else {
-			events = append(events, &mvccpb.Event{Type: mvccpb.Event_DELETE, Kv: &mvccpb.KeyValue{Key: []byte(key)}})
-		}
+	for _, key := range keys {
+		events = append(events, &mvccpb.Event{Type: mvccpb.Event_DELETE, Kv: &mvccpb.KeyValue{Key: []byte(key)}})
 	}
 	if len(events) == 0 {
 		return nil
 	}
-	return db.Apply(revision, events)
+	return db.Apply(db.revision+1, events)
 }
 
 // Get returns a key's value, or nil.
