@@ -16,6 +16,9 @@ import (
 const (
 	searchInterval = 300 * time.Millisecond
 	askTimeout     = 2 * time.Second
+	// sourcePatience is how long an agent that has been off tries to hear from the
+	// source, which may have aborted meanwhile, before it goes by what it knew.
+	sourcePatience = time.Minute
 )
 
 // locate asks servers where the cluster is. Given a digest, they answer only once they have news.
@@ -48,9 +51,10 @@ func (a *agent) hear(ctx context.Context) (map[string]serverapi.Whereabouts, err
 // watch listens for news of the cluster's servers and of its moves, until ctx ends.
 func (a *agent) watch(ctx context.Context) {
 	var trouble logging.Once
-	for ctx.Err() == nil {
+	for began, heard := time.Now(), false; ctx.Err() == nil; {
 		answers, err := a.hear(ctx)
-		if export := a.state.Get().Migration.Export; err == nil && export.Fenced {
+		heard = heard || slices.ContainsFunc(a.state.Get().urls(), func(url string) bool { return answers[url].Digest != "" })
+		if export := a.state.Get().Migration.Export; err == nil && export.Fenced && (heard || time.Since(began) > sourcePatience) {
 			trouble.Infof("Looking for the new servers, as %s", export.Explain())
 			a.news.Ring() // --server may lead there already
 			err = a.move(ctx, export)

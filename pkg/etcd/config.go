@@ -16,6 +16,7 @@ import (
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/membership"
 )
@@ -90,6 +91,7 @@ func Tune(args []config.Arg) (Tuning, error) {
 func (o Options) embedConfig() *embed.Config {
 	cfg := new(o.Tuning.config)
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
+	cfg.StrictReconfigCheck = !failpoint.Off("quorum-rule")
 	cfg.Name, cfg.Dir = o.Name, o.Dir.Etcd()
 	cfg.ListenPeerUrls = endpoint("https", o.IP, PeerPort)
 	cfg.AdvertisePeerUrls = cfg.ListenPeerUrls

@@ -58,9 +58,10 @@ func Decide(v View) Plan {
 // Rehearse plays a view forward as if every step succeeded. It returns the steps
 // that an operator would notice, the verdicts at the end, and the members then.
 func Rehearse(v View) (steps []Step, verdicts []Verdict, after Members) {
-	for {
+	const limit = 256 // requests may undo each other
+	for n := 0; ; n++ {
 		plan := Decide(v)
-		if plan.Step == nil {
+		if plan.Step == nil || n == limit {
 			return steps, plan.Verdicts, v.Members
 		}
 		s := *plan.Step

@@ -25,6 +25,7 @@ const (
 	callTimeout = 2 * time.Second
 	// agentPatience is how long agents have to confirm. The rest learn from the fenced servers.
 	agentPatience = 5 * time.Second
+	restartPatience = 10 * time.Second
 	fencePatience = time.Minute
 	pollInterval  = 50 * time.Millisecond
 )
@@ -56,6 +57,10 @@ func (r Reports) Merged(cluster membership.ID) (m serverapi.Migration) {
 
 func (s Source) ask(ctx context.Context) (serverapi.Migration, error) {
 	reports := s.Tell(ctx, serverapi.Migration{})
+	// An earlier run may have set them all restarting.
+	for deadline := time.Now().Add(restartPatience); len(reports) == 0 && time.Now().Before(deadline) && watched.Pause(ctx, pollInterval, nil); {
+		reports = s.Tell(ctx, serverapi.Migration{})
+	}
 	if len(reports) == 0 {
 		return serverapi.Migration{}, errors.New("no server answers; start them, or if the source is lost for good, restore from a backup")
 	}

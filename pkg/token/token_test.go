@@ -57,3 +57,18 @@ func TestSeal(t *testing.T) {
 	_, err = Unseal("right", sealed)
 	require.ErrorContains(t, err, "version 2")
 }
+
+func FuzzToken(f *testing.F) {
+	f.Add(Format([]byte("a CA"), Server, "pw"))
+	f.Add("plain")
+	f.Fuzz(func(t *testing.T, text string) {
+		tok, err := Parse(text, Agent)
+		if err != nil {
+			return
+		}
+		require.NotEmpty(t, tok.Password)
+		again, err := Parse("K10"+tok.CAHash+"::"+string(tok.User)+":"+tok.Password, Server)
+		require.NoError(t, err)
+		require.Equal(t, tok, again)
+	})
+}

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
 )
 
 // Listing is what `quorate etcd-snapshot ls` prints.
@@ -72,4 +75,24 @@ func (s *Server) Restore(t testing.TB, path string, flags ...string) string {
 	result := s.RunWith(t, append([]string{"--cluster-reset", "--cluster-reset-restore-path", path}, flags...)...)
 	require.Zero(t, result.Code, result.Stderr)
 	return result.Stdout
+}
+
+// ReadDatabase returns the latest version of each key in an etcd database that no member has open.
+func ReadDatabase(t testing.TB, path string) map[string]*mvccpb.KeyValue {
+	t.Helper()
+	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: Deadline})
+	require.NoError(t, err)
+	defer func() { _ = db.Close() }()
+	keys := map[string]*mvccpb.KeyValue{}
+	require.NoError(t, db.View(func(tx *bolt.Tx) error {
+		return tx.Bucket([]byte("key")).ForEach(func(_, value []byte) error {
+			kv := &mvccpb.KeyValue{}
+			err := proto.Unmarshal(value, kv)
+			if keys[string(kv.Key)] = kv; kv.Version == 0 { // a deletion
+				delete(keys, string(kv.Key))
+			}
+			return err
+		})
+	}))
+	return keys
 }

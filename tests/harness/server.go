@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -145,6 +146,12 @@ func (s *Server) Stop(t testing.TB) {
 	require.True(t, state.Success(), "server %s after SIGTERM: %s", s.Name, state)
 }
 
+// Terminate sends SIGTERM and waits, for a server that may be about to die anyway.
+func (s *Server) Terminate(t testing.TB) {
+	t.Helper()
+	s.end(t, syscall.SIGTERM)
+}
+
 // Kill sends SIGKILL to the server alone, and asserts that its children die with it.
 func (s *Server) Kill(t testing.TB) {
 	t.Helper()
@@ -170,7 +177,7 @@ func (s *Server) Pause(t testing.TB) {
 	t.Helper()
 	s.signal(t, syscall.SIGSTOP)
 	Eventually(t, "server "+s.Name+" is frozen", func(context.Context) error {
-		return Expect(frozen(s.PID()), "a thread still runs")
+		return Expect(!s.Running() || frozen(s.PID()), "a thread still runs")
 	})
 }
 
@@ -189,8 +196,10 @@ func (s *Server) signal(t testing.TB, sig syscall.Signal) {
 func (s *Server) end(t testing.TB, sig syscall.Signal) {
 	t.Helper()
 	r, children := s.current(), s.Children()
-	s.signal(t, sig)
 	r.signalled = true
+	if err := r.cmd.Process.Signal(sig); !strings.Contains(r.log(), LogFailpoint) {
+		require.NoError(t, err, "server %s is not running", s.Name)
+	}
 	select {
 	case <-r.exited:
 	case <-time.After(Deadline):
@@ -199,7 +208,7 @@ func (s *Server) end(t testing.TB, sig syscall.Signal) {
 		<-r.exited
 	}
 	for _, child := range children {
-		if err := poll(checkTimeout, child.Gone); err != nil {
+		if err := Within(checkTimeout, child.Gone); err != nil {
 			t.Errorf("server %s left a child behind: %v", s.Name, err)
 			_ = child.Kill()
 		}

@@ -33,7 +33,8 @@ func (c Check) once() error {
 	return c(ctx)
 }
 
-func poll(limit time.Duration, check Check) error {
+// Within waits until check passes, or returns what it last saw.
+func Within(limit time.Duration, check Check) error {
 	for end := time.Now().Add(limit); ; time.Sleep(pollInterval) {
 		err := check.once()
 		if err == nil || errors.Is(err, errHopeless) || time.Now().After(end) {
@@ -46,7 +47,7 @@ func poll(limit time.Duration, check Check) error {
 func Eventually(t testing.TB, what string, check Check) {
 	t.Helper()
 	start := time.Now()
-	if err := poll(Deadline, check); err != nil {
+	if err := Within(Deadline, check); err != nil {
 		t.Fatalf("waited %s until %s; last saw: %v", time.Since(start).Round(time.Second), what, err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/membership"
 )
@@ -58,6 +59,7 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 	c.learners.mark(members, time.Now())
 	o.View = membership.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
 	o.ledgerRevision, o.Declared = ledger.Revision, c.declared.Get()
+	withoutSafeguards(&o.View)
 	o.Memberless = len(c.cluster.Known().Current()) > len(members)
 	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())
 
@@ -66,6 +68,21 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 		o.Nodes = append(o.Nodes, c.summarize(node))
 	}
 	return o, nil
+}
+
+// withoutSafeguards does nothing in a release. With it the fault tests show that their checks can fail.
+func withoutSafeguards(v *membership.View) {
+	if failpoint.Off("quorum-rule") {
+		for i := range v.Members {
+			v.Members[i].Health = membership.Healthy
+		}
+	}
+	if failpoint.Off("step-record") {
+		v.Ledger.InFlight = nil
+		for _, m := range v.Members {
+			delete(v.Ledger.Removals, m.Node())
+		}
+	}
 }
 
 // cachedNodes returns, by name, the Nodes that a decision may rest on.

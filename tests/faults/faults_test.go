@@ -1,0 +1,137 @@
+package faults
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/tests/harness"
+	"quorate.dev/quorate/tests/lab"
+)
+
+func setting(t *testing.T, name string, fallback uint64) uint64 {
+	n, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fmt.Sprint(fallback)), 10, 64)
+	require.NoError(t, err, name)
+	return n
+}
+
+func (w *world) total() (n int) {
+	for kind, count := range w.counts {
+		if !strings.Contains(kind, ":") {
+			n += count
+		}
+	}
+	return n
+}
+
+// deal draws so many actions, the rarest so far first.
+func (w *world) deal(deck []action, n int) []action {
+	deck = slices.Clone(deck)
+	w.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	slices.SortStableFunc(deck, func(a, b action) int { return cmp.Compare(w.counts[a.kind], w.counts[b.kind]) })
+	return deck[:n]
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	seed, actions := setting(t, "SEED", rand.Uint64()), int(setting(t, "ACTIONS", 25))
+	duration, err := time.ParseDuration(cmp.Or(os.Getenv("DURATION"), "0"))
+	require.NoError(t, err)
+	t.Logf("SEED=%d", seed)
+	w := newWorld(t, seed, slices.Repeat([]harness.Role{harness.EtcdAndAPI}, 5)...)
+	defer func() {
+		t.Logf("SEED=%d played %d actions", seed, w.total())
+		for _, kind := range slices.Sorted(maps.Keys(w.counts)) {
+			t.Logf("%4d %s", w.counts[kind], kind)
+		}
+	}()
+	for began := time.Now(); w.total() < actions || time.Since(began) < duration; {
+		require.NoError(t, w.play(func() {
+			hand := slices.Concat(w.deal(operations, 6), w.deal(faults, 5))
+			// Operations need a quorum, so they lean towards the beginning.
+			for i := range hand {
+				j := min(i+w.random.IntN(4), len(hand)-1)
+				hand[i], hand[j] = hand[j], hand[i]
+			}
+			for _, a := range slices.Concat(w.deal(losses, 1), hand) {
+				if a.do(w) {
+					w.counts[a.kind]++
+				}
+				require.NoError(t, w.checkExits())
+				time.Sleep(time.Duration(w.random.IntN(600)) * time.Millisecond) // part of the schedule
+			}
+			time.Sleep(time.Duration(w.random.IntN(5000)) * time.Millisecond) // at times, long enough for a replacement
+		}))
+	}
+}
+
+// Each script is harmless, and breaks a promise once its safeguard is out.
+func TestChecksFailWithoutASafeguard(t *testing.T) {
+	t.Parallel()
+	for safeguard, script := range map[string]func(w *world, b, c *harness.Server){
+		"quorum-rule": func(w *world, b, c *harness.Server) {
+			w.lose(b)
+			b.Wipe(w.t)
+			require.True(w.t, w.annotate(c))
+			harness.Eventually(w.t, "the request is served or refused", func(ctx context.Context) error {
+				if strings.Contains(c.Log(), harness.LogRemoved) || w.judge.latest(time.Now().Add(-3*time.Second)) == nil {
+					return nil
+				}
+				ctx, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				return w.Servers[0].NodeIs(w.t, c.Name, harness.ShowsNotRemoved(harness.ReasonWouldLoseQuorum))(ctx)
+			})
+		},
+		"step-record": func(w *world, _, c *harness.Server) {
+			require.True(w.t, w.annotate(c))
+			c.WaitLog(w.t, harness.LogRemoved)
+		},
+	} {
+		t.Run(safeguard, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, 1, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+			a, b, c := w.Three()
+			round := func() {
+				a.MakeLeader(t)
+				script(w, b, c)
+			}
+			a.WaitNode(t, c.Name, harness.IsReady)
+			require.NoError(t, w.play(round))
+			w.Arm(t, "without-"+safeguard)
+			a.Restart(t)
+			require.NoError(t, w.play(func() {}))
+			err := w.play(round)
+			require.Error(t, err)
+			require.Regexp(t, "has not converged|nothing asked for that", err.Error())
+			t.Logf("without the %s: %.200v", safeguard, err)
+		})
+	}
+}
+
+func TestGrowthWaitsForAClosedPeerPort(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNetwork(t, false)
+	a, b, c := n.Add(t, harness.EtcdAndAPI), n.Add(t, harness.EtcdOnly), n.Add(t, harness.EtcdOnly)
+	a.Start(t)
+	harness.Eventually(t, "EtcdCluster is there", a.SpecIsMet(t))
+	a.Declare(t, `{"size": 1}`)
+	harness.Eventually(t, "the size is on record", a.SpecIsMet(t))
+	nft(t, b, "add table ip closed; add chain ip closed in { type filter hook input priority 0; }; add rule ip closed in tcp dport 2380 drop")
+	b.Start(t)
+	c.Start(t)
+	a.Declare(t, `{"size": 3}`)
+	harness.Eventually(t, "the status says why", a.ConditionIs(t, "Progressing", "^True Blocked 2 of 3 voters; b .*port 2380"))
+	harness.Consistently(t, "it never says that all are ready", harness.SettleTime, a.ConditionIs(t, "AllMembersReady", "^False"))
+	nft(t, b, "delete table ip closed")
+	harness.Eventually(t, "it finishes", a.SpecIsMet(t))
+	harness.WaitVoters(t, a, b, c)
+}

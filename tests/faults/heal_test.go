@@ -1,0 +1,173 @@
+package faults
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/proto"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"quorate.dev/quorate/tests/harness"
+	"quorate.dev/quorate/tests/lab"
+)
+
+const convergeLimit = time.Minute
+
+// heal undoes every fault, does what an operator would, and waits for the cluster to converge.
+func (w *world) heal() error {
+	if err := w.checkExits(); err != nil {
+		return err
+	}
+	for s := range w.paused {
+		s.Resume(w.t)
+	}
+	for s := range w.cut {
+		nft(w.t, s, "delete table ip cut")
+	}
+	for s := range w.full {
+		lab.Run(w.t, `rm -f "$1/filler"; mount -o "remount,size=$2" "$1"`, filepath.Dir(s.DataDir), diskSize)
+	}
+	clear(w.paused)
+	clear(w.cut)
+	began, nodeless, declared := time.Now(), map[*harness.Server]time.Time{}, false
+	var exit error
+	err := harness.Within(convergeLimit, func(ctx context.Context) error {
+		if exit = w.checkExits(); exit != nil {
+			return nil
+		}
+		for _, s := range w.Servers {
+			// A server stays out after its removal, and without a Node after that is deleted, until it is restarted.
+			if s.Running() && (strings.Contains(s.Notified("STATUS"), "was removed") || (!nodeless[s].IsZero() && time.Since(nodeless[s]) > 2*time.Second)) {
+				w.judge.note(s, func(h *history) { h.ailing = true })
+				s.Terminate(w.t)
+			}
+			if !s.Running() {
+				delete(nodeless, s)
+				w.launch(s)
+			}
+		}
+		declared = declared || w.declare(w.size) == nil
+		return cmp.Or(w.converged(ctx, nodeless), harness.Expect(declared, "the size cannot be declared"))
+	})
+	w.t.Logf("%s healed in %s", time.Now().Format("15:04:05.000"), time.Since(began).Round(time.Second))
+	if err != nil {
+		err = fmt.Errorf("the cluster has not converged in %s: %w", convergeLimit, err)
+	}
+	return cmp.Or(exit, err)
+}
+
+// converged checks that all servers are ready, and that Nodes and Leases agree with a member list of the right size.
+func (w *world) converged(ctx context.Context, nodeless map[*harness.Server]time.Time) error {
+	var nodes *corev1.NodeList
+	var leases *coordinationv1.LeaseList
+	if err := w.ask(func(ctx context.Context, kube *kubernetes.Clientset) (err error) {
+		if nodes, err = kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{}); err == nil {
+			leases, err = kube.CoordinationV1().Leases(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "quorate.dev/etcd-member"})
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	members := w.judge.latest(time.Now().Add(-time.Second))
+	err := harness.Expect(len(members) == cmp.Or(w.size, len(w.Servers)) && len(leases.Items) == len(members), "size %d, %d Leases and the members %v", w.size, len(leases.Items), members)
+	for _, s := range w.Servers {
+		status, body, getErr := s.Get(ctx, "/readyz")
+		ready := getErr == nil && status == http.StatusOK
+		err = errors.Join(err, harness.Expect(ready, "%s is not ready: %s %v", s.Name, strings.TrimSpace(body), getErr))
+		i := slices.IndexFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == s.Name })
+		if i >= 0 || !ready {
+			delete(nodeless, s)
+		} else if nodeless[s].IsZero() {
+			nodeless[s] = time.Now()
+		}
+		if i < 0 {
+			err = errors.Join(err, fmt.Errorf("%s has no Node", s.Name))
+			continue
+		}
+		node, checks := &nodes.Items[i], []harness.NodeCheck{harness.Lacks(harness.AnnotationMemberName, harness.AnnotationRemovedName)}
+		role := "standby"
+		if m, absent := members.Of(s); absent == nil {
+			role = m.Name + " (Voter)"
+			checks = []harness.NodeCheck{harness.Describes(s, m), harness.HasCondition(harness.ConditionVoter, corev1.ConditionTrue, "MemberNotLearner")}
+			err = errors.Join(err, harness.Expect(slices.ContainsFunc(leases.Items, func(l coordinationv1.Lease) bool { return l.Name == m.Name }), "%s has no Lease", m.Name))
+		}
+		err = errors.Join(err, harness.Expect(node.DeletionTimestamp == nil && node.Annotations[harness.AnnotationRemove] != "true" && strings.Contains(s.Notified("STATUS"), role),
+			"%s is still going or coming: %s", s.Name, s.Notified("STATUS")))
+		for _, check := range checks {
+			if differs := check(node); differs != nil {
+				err = errors.Join(err, fmt.Errorf("Node %s: %w", s.Name, differs)) //nolint:staticcheck // Node is a name
+			}
+		}
+	}
+	return err
+}
+
+func (w *world) voters() []*harness.Server {
+	return slices.DeleteFunc(slices.Clone(w.Servers), func(s *harness.Server) bool { return !w.judge.votes(s) })
+}
+
+func (w *world) checkHashes() error {
+	return harness.Within(convergeLimit, func(ctx context.Context) error {
+		var revision int64
+		hashes := map[uint32][]string{}
+		for _, s := range w.voters() {
+			reply, err := harness.AskEtcd(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.HashKVResponse, error) {
+				return c.HashKV(ctx, s.URL(harness.EtcdPort), revision)
+			})
+			if err != nil {
+				return err
+			}
+			revision, hashes[reply.Hash] = reply.HashRevision, append(hashes[reply.Hash], s.Name)
+		}
+		return harness.Expect(len(hashes) == 1, "at revision %d the members' hashes differ: %v", revision, hashes)
+	})
+}
+
+// checkBackups restores a voter's folder on a spare host, and compares it with the cluster.
+func (w *world) checkBackups() error {
+	t, s := w.t, w.pick(w.judge.votes)
+	spans := s.WaitBackedUp(t, "file://", s.PutKey(t, "round", "is over")).Spans
+	revision := spans[len(spans)-1].To.Revision
+	dir := filepath.Join(w.Dir, "restored")
+	defer func() { _ = os.RemoveAll(dir) }()
+	restore := []string{
+		"server", "--disable-agent", "--node-name=spare", "--node-ip=127.0.0.2", "--config", s.Config, "--data-dir", dir, "--token", w.Token,
+		"--cluster-reset", "--cluster-reset-restore-path", s.Path("server/db/snapshots"), "--cluster-reset-restore-to", fmt.Sprint(revision),
+	}
+	for failpoint, kind := range w.armed {
+		if kind == "kill in a restore" {
+			w.Arm(t, failpoint)
+			if err := s.Exits(-1, restore, harness.LogFailpoint)(t.Context()); err != nil {
+				return err
+			}
+		}
+	}
+	if err := s.Exits(0, restore)(t.Context()); err != nil {
+		return err
+	}
+	live, err := harness.AskEtcd(t.Context(), s, func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {
+		return c.Get(ctx, "", clientv3.WithPrefix(), clientv3.WithRev(revision))
+	})
+	if err != nil {
+		return err
+	}
+	restored := harness.ReadDatabase(t, filepath.Join(dir, harness.FileMember, "snap/db"))
+	for _, kv := range live.Kvs {
+		if !proto.Equal(kv, restored[string(kv.Key)]) {
+			return fmt.Errorf("the backups of %s differ at revision %d in %s", s.Name, revision, kv.Key)
+		}
+	}
+	return harness.Expect(len(restored) == len(live.Kvs), "the backups of %s hold %d keys, and the cluster %d", s.Name, len(restored), len(live.Kvs))
+}
