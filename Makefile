@@ -1,6 +1,6 @@
 # Each target is a script in scripts/. Variables given to make reach it as environment.
 
-.PHONY: build package test unit e2e bench lint demo help
+.PHONY: build package test unit e2e pods installer faults soak fuzz bench lint demo help
 
 build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
 	@scripts/build.sh
@@ -8,7 +8,7 @@ build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
 package: ## Write an archive, a deb and checksums to dist/ (ARCH=arm64, VERSION=v0.2.0)
 	@scripts/package.sh
 
-test: ## Install what is needed, then run the unit, race and end-to-end tests
+test: ## Install what is needed, then run every test
 	@scripts/test.sh all
 
 unit: ## Run unit tests only (PKG=./pkg/membership, RUN=regexp)
@@ -17,7 +17,22 @@ unit: ## Run unit tests only (PKG=./pkg/membership, RUN=regexp)
 e2e: ## Build, then run end-to-end tests only (RUN=regexp)
 	@scripts/test.sh e2e
 
-bench: ## Build, then measure member removal
+pods: ## The same for the tests that run Pods (needs root)
+	@scripts/test.sh pods
+
+installer: ## The same for install.sh and the packages (needs root)
+	@scripts/test.sh install
+
+faults: ## The same for a few minutes of faults (needs root)
+	@scripts/test.sh faults
+
+soak: ## Play 500 operations and faults (ACTIONS=N, DURATION=8h, SEED=N; needs root)
+	@scripts/test.sh soak
+
+fuzz: ## Run each fuzz target for DURATION (30s)
+	@scripts/test.sh fuzz
+
+bench: ## Build, then measure against stock etcd and Kubernetes (RUN=regexp)
 	@scripts/test.sh bench
 
 lint: ## Check formatting, scripts, go.mod, generated code, go vet and golangci-lint
@@ -27,4 +42,4 @@ demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them runn
 	@scripts/demo.sh
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: test.sh all|unit|e2e|bench
+# Usage: test.sh all|unit|e2e|pods|install|faults|soak|fuzz|bench
 # PKG narrows the packages of unit. RUN narrows the tests of all but "all".
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -9,7 +9,7 @@ go_test() { go test -vet=off ${RUN:+-run "$RUN"} "$@"; }
 
 unit() {
 	local packages=${PKG:-}
-	[[ -n $packages ]] || packages=$(go list ./... | grep -Ev '/tests/(e2e|bench)(/|$)')
+	[[ -n $packages ]] || packages=$(go list ./... | grep -v /tests/)
 	# shellcheck disable=SC2086 # one word for each package
 	go_test $packages
 }
@@ -19,27 +19,44 @@ unit() {
 race() { CGO_ENABLED=1 go_test -race ./pkg/...; }
 
 # Tests that drive the binary are never cached, as Go does not see it change.
+# Most of their time is spent waiting, so more run at once than there are cores.
 with_binary() {
 	scripts/tools.sh etcdctl >/dev/null
 	scripts/build.sh
-	QUORATE_BIN=$PWD/bin/quorate go_test -count=1 -timeout 60m "$@"
+	QUORATE_BIN=$PWD/bin/quorate go_test -count=1 -timeout 60m -parallel $(($(nproc) + 1)) ${RUN:+-v} "$@"
 }
 
-e2e() { with_binary -parallel 2 ${RUN:+-v} ./tests/e2e/...; }
+# in_lab is with_binary for tests that need root, and skip without it.
+in_lab() {
+	((EUID != 0)) || scripts/tools.sh ip nft haproxy >/dev/null
+	with_binary "$@"
+}
+
+fuzz() {
+	local file target
+	while IFS=: read -r file target; do
+		go test -vet=off -run '^$' -fuzz "^$target\$" -fuzztime "${DURATION:-30s}" "./$(dirname "$file")"
+	done < <(grep -rEo --include='*_test.go' '^func Fuzz\w+' pkg | sed 's/func //')
+}
 
 case ${1:-} in
 all)
 	unset PKG RUN
-	scripts/tools.sh etcdctl gcc >/dev/null
+	scripts/tools.sh etcdctl gcc weed >/dev/null
 	heading "Unit tests"
 	unit
 	heading "Unit tests under the race detector"
 	race
 	heading "End-to-end tests"
-	e2e
+	with_binary ./tests/e2e
+	heading "Pods, installation and faults"
+	in_lab -p 2 ./tests/{pods,install,faults}
 	;;
 unit) unit ;;
-e2e) e2e ;;
+e2e) with_binary ./tests/e2e ;;
+pods | install | faults) in_lab "./tests/$1" ;;
+soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults ;;
+fuzz) fuzz ;;
 bench) with_binary -tags bench -v ./tests/bench ;;
-*) die "usage: test.sh all|unit|e2e|bench" ;;
+*) die "usage: test.sh all|unit|e2e|pods|install|faults|soak|fuzz|bench" ;;
 esac

@@ -24,10 +24,10 @@ import (
 const (
 	callTimeout = 2 * time.Second
 	// agentPatience is how long agents have to confirm. The rest learn from the fenced servers.
-	agentPatience = 5 * time.Second
+	agentPatience   = 5 * time.Second
 	restartPatience = 10 * time.Second
-	fencePatience = time.Minute
-	pollInterval  = 50 * time.Millisecond
+	fencePatience   = time.Minute
+	pollInterval    = 50 * time.Millisecond
 )
 
 // Source is the cluster that is being moved, from the host of one of its servers.

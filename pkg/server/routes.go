@@ -47,7 +47,7 @@ func (s *server) routes(ctx context.Context) *serverapi.Mux {
 
 	// etcd registers its own metrics with the default registry.
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(s.health)
+	registry.MustRegister(s.health, s.members.Observations)
 	mux.Guard("GET /metrics", serverapi.MetricsToken, promhttp.HandlerFor(prometheus.Gatherers{registry, prometheus.DefaultGatherer}, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,
 	}))

@@ -4,16 +4,15 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
-	"runtime"
-	"slices"
+	"math/rand/v2"
+	"sync"
 	"testing"
-	"text/tabwriter"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -22,61 +21,11 @@ import (
 
 const (
 	trials          = 7
+	manyTrials      = 20
 	writesPerSecond = 100
-
-	reportAim = 100 * time.Millisecond
-	writeAim  = 250 * time.Millisecond
+	// linkAge is how long etcd wants its voters to have been connected before it removes one of three.
+	linkAge = 5200 * time.Millisecond
 )
-
-func TestRemoval(t *testing.T) {
-	cluster := harness.Start(t, harness.Full, harness.Full, harness.Full)
-	via, b, c := cluster.Three()
-	var follower, leader, slowest samples
-	var writes harness.Writes
-
-	// trial has remove take out a member of three settled voters, and then brings it back.
-	trial := func(t *testing.T, leads, goes *harness.Server, remove func()) {
-		members := harness.WaitVoters(t, via, b, c)
-		leads.MakeLeader(t)
-		harness.Consistently(t, "the voters settle", harness.SettleTime, via.Lists(members))
-		remove()
-		harness.WaitVoters(t, cluster.Except(goes)...)
-		goes.Restart(t)
-		via.WaitNode(t, goes.Name, harness.ShowsRejoined(goes, goes.Member(t)))
-	}
-
-	harness.Step(t, "a follower", func(t *testing.T) {
-		for range trials {
-			trial(t, b, c, func() { follower = append(follower, timeRemoval(t, via, c)) })
-		}
-	})
-	harness.Step(t, "the leader under writes", func(t *testing.T) {
-		for range trials {
-			trial(t, c, c, func() {
-				writer := via.StartWriter(t, writesPerSecond)
-				writer.WaitMore(t, writesPerSecond)
-				leader = append(leader, timeRemoval(t, via, c))
-				// Long enough to span an election, should the hand-over have failed.
-				writer.WaitMore(t, 3*writesPerSecond)
-				record := writer.Stop()
-				via.RequireStored(t, record...)
-				slowest, writes = append(slowest, record.Slowest()), append(writes, record...)
-			})
-		}
-	})
-
-	failed := writes.Failed()
-	fmt.Printf("\nThree servers on one host with %d cores, %d trials each\n", runtime.NumCPU(), trials)
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	row := func(format string, args ...any) { _, _ = fmt.Fprintf(table, format+"\n", args...) }
-	row("\tmedian\tworst\taim")
-	row("annotation to removed-node-name, a follower\t%s\tmedian under %s: %s", follower, reportAim, verdict(follower.median() < reportAim))
-	row("the same, the leader under %d writes/s\t%s\t", writesPerSecond, leader)
-	row("slowest write while the leader goes\t%s\tnone over %s: %s", slowest, writeAim, verdict(slices.Max(slowest) <= writeAim))
-	row("failed writes while the leader goes\t\t%d of %d\tnone: %s", len(failed), len(writes), verdict(len(failed) == 0))
-	require.NoError(t, table.Flush())
-	assert.Empty(t, failed[:min(len(failed), 5)], "%d writes failed; these were the first", len(failed))
-}
 
 // timeRemoval returns the time from sending the annotation until a watch shows removed-node-name.
 func timeRemoval(t *testing.T, via, s *harness.Server) time.Duration {
@@ -101,19 +50,139 @@ func timeRemoval(t *testing.T, via, s *harness.Server) time.Duration {
 	return 0
 }
 
-// samples holds one time for each trial.
-type samples []time.Duration
-
-func (s samples) median() time.Duration { return slices.Sorted(slices.Values(s))[len(s)/2] }
-
-// String gives the median and the worst, as two cells.
-func (s samples) String() string {
-	return fmt.Sprintf("%s\t%s", s.median().Round(time.Millisecond), slices.Max(s).Round(time.Millisecond))
+// timeRejoin returns the time from starting a removed server until it votes.
+func timeRejoin(t *testing.T, s *harness.Server) time.Duration {
+	t.Helper()
+	s.WaitLog(t, harness.LogRemoved)
+	s.Stop(t)
+	began := time.Now()
+	s.Launch(t)
+	return timeUntil(t, began, "it votes", func(ctx context.Context) error {
+		if s.Notified("READY") != "1" {
+			return errors.New(s.Notified("STATUS"))
+		}
+		return serves(s)(ctx)
+	})
 }
 
-func verdict(met bool) string {
-	if met {
-		return "met"
+// underWrites runs remove while a client writes steadily, and returns that client's record.
+func underWrites(t *testing.T, via *harness.Server, remove func()) harness.Writes {
+	writer := via.StartWriter(t, writesPerSecond)
+	writer.WaitMore(t, writesPerSecond/2)
+	remove()
+	writer.WaitMore(t, 2*writesPerSecond) // long enough to span an election
+	record := writer.Stop()
+	via.RequireStored(t, record...)
+	return record
+}
+
+func TestRemovalAndRejoin(t *testing.T) {
+	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+	via, b, c := cluster.Three()
+	var annotation, floor, gap, stockGap, slowest, rejoin, stockRejoin samples
+	var writes, stockWrites harness.Writes
+	joined := time.Now()
+	settle := func(leader *harness.Server, busy time.Duration) {
+		leader.MakeLeader(t)
+		time.Sleep(time.Until(joined.Add(linkAge - busy)))
 	}
-	return "MISSED"
+	for i := range trials + manyTrials {
+		if i < trials {
+			settle(b, 0)
+			annotation.addTime(timeRemoval(t, via, c))
+			timeRejoin(t, c)
+		} else {
+			settle(c, 400*time.Millisecond)
+			record := underWrites(t, via, func() { timeRemoval(t, via, c) })
+			gap.addTime(record.LongestGap())
+			slowest.addTime(record.Slowest())
+			writes = append(writes, record...)
+			rejoin.addTime(timeRejoin(t, c))
+		}
+		joined = time.Now()
+		via.WaitNode(t, c.Name, harness.ShowsRejoined(c, c.Member(t)))
+	}
+
+	base := replace(t, cluster)
+	etcd, kube := via.Etcd(t), via.Kube(t)
+	_, err := kube.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.Name}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	update := func() {
+		change := harness.Metadata{Annotations: map[string]*string{"at": new(time.Now().String())}}
+		require.NoError(t, change.Apply(t.Context(), kube, c.Name, metav1.PatchOptions{}))
+	}
+	update()
+	for i := range 2 * trials {
+		joined = time.Now()
+		member := c.Member(t)
+		if i < trials {
+			settle(b, 0)
+			start := time.Now()
+			update()
+			base.remove(etcd, member)
+			update()
+			floor.addTime(time.Since(start))
+		} else {
+			settle(c, 400*time.Millisecond)
+			record := underWrites(t, via, func() { base.remove(etcd, member) })
+			stockGap.addTime(record.LongestGap())
+			stockWrites = append(stockWrites, record...)
+		}
+		stockRejoin.addTime(base.rejoin(etcd, c))
+	}
+
+	compare(t, "Annotation to `removed-node-name`, against two Node updates and a MemberRemove", &annotation, &floor, 3)
+	compare(t, "Removing the leader under 100 writes/s: longest gap", &gap, &stockGap, 0.1)
+	failures := func(ws harness.Writes) string { return fmt.Sprintf("%d of %d", len(ws.Failed()), len(ws)) }
+	report(t, row{"The same: failed writes", failures(writes), failures(stockWrites), "none", len(writes.Failed()) == 0})
+	report(t, row{"The same: slowest write", slowest.String(), fmt.Sprint(stockWrites.Slowest().Round(time.Millisecond)), "under 250 ms", slowest.worst() < 250})
+	report(t, row{"Restart to voter, small database", rejoin.String(), stockRejoin.String(), "all under 2 s", rejoin.worst() < 2000})
+	require.Empty(t, writes.Failed())
+}
+
+func TestRejoinWithALargeDatabase(t *testing.T) {
+	cluster := harness.New(t)
+	cluster.Flags = []string{"--etcd-disable-snapshots"} // the baseline writes no backups either
+	cluster.Grow(t, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
+	a, _, c := cluster.Three()
+	// Enough entries for the leader to have cut its log, so that it sends its database.
+	fill := func() *clientv3.Client {
+		a.MakeLeader(t)
+		etcd, value := a.Etcd(t), make([]byte, 100<<10)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(value)
+		parallel(t, 8, 10500, func(i int) error {
+			_, err := etcd.Put(t.Context(), fmt.Sprint("key/", i), string(value))
+			return err
+		})
+		return etcd
+	}
+	var own, stock samples
+	fill()
+	for range 3 {
+		a.Quorate(t, "member", "remove", c.Name)
+		own.addTime(timeRejoin(t, c))
+	}
+	base := replace(t, cluster)
+	etcd := fill()
+	for range 3 {
+		time.Sleep(linkAge)
+		base.remove(etcd, c.Member(t))
+		stock.addTime(base.rejoin(etcd, c))
+	}
+	compare(t, "Restart to voter, 1 GiB database", &own, &stock, 1.2)
+}
+
+// parallel calls do for each number below n.
+func parallel(t *testing.T, workers, n int, do func(int) error) {
+	errs := make([]error, workers)
+	var wg sync.WaitGroup
+	for w := range workers {
+		wg.Go(func() {
+			for i := w; i < n && errs[w] == nil; i += workers {
+				errs[w] = do(i)
+			}
+		})
+	}
+	wg.Wait()
+	require.NoError(t, errors.Join(errs...))
 }

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
 	"quorate.dev/quorate/pkg/cluster"
@@ -31,6 +32,9 @@ var errNotLeader = errors.New("etcd has no leader in reach")
 
 // Controller is the member controller.
 type Controller struct {
+	// Observations counts the times that it has probed the members.
+	Observations prometheus.Counter
+
 	cluster *cluster.Cluster
 	kube    *kube.Clients
 	repair  Repair
@@ -58,6 +62,9 @@ type Repair struct {
 // Register returns a controller whose handlers run with clients.
 func Register(ctx context.Context, c *cluster.Cluster, clients *kube.Clients, repair Repair) *Controller {
 	ctrl := &Controller{cluster: c, kube: clients, repair: repair, turn: make(chan struct{}, 1), bell: watched.NewBell()}
+	ctrl.Observations = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "quorate_etcd_member_observations_total", Help: "How often this server, as the leader, has looked at the members in order to decide.",
+	})
 	clients.Nodes.Cache().AddIndexer(concernedIndex, func(node *corev1.Node) ([]string, error) {
 		if concerned(node) {
 			return []string{concernedIndex}, nil

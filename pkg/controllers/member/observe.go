@@ -41,6 +41,7 @@ type observation struct {
 func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests []membership.Request) (observation, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
+	c.Observations.Inc()
 	o := observation{at: time.Now(), declined: c.declined}
 	// The ledger first: the list must be no older than the step that it settles.
 	ledger, err := cluster.LedgerRecord.Get(ctx, c.cluster.Etcd)

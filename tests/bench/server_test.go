@@ -1,0 +1,169 @@
+//go:build bench
+
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/tests/harness"
+)
+
+// idleTime lets a server finish starting before its memory is read.
+const idleTime = 15 * time.Second
+
+func TestStartAndIdleMemory(t *testing.T) {
+	cluster := harness.Start(t, harness.Full)
+	a := cluster.Servers[0]
+	start, stockStart, idle, stockIdle := samples{}, samples{}, samples{unit: "MiB"}, samples{unit: "MiB"}
+	// Both have been running when they are killed, so neither finds its leader Leases free.
+	measure := func(i int, memoryNow func()) {
+		if i < 3 {
+			a.WaitLeaseRenewed(t, harness.ControllerManager)
+			time.Sleep(idleTime)
+			memoryNow()
+		}
+	}
+	for i := range 5 {
+		a.Kill(t)
+		began := time.Now()
+		a.Launch(t)
+		start.addTime(timeUntil(t, began, "the API is ready", apiReady(t, a)))
+		measure(i, func() {
+			idle.add(memory("Pss", family(a)...))
+			for _, pid := range family(a) {
+				t.Logf("quorate: %s %.0f MiB", strings.TrimSpace(harness.ReadFile(t, fmt.Sprintf("/proc/%d/comm", pid))), memory("Pss", pid))
+			}
+		})
+	}
+	a.WaitChild(t, harness.ControllerManager)
+	a.WaitChild(t, harness.Scheduler)
+	base := replace(t, cluster)
+	a.WaitLeaseRenewed(t, harness.ControllerManager)
+	for i := range 5 {
+		base.stop()
+		stockStart.addTime(base.start())
+		measure(i, func() {
+			stockIdle.add(memory("Pss", base.pids()...))
+			for key, cmd := range base.running {
+				t.Logf("stock: %s %.0f MiB", key, memory("Pss", cmd.Process.Pid))
+			}
+		})
+	}
+	compare(t, "Restart to API ready", &start, &stockStart, 1.1)
+	compare(t, "Idle memory of a server and its children (PSS)", &idle, &stockIdle, 0.9)
+}
+
+// load has 16 clients write as fast as they can for a while, and adds their rate and their 99th percentile.
+func load(t *testing.T, via *harness.Server, rate, p99 *samples) {
+	kube := via.Kube(t)
+	for trial := range 4 {
+		writes, began := make(harness.Writes, 2500), time.Now()
+		parallel(t, 16, len(writes), func(i int) error {
+			writes[i] = harness.Put(kube)
+			return writes[i].Err
+		})
+		if trial == 0 { // warms up
+			continue
+		}
+		rate.unit = "writes/s"
+		rate.add(float64(len(writes)) / time.Since(began).Seconds())
+		slices.SortFunc(writes, func(a, b harness.Write) int { return cmp.Compare(a.End.Sub(a.Start), b.End.Sub(b.Start)) })
+		p99.addTime(writes[:len(writes)*99/100].Slowest())
+	}
+}
+
+func TestWriteThroughput(t *testing.T) {
+	var rate, p99, bareRate, bareP99, stockRate, stockP99 samples
+	for range 2 { // in turns, so that a slow spell of the machine hits all three
+		for _, flags := range [][]string{{"--etcd-snapshot-delta-period=0"}, nil} {
+			t.Run("", func(t *testing.T) {
+				cluster := harness.New(t)
+				cluster.Flags = flags
+				cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+				a := cluster.Servers[0]
+				if a.MakeLeader(t); flags != nil {
+					load(t, a, &bareRate, &bareP99)
+					return
+				}
+				load(t, a, &rate, &p99)
+				replace(t, cluster)
+				a.MakeLeader(t)
+				load(t, a, &stockRate, &stockP99)
+			})
+		}
+	}
+	compare(t, "API writes, with deltas on", &rate, &stockRate, 0.95)
+	compare(t, "Their 99th percentile", &p99, &stockP99, 1.05)
+	compare(t, "API writes with deltas, against quorate without", &rate, &bareRate, 0.95)
+}
+
+// With five voters etcd makes no one wait between a join and the next removal.
+func TestChurnAndManyNodes(t *testing.T) {
+	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
+	a, e := cluster.Servers[0], cluster.Servers[4]
+	a.MakeLeader(t)
+	time.Sleep(linkAge)
+	cycles := func(n int) *samples {
+		var removal samples
+		for range n {
+			removal.addTime(timeRemoval(t, a, e))
+			timeRejoin(t, e)
+			a.WaitNode(t, e.Name, harness.ShowsRejoined(e, e.Member(t)))
+		}
+		return &removal
+	}
+	settled := func() *samples {
+		s := &samples{unit: "MiB"}
+		for range 5 {
+			time.Sleep(2 * time.Second)
+			s.add(memory("Pss", family(a)...))
+		}
+		return s
+	}
+	cycles(3)
+	before := settled()
+	cycles(100)
+	compare(t, "The leader's memory after 100 removals and rejoins, against before", settled(), before, 1.1)
+
+	nodes, have := a.Kube(t).CoreV1().Nodes(), 0
+	grow := func(to int) *samples {
+		parallel(t, 16, to-have, func(i int) error {
+			_, err := nodes.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("worker-", have+i)}}, metav1.CreateOptions{})
+			return err
+		})
+		have = to
+		return cycles(trials)
+	}
+	few := grow(500)
+	compare(t, "Removal with 5,000 Nodes, against 500", grow(5000), few, 1.5)
+
+	_, password := a.ReadToken(t, harness.FileMetricsToken)
+	reconciles := func() float64 {
+		_, metrics, err := a.GetWith(t.Context(), "/metrics", password)
+		require.NoError(t, err)
+		count, err := strconv.ParseFloat(strings.Fields(harness.Grep(metrics, "quorate_etcd_member_observations_total ")[2])[1], 64)
+		require.NoError(t, err)
+		return count
+	}
+	settled()
+	first, began := reconciles(), time.Now()
+	parallel(t, 4, have, func(i int) error {
+		_, err := nodes.PatchStatus(t.Context(), fmt.Sprint("worker-", i), fmt.Appendf(nil,
+			`{"status": {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": %q}]}}`, time.Now().Format(time.RFC3339)))
+		return err
+	})
+	second := reconciles()
+	time.Sleep(time.Since(began))
+	busy, quiet := second-first, reconciles()-second
+	report(t, row{"Reconciles during 5,000 workers' heartbeats, against as long idle", fmt.Sprint(busy), fmt.Sprint(quiet), "no more, give or take one tick", busy <= quiet+1})
+}

@@ -1,0 +1,187 @@
+//go:build bench
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/tests/harness"
+)
+
+// stockPrograms builds upstream's own mains, and returns their folder.
+var stockPrograms = sync.OnceValues(func() (string, error) {
+	dir, _ := filepath.Abs("../../bin/stock")
+	cmd := exec.Command("../../scripts/stock.sh", dir)
+	cmd.Stderr = os.Stderr
+	return dir, cmd.Run()
+})
+
+// A stock cluster is plain etcd and Kubernetes processes, operated by a script.
+// It borrows the addresses and certificates of a quorate cluster that has been stopped.
+type stock struct {
+	t     *testing.T
+	bin   string
+	hosts []*harness.Server
+	// flags are those that quorate gave the first host's children, which are the ones that a cluster needs.
+	flags map[string][]string
+	// running holds the processes by program and host.
+	running map[string]*exec.Cmd
+}
+
+// tuning matches the flags that a cluster does not need.
+var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provider)`)
+
+// replace stops a quorate cluster, and starts a stock one in its place.
+func replace(t *testing.T, cluster *harness.Cluster) *stock {
+	bin, err := stockPrograms()
+	require.NoError(t, err)
+	s := &stock{t, bin, cluster.Servers, map[string][]string{}, map[string]*exec.Cmd{}}
+	for _, child := range cluster.Servers[0].Children() {
+		args := strings.Split(strings.TrimSuffix(harness.ReadFile(t, fmt.Sprintf("/proc/%d/cmdline", child.PID)), "\x00"), "\x00")
+		s.flags[child.Name] = slices.DeleteFunc(args[1:], tuning.MatchString)
+	}
+	for _, host := range cluster.Servers {
+		host.Kill(t)
+	}
+	t.Cleanup(s.stop)
+	s.start()
+	return s
+}
+
+func (s *stock) run(program string, host *harness.Server, args ...string) {
+	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	require.NoError(s.t, cmd.Start())
+	s.running[program+host.Name] = cmd
+}
+
+func (s *stock) kill(key string) {
+	_, _ = s.running[key].Process.Kill(), s.running[key].Wait()
+	delete(s.running, key)
+}
+
+func (s *stock) stop() {
+	for key := range s.running {
+		s.kill(key)
+	}
+}
+
+func (s *stock) pids() (pids []int) {
+	for _, cmd := range s.running {
+		pids = append(pids, cmd.Process.Pid)
+	}
+	return pids
+}
+
+func (s *stock) etcd(host *harness.Server, state string) {
+	var peers []string
+	for _, h := range s.hosts {
+		peers = append(peers, h.Name+"-00000000="+h.URL(harness.PeerPort))
+	}
+	tls := host.Path("server/tls/etcd") + "/"
+	s.run("etcd", host, "--name", host.Name+"-00000000", "--data-dir", host.Path("stock"), "--initial-cluster", strings.Join(peers, ","), "--initial-cluster-state", state,
+		"--listen-client-urls", host.URL(harness.EtcdPort), "--advertise-client-urls", host.URL(harness.EtcdPort),
+		"--listen-peer-urls", host.URL(harness.PeerPort), "--initial-advertise-peer-urls", host.URL(harness.PeerPort),
+		"--client-cert-auth", "--trusted-ca-file", tls+"server-ca.crt", "--cert-file", tls+"server-client.crt", "--key-file", tls+"server-client.key",
+		"--peer-client-cert-auth", "--peer-trusted-ca-file", tls+"peer-ca.crt", "--peer-cert-file", tls+"peer-server-client.crt", "--peer-key-file", tls+"peer-server-client.key")
+}
+
+// start starts every program, each as soon as what it needs is there, and returns how long the API took.
+func (s *stock) start() time.Duration {
+	began, first := time.Now(), s.hosts[0]
+	for _, host := range s.hosts {
+		s.etcd(host, "new")
+	}
+	timeUntil(s.t, began, "etcd answers", func(ctx context.Context) error { return listens(ctx, first) })
+	if s.flags[harness.APIServer] == nil {
+		harness.WaitVoters(s.t, s.hosts...)
+		return 0
+	}
+	s.run(harness.APIServer, first, append(s.flags[harness.APIServer], "--etcd-servers", first.URL(harness.EtcdPort),
+		"--etcd-cafile", first.Path(harness.FileEtcdCA), "--etcd-certfile", first.Path(harness.FileEtcdCert), "--etcd-keyfile", first.Path(harness.FileEtcdKey))...)
+	took := timeUntil(s.t, began, "the API is ready", apiReady(s.t, first))
+	for _, program := range []string{harness.ControllerManager, harness.Scheduler} {
+		if s.flags[program] != nil {
+			s.run(program, first, s.flags[program]...)
+		}
+	}
+	first.WaitServing(s.t)
+	return took
+}
+
+func listens(ctx context.Context, host *harness.Server) error {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", host.Addr(harness.EtcdPort))
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+func apiReady(t *testing.T, host *harness.Server) harness.Check {
+	client := host.Kube(t).RESTClient()
+	return func(ctx context.Context) error {
+		err := client.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+		if err != nil {
+			time.Sleep(40 * time.Millisecond) // or the asking would slow the start
+		}
+		return err
+	}
+}
+
+// remove is a bare MemberRemove, through the first host.
+func (s *stock) remove(client *clientv3.Client, member harness.Member) {
+	_, err := client.MemberRemove(s.t.Context(), member.ID)
+	require.NoError(s.t, err)
+}
+
+// rejoin brings a removed member's host back as a learner, and returns how long it took to vote.
+func (s *stock) rejoin(client *clientv3.Client, host *harness.Server) time.Duration {
+	s.kill("etcd" + host.Name)
+	require.NoError(s.t, os.RemoveAll(host.Path("stock")))
+	began := time.Now()
+	var id uint64
+	timeUntil(s.t, began, "the learner is added", func(ctx context.Context) error {
+		added, err := client.MemberAddAsLearner(ctx, []string{host.URL(harness.PeerPort)})
+		if err == nil {
+			id = added.Member.ID
+		}
+		return err
+	})
+	s.etcd(host, "existing")
+	timeUntil(s.t, began, "it is promoted", func(ctx context.Context) error {
+		_, err := client.MemberPromote(ctx, id)
+		return err
+	})
+	return timeUntil(s.t, began, "it serves", serves(host))
+}
+
+// serves is a Check that a host's own member answers a read through the quorum, as only a voter does.
+func serves(host *harness.Server) harness.Check {
+	return func(ctx context.Context) error {
+		if err := listens(ctx, host); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		members, err := host.Members(ctx)
+		if err == nil {
+			_, err = members.Of(host)
+		}
+		return err
+	}
+}
