@@ -16,8 +16,8 @@ import (
 const (
 	searchInterval = 300 * time.Millisecond
 	askTimeout     = 2 * time.Second
-	// sourcePatience is how long an agent that has been off tries to hear from the
-	// source, which may have aborted meanwhile, before it goes by what it knew.
+	// sourcePatience is how long an agent that may have missed a fence or an abort
+	// tries to hear from the source, before it goes by what it knew.
 	sourcePatience = time.Minute
 )
 
@@ -51,11 +51,14 @@ func (a *agent) hear(ctx context.Context) (map[string]serverapi.Whereabouts, err
 // watch listens for news of the cluster's servers and of its moves, until ctx ends.
 func (a *agent) watch(ctx context.Context) {
 	var trouble logging.Once
-	for began, heard := time.Now(), false; ctx.Err() == nil; {
+	for last, heard := time.Now(), false; ctx.Err() == nil; {
 		answers, err := a.hear(ctx)
-		heard = heard || slices.ContainsFunc(a.state.Get().urls(), func(url string) bool { return answers[url].Digest != "" })
-		if export := a.state.Get().Migration.Export; err == nil && export.Fenced && (heard || time.Since(began) > sourcePatience) {
-			trouble.Infof("Looking for the new servers, as %s", export.Explain())
+		if slices.ContainsFunc(a.state.Get().urls(), func(url string) bool { return answers[url].Digest != "" }) {
+			last, heard = time.Now(), true
+		}
+		// With the source gone, a destination that has the export's bundle is itself proof of the fence.
+		if export := a.state.Get().Migration.Export; err == nil && export.ID != "" && ((export.Fenced && heard) || time.Since(last) > sourcePatience) {
+			trouble.Infof("Looking for the new servers of export %s at %v", export.ID, export.NewServers)
 			a.news.Ring() // --server may lead there already
 			err = a.move(ctx, export)
 		} else {

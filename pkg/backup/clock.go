@@ -22,6 +22,8 @@ type Clock struct {
 	mu      sync.Mutex
 	samples []sample
 	told    time.Time
+	// paused is set from a pause until the next revision, which may be the first of a backlog.
+	paused bool
 }
 
 type sample struct {
@@ -34,12 +36,13 @@ type sample struct {
 func (c *Clock) Tell(revision int64, now time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.paused = c.paused || now.Sub(c.told) > blindAfter
 	if n := len(c.samples); n == 0 || revision > c.samples[n-1].revision {
 		if n == clockSamples {
 			c.samples = slices.Delete(c.samples, 0, n/2)
 			c.samples[0].late = true // it now stands for all before it
 		}
-		c.samples = append(c.samples, sample{revision, now, now.Sub(c.told) > blindAfter})
+		c.samples, c.paused = append(c.samples, sample{revision, now, c.paused}), false
 	}
 	c.told = now
 }
@@ -50,7 +53,7 @@ func (c *Clock) stamp(revision int64, now time.Time) (at time.Time, late bool) {
 	defer c.mu.Unlock()
 	i, _ := slices.BinarySearchFunc(c.samples, revision, func(s sample, revision int64) int { return cmp.Compare(s.revision, revision) })
 	if i == len(c.samples) {
-		return now, now.Sub(c.told) > blindAfter
+		return now, c.paused || now.Sub(c.told) > blindAfter
 	}
 	return c.samples[i].at, c.samples[i].late
 }

@@ -32,6 +32,8 @@ var deltaMagic = [4]byte{'Q', 'D', 'L', 'T'}
 // errDamaged marks an error that is the fault of a file's contents.
 var errDamaged = errors.New("damaged")
 
+var errChecksum = damaged("its checksum is wrong")
+
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w (%s)", errDamaged, fmt.Sprintf(format, args...))
 }
@@ -134,7 +136,7 @@ func readSegment(r io.Reader) (s segment, err error) {
 		return s, cutShort(err, io.EOF, io.ErrUnexpectedEOF)
 	}
 	if s.payload = payload.Bytes(); !bytes.Equal(sum[:], hash.Sum(nil)) {
-		return s, damaged("its checksum is wrong")
+		return s, errChecksum
 	}
 	return s, nil
 }

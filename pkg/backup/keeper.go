@@ -19,6 +19,7 @@ const (
 	segmentLimit = 8 << 20
 	// lastSave is how long a Keeper that is stopping may take over what it has left.
 	lastSave      = 3 * time.Second
+	slowSave      = 2 * time.Second
 	retryInterval = time.Second
 	maxRetry      = time.Minute
 )
@@ -54,6 +55,7 @@ type Keeper struct {
 	Clock  *Clock
 	Status watched.Value[Status]
 
+	started  time.Time
 	updating sync.Mutex
 	// rescan and reread ask the two loops to look at the store again.
 	rescan, reread watched.Bell
@@ -63,7 +65,7 @@ type Keeper struct {
 
 // NewKeeper returns a Keeper that has yet to Run.
 func NewKeeper(w Writer, source Source, clock *Clock) *Keeper {
-	k := &Keeper{Writer: w, Source: source, Clock: clock, rescan: watched.NewBell(), reread: watched.NewBell()}
+	k := &Keeper{Writer: w, Source: source, Clock: clock, started: time.Now(), rescan: watched.NewBell(), reread: watched.NewBell()}
 	k.Status.Set(Status{Store: w.Store.URL(""), Checked: time.Now()})
 	return k
 }
@@ -121,6 +123,9 @@ func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 			k.update(func(s *Status) { s.Full, s.Saved = chain.newest().Point, spans[len(spans)-1].To })
 			return chain, nil
 		}
+		if gapAfter > 0 {
+			logrus.Warnf("The backups in %s end at revision %d, and etcd no longer has the next; they go on from a new snapshot, after a gap", k.Store.URL(""), gapAfter)
+		}
 		if err := k.take(ctx, Base, 0); err != nil {
 			return Chain{}, err
 		}
@@ -156,7 +161,7 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		round := chain.nextRound(schedule, time.Now())
+		round := chain.nextRound(schedule, k.started, time.Now())
 		if round.After(time.Now()) {
 			k.update(func(s *Status) { s.SnapshotError = "" })
 		}
@@ -188,14 +193,18 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 
 // nextRound returns when the next scheduled snapshot is due. Of the rounds that
 // were missed, in an outage or a change of leader, the last is made up for.
-func (c Chain) nextRound(schedule cron.Schedule, now time.Time) time.Time {
+func (c Chain) nextRound(schedule cron.Schedule, started, now time.Time) time.Time {
+	// A time in the future is that of a clock that was wrong.
 	last := c.Snapshots[0].Time
+	if last.After(now) {
+		last = started
+	}
 	for _, s := range c.Snapshots {
-		if round := time.Unix(s.Round, 0); s.Kind == Scheduled && round.After(last) {
+		if round := time.Unix(s.Round, 0); s.Kind == Scheduled && round.After(last) && !round.After(now) {
 			last = round
 		}
 	}
-	round := schedule.Next(last)
+	round := schedule.Next(last.Local())
 	for next := schedule.Next(round); next.After(round) && !next.After(now); next = schedule.Next(round) {
 		round = next
 	}
@@ -208,6 +217,6 @@ func (k *Keeper) Interval(after time.Time) time.Duration {
 	if err != nil {
 		return 0
 	}
-	next := schedule.Next(after)
+	next := schedule.Next(after.Local())
 	return schedule.Next(next).Sub(next)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -65,7 +64,7 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 		}
 		f.Restored, err = r.Replay(ctx, plan, config.Target{})
 		return f, err
-	} else if errors.Is(err, fs.ErrPermission) && !isDir(location) {
+	} else if err != nil && !isDir(location) && !strings.HasPrefix(location, "s3://") {
 		return f, err
 	}
 
@@ -83,7 +82,10 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 	if err != nil {
 		return f, fmt.Errorf("%s %w", r.Store.URL(name), err)
 	}
-	f.Restored, err = r.Restore(ctx, choose(chains, q.To), q.To)
+	chain, err := choose(chains, q.To)
+	if err == nil {
+		f.Restored, err = r.Restore(ctx, chain, q.To)
+	}
 	return f, err
 }
 

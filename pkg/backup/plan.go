@@ -134,11 +134,38 @@ func (c Chain) explain(p Plan, target config.Target) error {
 
 // choose picks, of one cluster's chains in the order of their epochs, the one
 // that a target means: the last that had begun by then.
-func choose(chains []Chain, target config.Target) Chain {
-	for _, c := range slices.Backward(chains) {
-		if len(c.Snapshots) > 0 && (target == config.Target{} || compare(c.Snapshots[0].Point, target) <= 0) {
-			return c
+func choose(chains []Chain, target config.Target) (Chain, error) {
+	chosen := 0
+	for i, c := range chains {
+		// One that has lost its snapshots still counts, or an older one would pass for the latest.
+		begin := c.end()
+		if len(c.Snapshots) > 0 {
+			begin = c.Snapshots[0].Point
+		}
+		if target == (config.Target{}) || (begin.Revision != 0 && compare(begin, target) <= 0) {
+			chosen = i
 		}
 	}
-	return chains[0]
+	c := chains[chosen]
+	for _, earlier := range chains[:chosen] {
+		if earlier.end().Time.After(c.end().Time) && (target == config.Target{} || compare(earlier.end(), target) >= 0) {
+			return c, fmt.Errorf("two copies of this cluster have run side by side, perhaps for a rehearsal; add the one you mean to the path: %s, which ends at %s, or %s, which ends at %s",
+				earlier.Timeline.dir(), earlier.end(), c.Timeline.dir(), c.end())
+		}
+	}
+	return c, nil
+}
+
+// resume returns the revision after which deltas go on, given that etcd no longer has
+// the one after gap. A snapshot may be ahead of the deltas, which then catch up with it.
+func (c Chain) resume(gap int64) (revision int64) {
+	for _, span := range slices.Backward(c.Spans()) {
+		if span.To.Revision <= gap {
+			break
+		}
+		if revision = span.To.Revision; span.From.Revision < revision {
+			break
+		}
+	}
+	return revision
 }

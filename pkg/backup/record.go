@@ -3,9 +3,9 @@ package backup
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 )
 
@@ -18,10 +18,7 @@ func (k *Keeper) keepDeltas(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		spans := chain.Spans()
-		gapAfter = 0
-		if saved, err := k.record(ctx, spans[len(spans)-1].To.Revision); errors.Is(err, errGap) {
-			logrus.Warnf("The backups in %s end at revision %d and %v; they go on from a new snapshot, after a gap", k.Store.URL(""), saved, err)
+		if saved, err := k.record(ctx, chain.resume(gapAfter)); errors.Is(err, errGap) {
 			gapAfter = saved
 		} else if err != nil {
 			return err
@@ -36,6 +33,7 @@ func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
 	changes, stop := k.Source.Watch(saved + 1)
 	defer stop()
 	var pending batch
+	var flush func() error
 	taken := saved
 	take := func(events []*mvccpb.Event) error {
 		for now := time.Now(); len(events) > 0; {
@@ -47,7 +45,11 @@ func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
 			}
 			c.Time, c.Late = k.Clock.stamp(c.Revision, now)
 			c.Events, events, taken = events[:n], events[n:], c.Revision
-			if err := pending.add(c); err != nil {
+			err := pending.add(c)
+			if err == nil && len(pending.records) >= segmentLimit {
+				err = flush()
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -57,7 +59,10 @@ func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
 	saving, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastSave, cancel) })()
-	flush := func() error {
+	var dropped atomic.Bool
+	flush = func() error {
+		// etcd queues for a watcher, so one that has to wait for the store is given up.
+		defer time.AfterFunc(slowSave, func() { dropped.Store(true); stop() }).Stop()
 		if len(pending.records) > 0 {
 			s, err := pending.seal(k.Timeline.Cluster, k.recipients)
 			if err == nil {
@@ -83,11 +88,11 @@ func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
 	for err == nil && (until < 0 || taken < until) {
 		select {
 		case events, open := <-changes:
-			if err = errGap; open {
+			if open {
 				err = take(events)
-			}
-			if err == nil && len(pending.records) >= segmentLimit {
+			} else if err = errGap; dropped.Load() {
 				err = flush()
+				return saved, err
 			}
 		case <-ticker.C:
 			err = flush()

@@ -40,6 +40,8 @@ type Restored struct {
 type fileError struct {
 	name, url string
 	err       error
+	// reached is the last point before the failure.
+	reached Point
 }
 
 func (e *fileError) Error() string {
@@ -59,7 +61,8 @@ func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) 
 		plan, err := chain.Plan(target)
 		if err != nil {
 			if len(skipped) > 0 {
-				err = fmt.Errorf("%w; %s", skipped[0], chain.nearest(target))
+				first, _ := errors.AsType[*fileError](skipped[0])
+				err = fmt.Errorf("%w; %s", first, chain.nearest(target, first.reached))
 			}
 			return Restored{}, err
 		}
@@ -85,7 +88,7 @@ func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) 
 }
 
 // nearest names the last point before a target that can be restored, or failing that the first after it.
-func (c Chain) nearest(target config.Target) string {
+func (c Chain) nearest(target config.Target, reached Point) string {
 	spans := c.Spans()
 	if len(spans) == 0 {
 		return "nothing else in this timeline can be restored"
@@ -96,7 +99,7 @@ func (c Chain) nearest(target config.Target) string {
 			point = span.To
 		}
 	}
-	return "the nearest point that can be restored is " + point.String()
+	return "the nearest point that can be restored is " + later(point, reached).String()
 }
 
 // errArrived ends a replay.
@@ -127,7 +130,8 @@ func (r Reader) Replay(ctx context.Context, plan Plan, target config.Target) (_ 
 	for _, d := range plan.Deltas {
 		if err := r.read(ctx, d.Name, progress, func(file io.Reader) error { return p.apply(ctx, d, file) }); errors.Is(err, errArrived) {
 			break
-		} else if err != nil {
+		} else if failure, ok := errors.AsType[*fileError](err); ok {
+			failure.reached = p.at
 			return Restored{}, err
 		}
 	}
@@ -146,18 +150,37 @@ func (r Reader) Replay(ctx context.Context, plan Plan, target config.Target) (_ 
 	return Restored{Scratch: result, Point: p.at, Keys: db.Keys(), Plan: plan}, nil
 }
 
-func (r Reader) blame(name string, err error) error { return &fileError{name, r.Store.URL(name), err} }
+func (r Reader) blame(name string, err error) error {
+	return &fileError{name: name, url: r.Store.URL(name), err: err}
+}
 
 func (r Reader) read(ctx context.Context, name string, progress *meter, use func(io.Reader) error) error {
 	file, err := r.Store.Open(ctx, name)
 	if err == nil {
 		defer func() { _ = file.Close() }()
-		err = use(bufio.NewReaderSize(io.TeeReader(file, progress), 64<<10))
+		source := &transfer{Reader: file}
+		if err = use(bufio.NewReaderSize(io.TeeReader(source, progress), 64<<10)); source.failure != nil && errors.Is(err, errDamaged) {
+			err = source.failure
+		}
 	}
 	if err != nil {
 		return r.blame(name, cmp.Or(ctx.Err(), err))
 	}
 	return nil
+}
+
+// A transfer remembers its own failure, which would otherwise pass for damage to the file.
+type transfer struct {
+	io.Reader
+	failure error
+}
+
+func (t *transfer) Read(p []byte) (int, error) {
+	n, err := t.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		t.failure = err
+	}
+	return n, err
 }
 
 type meter struct {
@@ -190,6 +213,7 @@ type replay struct {
 func (p *replay) apply(ctx context.Context, d Delta, file io.Reader) error {
 	for p.at.Revision < d.Last.Revision && ctx.Err() == nil {
 		switch s, err := readSegment(file); {
+		case errors.Is(err, errChecksum) && s.Last <= p.at.Revision: // not needed, and if its header lies the next shows a gap
 		case err != nil:
 			return cutShort(err, io.EOF)
 		case s.Cluster != p.timeline.Cluster:

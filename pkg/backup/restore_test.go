@@ -317,3 +317,56 @@ func FuzzDelta(f *testing.F) {
 		}
 	})
 }
+
+func TestRehearsalInTheSameStoreDoesNotPassForTheLatest(t *testing.T) {
+	production := threeDeltas(t, nil)
+	rehearsal := newRig(t, func(b *config.Backup) { b.Dir = production.settings.Dir })
+	rehearsal.Timeline = Timeline{Lineage: "abc", Epoch: 1, Cluster: 2}
+	rehearsal.snapshot(Base, 0)
+	production.db.put(1)
+	production.Clock.Tell(32, time.Now().Add(time.Hour))
+	production.delta(31)
+	_, err := production.restore(config.Target{})
+	require.ErrorContains(t, err, "side by side")
+}
+
+func TestDeltasCatchUpWithASnapshotThatIsAhead(t *testing.T) {
+	r := threeDeltas(t, nil)
+	r.db.put(5)
+	r.snapshot(Scheduled, 1)
+	require.EqualValues(t, 31, r.chain().resume(0))
+	require.EqualValues(t, 36, r.chain().resume(31))
+}
+
+func TestCompactionMendsAChainWithADamagedDelta(t *testing.T) {
+	r := threeDeltas(t, nil)
+	r.db.put(1)
+	r.delta(31)
+	require.NoError(t, os.Truncate(r.path(r.chain().Deltas[1].Name), 50))
+	done, err := r.Compact(t.Context(), false, r.capture)
+	require.ErrorIs(t, err, errDamaged)
+	require.Equal(t, Base, done.Snapshot.Kind)
+	require.Len(t, r.chain().Deltas, 3, "the two after it are merged")
+	r.requireRestores(32)
+}
+
+func TestDamageInAMergedFileCostsOnlyWhatFollows(t *testing.T) {
+	r := threeDeltas(t, nil)
+	_, err := r.Compact(t.Context(), false, r.capture)
+	require.NoError(t, err)
+	merged := r.chain().Deltas[0]
+	require.NoError(t, os.Truncate(r.path(merged.Name), merged.Size-1))
+	_, err = r.restore(config.Target{})
+	require.ErrorContains(t, err, "nearest point that can be restored is revision 21 ")
+	r.requireRestores(21)
+}
+
+func TestBacklogAfterAPauseIsLate(t *testing.T) {
+	var c Clock
+	start := time.Now()
+	c.Tell(1, start)
+	c.Tell(1, start.Add(time.Hour))
+	c.Tell(9, start.Add(time.Hour+ClockInterval))
+	_, late := c.stamp(2, start)
+	require.True(t, late)
+}

@@ -113,11 +113,10 @@ func (c Chain) merges() (groups [][]Delta) {
 	return groups
 }
 
-// Surplus returns, of this cluster's snapshots with one base name, all but the newest that retention keeps.
+// Surplus returns, of this cluster's on-demand snapshots with one base name, all but the newest that retention keeps.
 func (w Writer) Surplus(all []Snapshot, name string) []Snapshot {
 	named := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool {
-		foreign := s.Kind != "" && s.Timeline.Lineage != w.Timeline.Lineage
-		return !strings.HasPrefix(s.Name, name+"-") || foreign || s.Kind == Compacted
+		return s.Kind != OnDemand || s.Timeline.Lineage != w.Timeline.Lineage || !strings.HasPrefix(s.Name, name+"-")
 	})
 	if w.Retention == 0 {
 		return nil

@@ -24,6 +24,8 @@ import (
 // MaxExpanded is the most that an archive may hold once it is unpacked.
 const MaxExpanded = 16 << 30
 
+const markerTimeout = 15 * time.Second
+
 var errTooLarge = errors.New("it would expand past 16 GiB, which no etcd database does; check that it is the right file")
 
 // bounded fails once more than its allowance has been read.
@@ -118,7 +120,7 @@ func checkImage(image *io.SectionReader) (int64, error) {
 		return 0, err
 	}
 	if !bytes.Equal(sum, hash.Sum(nil)) {
-		return 0, damaged("its checksum is wrong")
+		return 0, errChecksum
 	}
 	return size, nil
 }
@@ -134,6 +136,9 @@ func (w Writer) Save(ctx context.Context, image Image, name string, kind Kind, r
 	if err != nil {
 		return s, err
 	}
+	// The snapshot is there now, so it gets its marker even if the server is stopping.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), markerTimeout)
+	defer cancel()
 	note := fmt.Sprintf("quorate backup format %d\n%s\n", deltaVersion, s.Name)
 	if err = w.create(ctx, s.marker(), []byte(note)); err != nil {
 		_ = w.Store.Delete(ctx, s.Name) // or retention would never find it

@@ -55,38 +55,74 @@ type Compaction struct {
 // newest snapshot and its deltas into another. It calls live in place of that
 // only if it cannot read the store, which is encrypted or damaged.
 func (w Writer) Compact(ctx context.Context, force bool, live func(context.Context) (Image, error)) (done Compaction, err error) {
-	catalog, err := ReadCatalog(ctx, w.Store)
+	chain, damage, err := w.mergeAll(ctx, &done)
 	if err != nil {
 		return done, err
 	}
-	chain := catalog.Chain(w.Timeline)
 	newest := chain.newest()
-	if plan := (Plan{newest, chain.follow(newest.Revision)}); newest.Name != "" && len(plan.Deltas) > 0 && (force || chain.compactionDue()) {
-		image, err := w.fold(ctx, plan)
-		kind := Compacted
+	plan := Plan{newest, chain.follow(newest.Revision)}
+	// Without the damaged files the chain may end early, and what follows needs a snapshot of its own.
+	if broken := plan.end().Revision < damage.end; broken || (newest.Name != "" && len(plan.Deltas) > 0 && (force || chain.compactionDue())) {
+		image, kind, err := Image{}, Compacted, errDamaged
+		if !broken {
+			image, err = w.fold(ctx, plan)
+		}
+		if errors.Is(err, errDamaged) {
+			kind = Base
+		}
 		if errors.Is(err, errNoKey) || errors.Is(err, errDamaged) {
-			if errors.Is(err, errDamaged) {
-				kind = Base // what follows cannot do without it
-			}
 			image, err = live(ctx)
 		}
 		if err != nil {
-			return done, err
+			return done, errors.Join(damage.err, err)
 		}
 		defer image.Close()
 		if done.Snapshot, err = w.Save(ctx, image, w.settings.Name+"-"+string(Compacted), kind, 0); err != nil {
 			return done, err
 		}
 	}
-	for _, group := range chain.merges() {
-		if mergeErr := w.merge(ctx, group); mergeErr != nil {
-			err = errors.Join(err, mergeErr)
-		} else {
-			done.Merged, done.Files = done.Merged+len(group), done.Files+1
+	_, err = w.Prune(ctx)
+	return done, errors.Join(damage.err, err)
+}
+
+// damage is what merging found wrong, and the revision up to which the chain should reach.
+type damage struct {
+	err error
+	end int64
+}
+
+// mergeAll merges around damaged deltas, and returns the chain without them.
+func (w Writer) mergeAll(ctx context.Context, done *Compaction) (chain Chain, found damage, err error) {
+	var bad []string
+	// A writer may be adding deltas all the while, so the passes are counted.
+	for again, passes := true, 0; again; passes++ {
+		catalog, err := ReadCatalog(ctx, w.Store)
+		if err != nil {
+			return chain, found, err
+		}
+		chain, again = catalog.Chain(w.Timeline), false
+		if len(bad) > 0 {
+			found.end = chain.end().Revision
+		}
+		for _, name := range bad {
+			chain = chain.without(name)
+		}
+		for _, group := range chain.merges() {
+			if passes > len(bad) {
+				break
+			}
+			err := w.merge(ctx, group)
+			if file, ok := errors.AsType[*fileError](err); ok && errors.Is(err, errDamaged) {
+				bad, found.err = append(bad, file.name), errors.Join(found.err, err)
+			} else if err != nil {
+				return chain, found, err
+			} else {
+				done.Merged, done.Files = done.Merged+len(group), done.Files+1
+			}
+			again = true
 		}
 	}
-	_, pruneErr := w.Prune(ctx)
-	return done, errors.Join(err, pruneErr)
+	return chain, found, nil
 }
 
 func (w Writer) fold(ctx context.Context, plan Plan) (_ Image, err error) {

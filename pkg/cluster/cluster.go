@@ -46,9 +46,6 @@ type Cluster struct {
 	// Checked is set once the peers have been asked for a higher epoch.
 	Checked watched.Value[bool]
 
-	// Revoked reports whether an export was aborted. A cluster restored from it is not this one's successor.
-	Revoked func(export string) bool
-
 	// known is what the server remembers, under remembering.
 	known       watched.Value[serverapi.Standing]
 	remembering sync.Mutex

@@ -36,8 +36,11 @@ func (c *Cluster) remember(s serverapi.Standing) {
 	defer c.remembering.Unlock()
 	known := c.Known()
 	same := known.ClusterID == 0 || known.ClusterID == s.ClusterID
-	if s.Equal(known) || s.Epoch < known.Epoch || (s.Epoch == known.Epoch && !same) || (!same && c.Revoked(s.Origin)) {
+	if s.Equal(known) || s.Epoch < known.Epoch || (s.Epoch == known.Epoch && !same) {
 		return
+	}
+	if !same && s.Origin != "" && s.Origin != known.Origin {
+		return // the destination of a move takes no server with it
 	}
 	if !same {
 		logrus.Warnf("The cluster has been reset (epoch %d); this server drops its part in the old one", s.Epoch)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 
@@ -42,24 +41,28 @@ func OpenSecrets(database string, tok token.Token) (sealed Sealed, err error) {
 	} else if err != nil {
 		return sealed, err
 	}
-	servers, serversErr := ServersIn(db)
-	for _, s := range servers {
-		sealed.Reached = release.Lowest(s.Versions(), cmp.Or(sealed.Reached, s.Versions()))
-	}
+	standing, serversErr := StandingIn(db)
+	sealed.Reached = standing.Reached()
 	sealed.Epoch, err = EpochRecord.Read(db)
 	return sealed, errors.Join(err, serversErr, sealed.Secrets.Validate())
 }
 
-// ServersIn returns the registry of a database that no member has open.
-func ServersIn(db *offline.DB) (servers []serverapi.Server, err error) {
-	err = db.Each(func(kv *mvccpb.KeyValue) error {
-		if !IsServerKey(string(kv.Key)) {
-			return nil
+// StandingIn returns the servers in a database that no member has open.
+func StandingIn(db *offline.DB) (s serverapi.Standing, err error) {
+	ledger, err := LedgerRecord.Read(db)
+	if s.ClusterID = ledger.Cluster; err != nil {
+		return s, err
+	}
+	err = db.Each(func(kv *mvccpb.KeyValue) (err error) {
+		if IsServerKey(string(kv.Key)) {
+			var e serverapi.Server
+			err = json.Unmarshal(kv.Value, &e)
+			e.Retired = ledger.IsRetired(e.Node)
+			s.Servers = append(s.Servers, e)
 		}
-		servers = append(servers, serverapi.Server{})
-		return json.Unmarshal(kv.Value, &servers[len(servers)-1])
+		return err
 	})
-	return servers, err
+	return s, err
 }
 
 // Read reads the record from a database that no member has open. One that is absent reads as the zero value.

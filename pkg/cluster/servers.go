@@ -37,11 +37,16 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 	if err != nil {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
+	ledger, err := LedgerRecord.Get(ctx, c.Etcd)
+	if err != nil {
+		return s, err
+	}
 	s.Servers = make([]serverapi.Server, len(entries.Kvs))
 	for i, kv := range entries.Kvs {
 		if err := json.Unmarshal(kv.Value, &s.Servers[i]); err != nil {
 			return s, fmt.Errorf("etcd key %s: %w", kv.Key, err)
 		}
+		s.Servers[i].Retired = ledger.Value.IsRetired(s.Servers[i].Node)
 	}
 	return s, nil
 }
@@ -101,7 +106,7 @@ func (c *Cluster) register(ctx context.Context, self serverapi.Server, whole boo
 	record := serverRecord(self.Node)
 	old, err := record.Get(ctx, c.Etcd)
 	if !whole {
-		self.Member, self.Retired = old.Value.Member, old.Value.Retired
+		self.Member = old.Value.Member
 		self.OnTrial = self.OnTrial && (old.Value.OnTrial || old.Value.Version != self.Version)
 	}
 	if err != nil || old.Value == self {

@@ -21,6 +21,8 @@ type Ledger struct {
 	Declaration
 	// Benched lists the last few members that went for the size or for repair. Their servers become standbys.
 	Benched []ID `json:"benched,omitempty"`
+	// Repairing is set from the removal of a dead voter until the next promotion.
+	Repairing bool `json:"repairing,omitempty"`
 	// Failed lists the Nodes whose last learner stalled, the latest last.
 	Failed []string `json:"failed,omitempty"`
 	// InFlight is the change that may have been proposed and is not yet settled.
@@ -98,6 +100,8 @@ type Step struct {
 	NodeUID string `json:"nodeUID,omitempty"`
 	// Retires is set on a removal that also bars the member's Node.
 	Retires bool `json:"retires,omitempty"`
+	// Forgives is set on an AddLearner that takes its Node off the ledger's Failed.
+	Forgives bool `json:"forgives,omitempty"`
 	// Standby is for the Removal of an Acknowledge.
 	Standby string `json:"standby,omitempty"`
 	Declaration
@@ -149,9 +153,9 @@ func (l Ledger) With(s Step) Ledger {
 			next.Evicted = remember(l.Evicted, s.ID)
 			next.Failed = append(without(l.Failed[max(0, len(l.Failed)-idsKept):], NodeOf(s.Name)), NodeOf(s.Name))
 		case s.Cause == CauseResized || s.Cause == CauseRepaired:
-			next.Benched = remember(l.Benched, s.ID)
-		case s.Action == Promote:
-			next.Failed = without(l.Failed, NodeOf(s.Name))
+			next.Benched, next.Repairing = remember(l.Benched, s.ID), s.Cause == CauseRepaired
+		case s.Action == Promote || s.Forgives:
+			next.Failed, next.Repairing = without(l.Failed, NodeOf(s.Name)), l.Repairing && s.Action != Promote
 		}
 	case Declare:
 		next.Declaration = s.Declaration

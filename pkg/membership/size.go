@@ -45,6 +45,7 @@ func (v View) Available() []Standby {
 	slices.SortFunc(standbys, func(a, b Standby) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(v.Ledger.Failed, a.Node()), slices.Index(v.Ledger.Failed, b.Node())),
+			trueFirst(a.Steady && v.Ledger.Repairing, b.Steady && v.Ledger.Repairing),
 			cmp.Compare(v.crowd(a.Node()), v.crowd(b.Node())),
 			trueFirst(a.Steady, b.Steady), cmp.Compare(a.Name, b.Name))
 	})
@@ -66,7 +67,10 @@ func (v View) standby(node string) (name string, ok bool) {
 	return "", false
 }
 
-func (v View) failed(node string) bool { return slices.Contains(v.Ledger.Failed, node) }
+// failed reports whether a Node's last learner stalled, and its server has not been a steady standby since.
+func (v View) failed(node string) bool {
+	return slices.Contains(v.Ledger.Failed, node) && !slices.ContainsFunc(v.Standbys, func(s Standby) bool { return s.Node() == node && s.Steady })
+}
 
 // crowd counts the members that are staying in a Node's zone.
 func (v View) crowd(node string) int {
@@ -93,13 +97,13 @@ func (v View) sizing() (*Step, *Refusal) {
 	full, blocked := len(staying) == v.Ledger.Size, checkAdd(v.Members)
 	// The last replacement has finished only once the cluster is full again, or cannot be.
 	if dead, ok := v.overdue(); ok && (blocked == nil || blocked.Reason == DeadMember) && (full || blocked != nil) &&
-		slices.ContainsFunc(standbys, func(s Standby) bool { return s.Steady && !v.failed(s.Node()) }) {
+		slices.ContainsFunc(standbys, func(s Standby) bool { return s.Steady }) {
 		return v.remove(dead, CauseRepaired)
 	}
 	if full || len(standbys) == 0 {
 		return nil, nil
 	}
-	return unless(blocked, Step{Action: AddLearner, Name: standbys[0].Name, PeerURL: standbys[0].PeerURL})
+	return unless(blocked, Step{Action: AddLearner, Name: standbys[0].Name, PeerURL: standbys[0].PeerURL, Forgives: standbys[0].Steady})
 }
 
 // surplus picks the member to drop: a learner, an unhealthy one, one of a crowded zone, and never the leader.

@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"quorate.dev/quorate/pkg/datadir"
 )
@@ -94,6 +95,10 @@ func (s Source) listedDigest(ctx context.Context, archive string) (string, error
 func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged Staged, err error) {
 	name := fmt.Sprintf("quorate-%s-linux-%s.tar.gz", version, runtime.GOARCH)
 	archive := path.Join(version, name)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := watchdog{time.AfterFunc(stallLimit, func() { cancel(errors.New("the mirror has stalled")) })}
+	defer stalled.Stop()
 	stream, err := s.open(ctx, archive)
 	if errors.Is(err, fs.ErrNotExist) {
 		archive = name
@@ -116,7 +121,7 @@ func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged 
 	}
 	defer file.Close()
 	hash := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(file, hash), io.LimitReader(stream, maxArchive)); err != nil {
+	if _, err := io.Copy(io.MultiWriter(file, hash, stalled), io.LimitReader(stream, maxArchive)); err != nil {
 		return staged, fmt.Errorf("fetch %s: %w", name, err)
 	}
 	if staged.Digest = hex.EncodeToString(hash.Sum(nil)); !strings.EqualFold(staged.Digest, digest) {
@@ -129,6 +134,17 @@ func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged 
 		return staged, fmt.Errorf("%s is unusable: %w", name, err)
 	}
 	return staged, nil
+}
+
+// stallLimit is how long a source may send nothing.
+const stallLimit = time.Minute
+
+// A watchdog is put off by every write.
+type watchdog struct{ *time.Timer }
+
+func (w watchdog) Write(p []byte) (int, error) {
+	w.Reset(stallLimit)
+	return len(p), nil
 }
 
 func wrongDigest(version, got, want string) error {

@@ -29,6 +29,7 @@ type Report struct {
 	Running Versions `json:"running"`
 	// Unready says why it cannot be counted on: it is starting, stopping, or on trial.
 	Unready string `json:"unready,omitempty"`
+	OnTrial bool   `json:"onTrial,omitempty"`
 	// Staged is the target, once it is ready to start. Until then, Obstacle may say why not.
 	Staged   Versions  `json:"staged,omitzero"`
 	Obstacle *Obstacle `json:"obstacle,omitempty"`
@@ -49,8 +50,9 @@ type Host struct {
 	Shelf  Shelf
 	Source Source
 
-	mu   sync.Mutex
-	last *attempt
+	mu       sync.Mutex
+	last     *attempt
+	switched bool
 }
 
 type attempt struct {
@@ -72,7 +74,7 @@ func (h *Host) Prepare(ctx context.Context, t Target) (Report, error) {
 	defer h.mu.Unlock()
 	r := Report{Running: Own()}
 	state, err := h.Shelf.State()
-	if state.Trial {
+	if r.OnTrial = state.Trial && state.Current == version.Quorate; state.Trial {
 		r.Unready = "it has only just started " + version.Quorate
 	}
 	if err == nil && state.Dropped != "" && state.Dropped != t.Version { // the rollout has been abandoned
@@ -106,7 +108,7 @@ func (h *Host) stage(ctx context.Context, t Target) (Versions, error) {
 			return Versions{}, last.earlier
 		} else if last.err == nil {
 			return last.staged.Versions, nil
-		} else if time.Since(last.ended) < max(refetchAfter, 10*last.duration) {
+		} else if time.Since(last.ended) < min(max(refetchAfter, 10*last.duration), time.Minute) {
 			return Versions{}, last.err
 		}
 		next.earlier = last.err
@@ -139,21 +141,39 @@ func (h *Host) Switch(ctx context.Context, t Target) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	state := State{Current: t.Version, Trial: true}
-	if installed, _ := Installed(); installed != version.Quorate {
+	state := State{Current: t.Version, Trial: true, Probation: true}
+	if old, _ := h.Shelf.State(); old.Trial {
+		state.Previous = old.Previous
+	} else if installed, _ := Installed(); installed != version.Quorate {
 		state.Previous = version.Quorate
 	}
+	h.switched = true
 	return h.Shelf.SetState(state)
 }
 
 // Confirm ends the trial of the release that is running.
-func (h *Host) Confirm() error {
+func (h *Host) Confirm() error { return h.amend(func(s *State) { s.Trial = false }) }
+
+// Settle ends its probation: with all servers on it, there is no going back.
+func (h *Host) Settle() error { return h.amend(func(s *State) { s.Probation, s.Starts = false, 0 }) }
+
+// StoppedInOrder keeps an operator's restarts from counting as crashes.
+func (h *Host) StoppedInOrder() error {
+	return h.amend(func(s *State) {
+		if !s.Trial {
+			s.Starts = 0
+		}
+	})
+}
+
+func (h *Host) amend(change func(*State)) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	state, err := h.Shelf.State()
-	if err != nil || !state.Trial {
+	next := state
+	// After a Switch, the state is about the next release.
+	if change(&next); err != nil || next == state || h.switched {
 		return err
 	}
-	state.Trial, state.Starts = false, 0
-	return h.Shelf.SetState(state)
+	return h.Shelf.SetState(next)
 }

@@ -29,7 +29,7 @@ func Installed() (installedVersion, path string) {
 
 // next returns the state after one more start, and the release to start, or "" for the installed binary.
 func (s State) next(installed string) (State, string) {
-	if s.Trial && Older(installed, s.Current) {
+	if s.Probation && Older(installed, s.Current) {
 		if s.Starts++; s.Starts > maxStarts {
 			s = State{Current: s.Previous, Dropped: s.Current}
 		}
@@ -68,7 +68,7 @@ func Launch(dir datadir.Dir) error {
 			return nil
 		}
 		err := syscall.Exec(shelf.path(release, binaryName), os.Args, append(os.Environ(), installedVariable+"="+installed+" "+path))
-		if state = after; !state.Trial {
+		if state = after; !state.Probation {
 			return fmt.Errorf("cannot start release %s in %s: %w; install that version or a later one", release, shelf.path(), err)
 		}
 	}

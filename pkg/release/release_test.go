@@ -44,7 +44,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestReleaseThatKeepsCrashingIsDropped(t *testing.T) {
-	state, started := State{Current: "v0.3.0", Previous: "v0.2.0", Trial: true}, make([]string, 5)
+	state, started := State{Current: "v0.3.0", Previous: "v0.2.0", Probation: true}, make([]string, 5)
 	for i := range started {
 		state, started[i] = state.next("v0.1.0")
 	}
@@ -71,6 +71,10 @@ func TestRolloutOrderAndHalts(t *testing.T) {
 		s.Unready = ""
 	}
 	require.Equal(t, "cba", order)
+
+	v = fresh()
+	v.Rollout.Restarting, v.Servers[2] = "c", Server{"c", Memberless, floor.Quorate, Report{Running: target, Staged: floor, OnTrial: true, Unready: "hung"}}
+	require.Equal(t, "c", Next(v).Restart, "a release that never becomes ready can be taken back")
 
 	for want, change := range map[Reason]func(*View){
 		ReasonSnapshot:  func(v *View) { v.Rollout.Goal = "" },

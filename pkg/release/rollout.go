@@ -99,6 +99,9 @@ func Next(v View) *Step {
 		if s.Node != v.Rollout.Restarting || s.Unready == "" {
 			continue
 		}
+		if s.OnTrial && s.pending() && s.Staged.Quorate == s.Target && !Older(s.Target, v.Floor.Quorate) && Older(s.Target, s.Running.Quorate) {
+			return &Step{*obstacle(ReasonRestarting, "taking %s back to %s", s.Node, s.Target), s.Node}
+		}
 		if v.Overdue {
 			return wait(ReasonUnhealthy, "%s has not become healthy after its restart: %s; read its log", s.Node, s.Unready)
 		}

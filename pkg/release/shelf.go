@@ -30,9 +30,11 @@ type State struct {
 	// Current and Previous are versions on the shelf, or empty for the installed binary.
 	Current  string `json:"current,omitempty"`
 	Previous string `json:"previous,omitempty"`
-	// Trial is set until Current has run well, and Starts counts its tries.
-	Trial  bool `json:"trial,omitempty"`
-	Starts int  `json:"starts,omitempty"`
+	// Trial is set until Current has been ready for a while, and Probation until all servers have reached it.
+	Trial     bool `json:"trial,omitempty"`
+	Probation bool `json:"probation,omitempty"`
+	// Starts counts its starts meanwhile, since it last ran well and stopped in order.
+	Starts int `json:"starts,omitempty"`
 	// Dropped is the version that kept crashing.
 	Dropped string `json:"dropped,omitempty"`
 }

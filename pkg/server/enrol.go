@@ -19,7 +19,7 @@ func (s *server) enrol(ctx context.Context) {
 		entry, _ := seen.Server(s.self.Node)
 		self := s.self
 		self.Cluster, self.OnTrial = seen.ClusterID, s.onTrial.Get()
-		self.Retired = s.seat.State.Get().Retired
+		entry.Retired = false // the ledger says that, and not the entry
 		self.Member = cmp.Or(s.seat.State.Get().Name, entry.Member)
 		if seen.Serving && self.Cluster != 0 && (entry != self || !s.enrolled.Get()) {
 			err := s.cluster.Register(ctx, self)

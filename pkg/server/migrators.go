@@ -118,18 +118,16 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 
 // forgetServers deletes the source's servers from a database, before anything has run on it.
 func forgetServers(db *offline.DB) error {
-	servers, err := cluster.ServersIn(db)
+	source, err := cluster.StandingIn(db)
 	if err != nil {
 		return err
 	}
 	const leases = "/registry/leases/kube-system/"
 	named := []string{leases + controlplane.ControllerManager, leases + controlplane.Scheduler}
-	var versions []release.Versions
-	for _, e := range servers {
-		versions = append(versions, e.Versions())
+	for _, e := range source.Servers {
 		named = append(named, "/registry/minions/"+e.Node, "/registry/leases/kube-node-lease/"+e.Node, leases+e.Member)
 	}
-	if err := release.Check(release.Lowest(versions...), release.Own()); err != nil {
+	if err := release.Check(source.Reached(), release.Own()); err != nil {
 		return fmt.Errorf("this binary cannot follow the source's: %w", err)
 	}
 	var gone []string

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -24,8 +25,12 @@ import (
 // ErrRestart is Run's request to be started again as the same process, with release.Restart.
 var ErrRestart = errors.New("the server restarts itself")
 
-// trialTime is how long a new release has to stay ready before it is trusted.
-const trialTime = 3 * time.Second
+const (
+	// trialTime is how long a new release has to stay ready before the rollout goes on.
+	trialTime = 3 * time.Second
+	// trialLimit is when one that is still not ready counts as having crashed.
+	trialLimit = 10 * time.Minute
+)
 
 // Check reports whether this binary could take over from the server that is running with cfg.
 func Check(cfg *config.Server) error {
@@ -83,12 +88,18 @@ func (s *server) restart(cause error) {
 // followVersions trusts the running release once it has been ready for a while,
 // and from then on records the versions that all servers have reached.
 func (s *server) followVersions(ctx context.Context) {
-	for since := time.Now(); s.onTrial.Get() && time.Since(since) < trialTime; {
+	began := time.Now()
+	for since := began; s.onTrial.Get() && time.Since(since) < trialTime; {
 		if !watched.Pause(ctx, 100*time.Millisecond, nil) {
 			return
 		}
 		if s.ready() != nil {
 			since = time.Now()
+		}
+		if since.Sub(began) > trialLimit {
+			logrus.Warnf("Release %s has not become ready in %s; restarting", version.Quorate, trialLimit)
+			s.restart(ErrRestart)
+			return
 		}
 	}
 	var trouble logging.Once
@@ -102,7 +113,10 @@ func (s *server) followVersions(ctx context.Context) {
 			s.onTrial.Set(!confirmed)
 		}
 		if reached := seen.Reached(); err == nil && s.enrolled.Get() && reached != last && !release.Older(version.Quorate, reached.Quorate) {
-			if err = s.releases.Shelf.RaiseFloor(reached); err == nil {
+			if reached.Quorate == version.Quorate {
+				err = s.releases.Settle()
+			}
+			if err = cmp.Or(err, s.releases.Shelf.RaiseFloor(reached)); err == nil {
 				last = reached
 			}
 		}

@@ -114,7 +114,6 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	defer s.cluster.Close()
-	s.cluster.Revoked = func(export string) bool { return s.migration.known.Get().Revokes(export) }
 	if s.migration.known.Get().Export.Fenced {
 		return s.runFenced(ctx)
 	}
@@ -228,6 +227,9 @@ func (s *server) run(ctx context.Context) error {
 	network.Stop()
 	if err := process.Failure(ctx); err != nil {
 		return err
+	}
+	if err := s.releases.StoppedInOrder(); err != nil {
+		logrus.Warnf("This stop may count as a crash of its release: %v", err)
 	}
 	if restarts {
 		return ErrRestart

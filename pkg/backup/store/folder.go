@@ -50,7 +50,9 @@ func (f Folder) List(ctx context.Context, dir string, deep bool) (files []File, 
 	for _, e := range entries {
 		name := path.Join(dir, e.Name())
 		switch info, statErr := os.Stat(f.path(name)); {
-		case statErr != nil, strings.HasPrefix(e.Name(), "."): // deleted meanwhile, or unfinished
+		case errors.Is(statErr, fs.ErrNotExist), strings.HasPrefix(e.Name(), "."): // deleted meanwhile, or unfinished
+		case statErr != nil:
+			return nil, statErr
 		case info.Mode().IsRegular():
 			files = append(files, File{Name: name, Size: info.Size(), Modified: info.ModTime()})
 		case deep && e.IsDir():

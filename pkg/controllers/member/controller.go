@@ -119,7 +119,8 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 		if s.DryRun {
 			return c.rehearse(ctx, local, s.Requests)
 		}
-		if fresh := c.heard.note(s.Requests, time.Now()); !fresh {
+		defer func() { c.heard.note(s.Requests, -1, time.Now()) }()
+		if fresh := c.heard.note(s.Requests, 1, time.Now()); !fresh {
 			if ruling, ok := c.stillStandby(s.Requests); ok {
 				return ruling, nil
 			}

@@ -20,10 +20,16 @@ type heard struct {
 	leading time.Time
 }
 
-type span struct{ first, last time.Time }
+type span struct {
+	first, last time.Time
+	// calls counts those that are asking right now.
+	calls int
+}
 
-// note reports whether any of the requests is new.
-func (h *heard) note(requests []membership.Request, now time.Time) (fresh bool) {
+func (s span) expired(now time.Time) bool { return s.calls == 0 && now.Sub(s.last) > heardLife }
+
+// note counts a call in (1) or out (-1), and reports whether any of its requests is new.
+func (h *heard) note(requests []membership.Request, call int, now time.Time) (fresh bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.requests == nil {
@@ -31,14 +37,16 @@ func (h *heard) note(requests []membership.Request, now time.Time) (fresh bool) 
 	}
 	for _, r := range requests {
 		s, known := h.requests[r]
-		if !known || now.Sub(s.last) > heardLife {
+		if call < 0 && !known {
+			continue
+		} else if !known || s.expired(now) {
 			// A server that has restarted asks under a new name, and has forgotten the old.
 			maps.DeleteFunc(h.requests, func(old membership.Request, _ span) bool {
 				return r.Want == membership.WantJoin && old.Want == r.Want && membership.NodeOf(old.Name) == membership.NodeOf(r.Name)
 			})
 			s.first, fresh = now, true
 		}
-		h.requests[r] = span{s.first, now}
+		h.requests[r] = span{s.first, now, max(0, s.calls+call)}
 	}
 	return fresh
 }
@@ -54,7 +62,7 @@ func (h *heard) fill(v *membership.View, steadyAfter time.Duration, now time.Tim
 	for r, s := range h.requests {
 		_, met := v.Members.ByName(r.Name)
 		switch joins := r.Want == membership.WantJoin; {
-		case now.Sub(s.last) > heardLife, joins && met: // a name is good for one member only
+		case s.expired(now), joins && met: // a name is good for one member only
 			delete(h.requests, r)
 		case joins:
 			v.Standbys = append(v.Standbys, membership.Standby{Name: r.Name, PeerURL: r.PeerURL, Steady: now.Sub(s.first) >= steadyAfter})

@@ -53,8 +53,10 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 		return o, err
 	}
 	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
+	// While no Lease can be renewed, not even the leader's, a lapse says nothing.
+	renewable := !c.repair.NotReady(local.Name)
 	for i, m := range members {
-		members[i].NotReady = c.repair.NotReady(m.Name)
+		members[i].NotReady = renewable && c.repair.NotReady(m.Name)
 		members[i].Unreachable = m.Learner && m.Health != membership.Silent && !c.learners.reached(m.ID, func() bool { return local.Reaches(ctx, m.PeerURL) })
 	}
 	c.learners.mark(members, time.Now())
