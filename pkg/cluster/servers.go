@@ -78,7 +78,8 @@ func (c *Cluster) CheckName(ctx context.Context, a serverapi.Application) error 
 }
 
 func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a serverapi.Application) error {
-	if holder.URL == "" || holder.ID == a.ID {
+	// An entry from before a reset or restore is that of another cluster's server.
+	if holder.URL == "" || holder.ID == a.ID || holder.Cluster != c.Known().ClusterID {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)

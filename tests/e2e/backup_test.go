@@ -201,7 +201,6 @@ func TestSnapshotCommands(t *testing.T) {
 	})
 	harness.Step(t, "with its token another cluster takes the data dir over", func(t *testing.T) {
 		a.Stop(t)
-		other.Stop(t)
 		a.Token = other.Token
 		require.Contains(t, a.Restore(t, foreign), "former-")
 		a.Start(t)

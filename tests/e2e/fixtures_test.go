@@ -48,7 +48,7 @@ func TestStoredDataStillOpens(t *testing.T) {
 	root, err := filepath.Abs("testdata")
 	require.NoError(t, err)
 	if name := os.Getenv("NEW_FIXTURE"); name != "" {
-		writeFixture(t, filepath.Join(root, name))
+		harness.Step(t, "write "+name, func(t *testing.T) { writeFixture(t, filepath.Join(root, name)) })
 	}
 	releases, err := os.ReadDir(root)
 	require.NoError(t, err)

@@ -42,6 +42,7 @@ func (w *world) heal() error {
 	clear(w.paused)
 	clear(w.cut)
 	began, nodeless, declared := time.Now(), map[*harness.Server]time.Time{}, false
+	shown := began
 	var exit error
 	err := harness.Within(convergeLimit, func(ctx context.Context) error {
 		if exit = w.checkExits(); exit != nil {
@@ -59,7 +60,12 @@ func (w *world) heal() error {
 			}
 		}
 		declared = declared || w.declare(w.size) == nil
-		return cmp.Or(w.converged(ctx, nodeless), harness.Expect(declared, "the size cannot be declared"))
+		err := cmp.Or(w.converged(ctx, nodeless), harness.Expect(declared, "the size cannot be declared"))
+		if err != nil && time.Since(shown) > 5*time.Second {
+			shown = time.Now()
+			w.t.Logf("%s waiting: %.400s", shown.Format("15:04:05.000"), strings.ReplaceAll(err.Error(), "\n", "; "))
+		}
+		return err
 	})
 	w.t.Logf("%s healed in %s", time.Now().Format("15:04:05.000"), time.Since(began).Round(time.Second))
 	if err != nil {

@@ -133,7 +133,7 @@ func (c *Cluster) tearDown(t testing.TB) {
 			}
 		}
 	}
-	if !t.Failed() {
+	if !t.Failed() && os.Getenv("KEEP") == "" {
 		require.NoError(t, os.RemoveAll(c.Dir))
 		return
 	}
@@ -148,5 +148,5 @@ func (c *Cluster) tearDown(t testing.TB) {
 			_ = os.RemoveAll(filepath.Join(s.home, "data"))
 		}
 	}
-	t.Logf("all logs are kept in %s; KEEP=1 keeps the data dirs too", c.Dir)
+	t.Logf("all logs are kept in %s; KEEP=1 keeps the data dirs too, and all of it for a test that passes", c.Dir)
 }
