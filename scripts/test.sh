@@ -49,8 +49,11 @@ all)
 	race
 	heading "End-to-end tests"
 	with_binary ./tests/e2e
-	heading "Pods, installation and faults"
-	in_lab -p 2 ./tests/{pods,install,faults}
+	heading "Pods and installation"
+	in_lab -p 2 ./tests/{pods,install}
+	# Alone, as it holds the cluster to a time.
+	heading "Faults"
+	in_lab ./tests/faults
 	;;
 unit) unit ;;
 e2e) with_binary ./tests/e2e ;;

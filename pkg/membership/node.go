@@ -39,7 +39,11 @@ type Outcome struct {
 func (v View) Outcome(n Node) Outcome {
 	m, hasMember := v.Members.OfNode(n.Name)
 	if s := v.Ledger.InFlight; s != nil && s.Action == Remove && NodeOf(s.Name) == n.Name {
-		return Outcome{Phase: Underway}
+		if !s.tookEffect(v.Members) || n.Deleting {
+			return Outcome{Phase: Underway}
+		}
+		// Any leader would settle it the same way, so the Node need not wait for that write.
+		v.Ledger = v.Ledger.With(Step{Action: Settle})
 	}
 	removal, served := v.removal(n)
 	_, standby := v.standby(n.Name)

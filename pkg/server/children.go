@@ -13,7 +13,11 @@ import (
 func (s *server) runChild(ctx context.Context, program controlplane.Program) {
 	var err error
 	if program.Name == controlplane.APIServer {
-		_, err = s.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving })
+		// A cluster of one needs nobody else, so its API server can load while etcd does.
+		known := s.cluster.Known()
+		if _, own := known.Members.OfNode(s.cfg.Name); !own || len(known.Members) > 1 {
+			_, err = s.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving })
+		}
 	} else {
 		_, err = s.balancer.Current.Await(ctx, s.isOwnAPI)
 	}

@@ -53,14 +53,7 @@ var operations = []action{
 			return kube.CoreV1().Nodes().Delete(ctx, s.Name, metav1.DeleteOptions{})
 		}) == nil
 	}),
-	on("restart", func(w *world, s *harness.Server) bool { return !w.paused[s] && !w.full[s] }, func(w *world, s *harness.Server) bool {
-		if w.judge.note(s, func(h *history) { h.ailing = true }); s.Running() {
-			s.Terminate(w.t)
-		}
-		w.launch(s)
-		return true
-	}),
-	{"resize", func(w *world) bool { return w.resize([]int{0, 0, 1, 2, 3, 3, 3, 4, 5}[w.random.IntN(9)]) }},
+	{"resize", func(w *world) bool { return w.resize([]int{0, 0, 0, 0, 1, 2, 3, 3, 3, 3, 4, 5}[w.random.IntN(12)]) }},
 	on("snapshot", func(w *world, s *harness.Server) bool { return isWhole(w, s) && !w.full[s] }, func(w *world, s *harness.Server) bool {
 		ctx, cancel := context.WithTimeout(w.t.Context(), 2*time.Second)
 		defer cancel()
@@ -71,14 +64,8 @@ var operations = []action{
 	failpoints("kill in a join", "recorded-AddLearner", "after-AddLearner", "join-granted", "join-moved-aside", "recorded-Promote", "after-Promote"),
 }
 
-var faults = []action{
-	on("kill a server", func(_ *world, s *harness.Server) bool { return s.Running() }, func(w *world, s *harness.Server) bool {
-		w.kill(s)
-		return true
-	}),
-	on("kill a child", func(w *world, s *harness.Server) bool { return w.awake(s) && len(s.Children()) > 0 }, func(_ *world, s *harness.Server) bool {
-		return slices.ContainsFunc(s.Children(), func(c harness.Child) bool { return c.Name == harness.APIServer && c.Kill() == nil })
-	}),
+// outages last until they are mended.
+var outages = []action{
 	on("freeze", (*world).awake, func(w *world, s *harness.Server) bool {
 		w.judge.note(s, func(h *history) { h.ailing = true })
 		w.paused[s] = true
@@ -88,6 +75,24 @@ var faults = []action{
 	on("two-way partition", isWhole, func(w *world, s *harness.Server) bool { return w.partition(s, "input", "output") }),
 	on("one-way partition", isWhole, func(w *world, s *harness.Server) bool {
 		return w.partition(s, []string{"input", "output"}[w.random.IntN(2)])
+	}),
+}
+
+// crashes are dear, as each has an API server start again.
+var crashes = []action{
+	on("restart", func(w *world, s *harness.Server) bool { return !w.paused[s] && !w.full[s] }, func(w *world, s *harness.Server) bool {
+		if w.judge.note(s, func(h *history) { h.ailing = true }); s.Running() {
+			s.Terminate(w.t)
+		}
+		w.launch(s)
+		return true
+	}),
+	on("kill a server", func(_ *world, s *harness.Server) bool { return s.Running() }, func(w *world, s *harness.Server) bool {
+		w.kill(s)
+		return true
+	}),
+	on("kill a child", func(w *world, s *harness.Server) bool { return w.awake(s) && len(s.Children()) > 0 }, func(_ *world, s *harness.Server) bool {
+		return slices.ContainsFunc(s.Children(), func(c harness.Child) bool { return c.Name == harness.APIServer && c.Kill() == nil })
 	}),
 	on("full disk", func(w *world, s *harness.Server) bool { return w.awake(s) && !w.full[s] }, func(w *world, s *harness.Server) bool {
 		w.full[s] = true
@@ -103,7 +108,10 @@ var faults = []action{
 
 // losses begin a round, when the other voters are known to be a quorum.
 var losses = []action{
-	on("wipe a data dir", isSpare, func(w *world, s *harness.Server) bool {
+	// Where only one voter can be spared, that is left to be corrupted.
+	on("wipe a data dir", func(w *world, s *harness.Server) bool {
+		return isSpare(w, s) && (len(w.voters()) == 5 || !isVoter(w, s))
+	}, func(w *world, s *harness.Server) bool {
 		w.lose(s)
 		s.Wipe(w.t)
 		return true
@@ -116,7 +124,11 @@ var losses = []action{
 	}),
 }
 
-func isSpare(w *world, s *harness.Server) bool { return !isVoter(w, s) || w.size == 0 || w.size >= 3 }
+func isSpare(w *world, s *harness.Server) bool {
+	voters := w.voters()
+	sound := slices.DeleteFunc(slices.Clone(voters), func(v *harness.Server) bool { return v == s || w.damaged[v] })
+	return !w.damaged[s] && len(sound) > len(voters)/2
+}
 
 func (w *world) kill(s *harness.Server) {
 	w.judge.note(s, func(h *history) { h.ailing = true })
@@ -163,7 +175,7 @@ func (w *world) resize(size int) bool {
 // failpoints makes an action that arms the next of these, and starts a removal and so a join.
 func failpoints(kind string, points ...string) action {
 	return action{kind, func(w *world) bool {
-		point := points[w.counts[kind]%len(points)]
+		point := points[w.random.IntN(len(points))]
 		w.armed[point] = kind
 		w.Arm(w.t, point)
 		on("annotate for "+point, isVoter, (*world).annotate).do(w)

@@ -176,7 +176,7 @@ func (c *clients) watch(ctx context.Context, last int64) {
 			}
 		}
 		cancel()
-		time.Sleep(20 * time.Millisecond) // the pace of retries
+		time.Sleep(100 * time.Millisecond) // the pace of retries
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -34,16 +35,33 @@ func (w *world) total() (n int) {
 	return n
 }
 
-// deal draws so many actions, the rarest so far first.
-func (w *world) deal(deck []action, n int) []action {
-	deck = slices.Clone(deck)
-	w.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	slices.SortStableFunc(deck, func(a, b action) int { return cmp.Compare(w.counts[a.kind], w.counts[b.kind]) })
-	return deck[:n]
+// rarest returns how often the rarest kind of action has happened.
+func (w *world) rarest() int {
+	least := math.MaxInt
+	for _, a := range slices.Concat(losses, operations, outages, crashes) {
+		least = min(least, w.counts[a.kind])
+	}
+	return least
 }
 
+// deal plays some actions in a random order.
+func (w *world) deal(hand ...[]action) {
+	deck := slices.Concat(hand...)
+	w.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	for _, a := range deck {
+		if a.do(w) {
+			w.counts[a.kind]++
+		}
+		require.NoError(w.t, w.checkExits())
+		w.linger(300 * time.Millisecond)
+	}
+}
+
+// linger is part of the schedule: it waits for no condition.
+func (w *world) linger(most time.Duration) { time.Sleep(time.Duration(w.random.Int64N(int64(most)))) }
+
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	seed, actions := setting(t, "SEED", rand.Uint64()), int(setting(t, "ACTIONS", 25))
+	seed, actions := setting(t, "SEED", rand.Uint64()), int(setting(t, "ACTIONS", 24))
 	duration, err := time.ParseDuration(cmp.Or(os.Getenv("DURATION"), "0"))
 	require.NoError(t, err)
 	t.Logf("SEED=%d", seed)
@@ -54,22 +72,16 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Logf("%4d %s", w.counts[kind], kind)
 		}
 	}()
-	for began := time.Now(); w.total() < actions || time.Since(began) < duration; {
+	// Of every 25 actions, at least one is of each kind.
+	for began := time.Now(); w.total() < actions || w.rarest() < actions/25 || time.Since(began) < duration; {
 		require.NoError(t, w.play(func() {
-			hand := slices.Concat(w.deal(operations, 6), w.deal(faults, 5))
-			// Operations need a quorum, so they lean towards the beginning.
-			for i := range hand {
-				j := min(i+w.random.IntN(4), len(hand)-1)
-				hand[i], hand[j] = hand[j], hand[i]
-			}
-			for _, a := range slices.Concat(w.deal(losses, 1), hand) {
-				if a.do(w) {
-					w.counts[a.kind]++
-				}
-				require.NoError(t, w.checkExits())
-				time.Sleep(time.Duration(w.random.IntN(600)) * time.Millisecond) // part of the schedule
-			}
-			time.Sleep(time.Duration(w.random.IntN(5000)) * time.Millisecond) // at times, long enough for a replacement
+			// Operations need a quorum, and so come before the worst as well as amid it.
+			w.deal(losses)
+			w.deal(operations)
+			w.deal(outages, operations[:3])
+			w.linger(6 * time.Second) // at times, long enough for a replacement
+			w.mend()
+			w.deal(crashes, outages, operations[3:5])
 		}))
 	}
 }

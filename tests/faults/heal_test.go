@@ -25,22 +25,29 @@ import (
 
 const convergeLimit = time.Minute
 
+// mend ends the outages.
+func (w *world) mend() {
+	for s := range w.paused {
+		if s.Running() {
+			s.Resume(w.t)
+		}
+	}
+	for s := range w.cut {
+		nft(w.t, s, "delete table ip cut")
+	}
+	clear(w.paused)
+	clear(w.cut)
+}
+
 // heal undoes every fault, does what an operator would, and waits for the cluster to converge.
 func (w *world) heal() error {
 	if err := w.checkExits(); err != nil {
 		return err
 	}
-	for s := range w.paused {
-		s.Resume(w.t)
-	}
-	for s := range w.cut {
-		nft(w.t, s, "delete table ip cut")
-	}
+	w.mend()
 	for s := range w.full {
 		lab.Run(w.t, `rm -f "$1/filler"; mount -o "remount,size=$2" "$1"`, filepath.Dir(s.DataDir), diskSize)
 	}
-	clear(w.paused)
-	clear(w.cut)
 	began, nodeless, declared := time.Now(), map[*harness.Server]time.Time{}, false
 	shown := began
 	var exit error
@@ -61,7 +68,7 @@ func (w *world) heal() error {
 		}
 		declared = declared || w.declare(w.size) == nil
 		err := cmp.Or(w.converged(ctx, nodeless), harness.Expect(declared, "the size cannot be declared"))
-		if err != nil && time.Since(shown) > 5*time.Second {
+		if err != nil && time.Since(shown) > 15*time.Second {
 			shown = time.Now()
 			w.t.Logf("%s waiting: %.400s", shown.Format("15:04:05.000"), strings.ReplaceAll(err.Error(), "\n", "; "))
 		}

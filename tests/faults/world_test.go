@@ -33,6 +33,8 @@ type world struct {
 	// counts holds how often each kind of action has happened.
 	counts map[string]int
 	judge  *judge
+	// favourite is the server to ask first.
+	favourite int
 
 	// The rest describes the present round.
 	paused, cut, full, damaged map[*harness.Server]bool
@@ -109,13 +111,17 @@ func (w *world) awake(s *harness.Server) bool { return s.Running() && !w.paused[
 // ask makes a call through one server after another, until one that is well answers.
 func (w *world) ask(call func(context.Context, *kubernetes.Clientset) error) error {
 	err := errors.New("no API server is well")
-	for _, s := range w.Servers {
-		if w.kube[s] == nil || !w.awake(s) || w.cut[s] {
+	for i := range w.Servers {
+		s := w.Servers[(w.favourite+i)%len(w.Servers)]
+		if w.kube[s] == nil || !w.awake(s) || w.cut[s] || s.Notified("READY") != "1" {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(w.t.Context(), time.Second)
 		err = call(ctx, w.kube[s])
-		if cancel(); err == nil || !errors.Is(err, syscall.ECONNREFUSED) {
+		if cancel(); !errors.Is(err, syscall.ECONNREFUSED) {
+			if errors.Is(err, context.DeadlineExceeded) {
+				w.favourite += i + 1
+			}
 			break
 		}
 	}
