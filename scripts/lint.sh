@@ -27,6 +27,7 @@ check_shellcheck() {
 	local files
 	# Not git's list, which a source archive lacks.
 	mapfile -t files < <(find . \( -path ./.git -o -path ./bin -o -path ./dist \) -prune -o -name '*.sh' -print)
+	files+=(packaging/{postinst,prerm,postrm})
 	scripts/tools.sh shellcheck >/dev/null && shellcheck -x .ci/run "${files[@]}"
 }
 
@@ -43,11 +44,11 @@ check_generated() {
 	return 1
 }
 
-check_vet() { in_modules go vet -tags bench ./...; }
+check_vet() { in_modules go vet -tags bench ./... && go vet -tags failpoints ./pkg/failpoint; }
 
 check_golangci() {
 	local binary
-	binary=$(scripts/tools.sh golangci-lint) && in_modules "$binary" run ./...
+	binary=$(scripts/tools.sh golangci-lint) && in_modules "$binary" run ./... && "$binary" run --build-tags failpoints ./pkg/failpoint
 }
 
 (($#)) || set -- gofmt shellcheck tidy generated vet golangci

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -41,7 +42,7 @@ func Start(o Options) (*Member, error) {
 	g := newGate()
 	g.stopping = o.Stopping
 	// Unlike chained interceptors, these run before etcd's own, which can panic too.
-	cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.UnaryInterceptor(g.unary), grpc.StreamInterceptor(g.stream)}
+	cfg.GRPCAdditionalServerOptions = append(proxy.ServerTuning(), grpc.UnaryInterceptor(g.unary), grpc.StreamInterceptor(g.stream))
 	e, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)

@@ -59,6 +59,7 @@ func (p *Pool) Conn(m membership.Member) (*grpc.ClientConn, error) {
 	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(peer.Hostname(), strconv.Itoa(ClientPort)),
 		grpc.WithTransportCredentials(credentials.NewTLS(p.tls)),
 		grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(proxy.Window), grpc.WithStaticConnWindowSize(4*proxy.Window),
 		// A member that is back must not look dead for long.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 200 * time.Millisecond},

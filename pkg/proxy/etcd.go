@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -52,9 +53,20 @@ type Etcd struct {
 	Stale func()
 }
 
+// Window is a fixed flow-control window. By default gRPC measures the link to find
+// one, with a ping and its answer for nearly every small call.
+const Window = 1 << 20
+
+// ServerTuning returns the options that make a gRPC server cheaper for each call.
+func ServerTuning() []grpc.ServerOption {
+	// Workers keep their stacks, which a goroutine for each call would grow anew. Watches occupy some for good.
+	const workers = 256
+	return []grpc.ServerOption{grpc.StaticStreamWindowSize(Window), grpc.StaticConnWindowSize(4 * Window), grpc.NumStreamWorkers(workers)}
+}
+
 // NewServer returns a gRPC server that proxies every call.
 func (e *Etcd) NewServer(opts ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(opts,
+	return grpc.NewServer(append(slices.Concat(opts, ServerTuning()),
 		grpc.UnknownServiceHandler(e.handle),
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), // the member enforces its own limit
