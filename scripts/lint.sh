@@ -46,9 +46,17 @@ check_generated() {
 
 check_vet() { in_modules go vet -tags bench ./... && go vet -tags failpoints ./pkg/failpoint; }
 
+# Three linters analyze every dependency from source, which for Kubernetes' servers and
+# containerd takes a quarter of an hour. The thin mains that import those go without them.
 check_golangci() {
-	local binary
-	binary=$(scripts/tools.sh golangci-lint) && in_modules "$binary" run ./... && "$binary" run --build-tags failpoints ./pkg/failpoint
+	local binary packages light=(--disable 'govet,staticcheck,unused') status=0
+	binary=$(scripts/tools.sh golangci-lint) || return
+	mapfile -t packages < <(go list -tags bench -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream")
+	"$binary" run "${packages[@]}" || status=1
+	"$binary" run --build-tags failpoints ./pkg/failpoint || status=1
+	"$binary" run "${light[@]}" . ./cmd/upstream || status=1
+	(cd payload && "$binary" run "${light[@]}" ./...) || status=1
+	return "$status"
 }
 
 (($#)) || set -- gofmt shellcheck tidy generated vet golangci

@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/server"
+	"quorate.dev/quorate/pkg/watched"
 )
 
 // Command returns `quorate server`, which runs until SIGTERM or SIGINT.
@@ -37,7 +38,7 @@ func run(ctx context.Context, cfg *config.Server) error {
 	switch {
 	case !errors.Is(err, server.ErrRestart):
 		return err
-	case ctx.Err() != nil: // told to stop meanwhile
+	case watched.Closed(ctx.Done()): // told to stop meanwhile
 		return nil
 	}
 	return release.Restart()

@@ -124,7 +124,7 @@ func (c Chain) explain(p Plan, target config.Target) error {
 		if next == "" || s.Revision < resumes {
 			next = s.Name
 		}
-		nearest += ", and after the gap " + s.Point.String()
+		nearest += ", and after the gap " + s.String()
 	}
 	if next == "" {
 		return fmt.Errorf("%s lies after the last backup, %s; %s", target, last, nearest)

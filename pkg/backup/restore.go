@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"time"
 
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
@@ -197,52 +196,4 @@ func (m *meter) add(n int64) {
 func (m *meter) Write(p []byte) (int, error) {
 	m.add(int64(len(p)))
 	return len(p), nil
-}
-
-// A replay applies changes to a database until it is at its target.
-type replay struct {
-	db       *offline.DB
-	deltas   *deltaReader
-	timeline Timeline
-	target   config.Target
-	at       Point
-	// blind is set if the target is a time of which the store knows nothing.
-	blind error
-}
-
-func (p *replay) apply(ctx context.Context, d Delta, file io.Reader) error {
-	for p.at.Revision < d.Last.Revision && ctx.Err() == nil {
-		switch s, err := readSegment(file); {
-		case errors.Is(err, errChecksum) && s.Last <= p.at.Revision: // not needed, and if its header lies the next shows a gap
-		case err != nil:
-			return cutShort(err, io.EOF)
-		case s.Cluster != p.timeline.Cluster:
-			return damaged("it is of cluster %s, not %s", s.Cluster, p.timeline.Cluster)
-		case s.First > p.at.Revision+1:
-			return damaged("it lacks revisions %d to %d", p.at.Revision+1, s.First-1)
-		case s.Last > p.at.Revision:
-			if err := p.deltas.read(s, p.take); err != nil {
-				return err
-			}
-		}
-	}
-	return ctx.Err()
-}
-
-func (p *replay) take(c Change) error {
-	if c.Revision <= p.at.Revision { // deltas overlap each other, and snapshots
-		return nil
-	}
-	if p.target != (config.Target{}) && compare(c.Point, p.target) > 0 {
-		if c.Late && p.target.Revision == 0 && p.target.Time.Sub(p.at.Time) > time.Second {
-			p.blind = fmt.Errorf("this store's server was off at %s, so it does not know which writes had been made by then; "+
-				"the nearest points are %s and %s; give one of them or a revision, or use another store", p.target, p.at, c.Point)
-		}
-		return errArrived
-	}
-	p.at = c.Point
-	if err := p.db.Apply(c.Revision, c.Events); err != nil || c.Revision != p.target.Revision {
-		return err
-	}
-	return errArrived
 }

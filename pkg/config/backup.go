@@ -4,15 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
-
-	"filippo.io/age"
-	"github.com/robfig/cron/v3"
 )
 
 // Backup says what is backed up where. A server records it in its data dir, for `quorate etcd-snapshot`.
@@ -67,63 +60,6 @@ type Target struct {
 	Revision int64
 	Time     time.Time
 }
-
-var backupSettings = slices.Concat(
-	category("Backups",
-		setting{name: "etcd-disable-snapshots", help: "take no scheduled snapshots and no deltas",
-			binding: onOff(func(d *draft) *bool { return &d.Backup.Disabled })},
-		setting{name: "etcd-snapshot-name", arg: "NAME", def: "etcd-snapshot", help: "how the names of snapshots begin",
-			binding: one(ParseSnapshotName, func(d *draft) *string { return &d.Backup.Name })},
-		setting{name: "etcd-snapshot-schedule-cron", arg: "SCHEDULE", def: "0 */12 * * *", help: "when to take full snapshots, in cron's syntax",
-			binding: one(parseSchedule, func(d *draft) *string { return &d.Backup.Schedule })},
-		setting{name: "etcd-snapshot-retention", arg: "COUNT", def: "5", help: "how many scheduled rounds to keep; 0 keeps all",
-			binding: one(parseCount, func(d *draft) *int { return &d.Backup.Retention })},
-		setting{name: "etcd-snapshot-dir", arg: "DIR", help: "folder for backups (default: server/db/snapshots in the data dir)",
-			binding: filePath(func(d *draft) *string { return &d.Backup.Dir })},
-		setting{name: "etcd-snapshot-compress", help: "zip full snapshots",
-			binding: onOff(func(d *draft) *bool { return &d.Backup.Compress })},
-		setting{name: "etcd-snapshot-delta-period", arg: "DURATION", def: "10s", help: "how often to save the changes since the last time; 0 for never",
-			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.Backup.DeltaPeriod })},
-		setting{name: "etcd-snapshot-reconcile-interval", arg: "DURATION", def: "10m", help: "how often to check and compact the stores; 0 for never",
-			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.Backup.ReconcileInterval })},
-		setting{name: "etcd-snapshot-encrypt-to", arg: "RECIPIENT", help: "age public key to encrypt backups to",
-			binding: many(commaList, parseRecipient, func(d *draft) *[]string { return &d.Backup.Recipients })},
-		setting{name: "etcd-snapshot-identity", arg: "FILE", help: "age identity that reads encrypted backups, for a restore",
-			binding: filePath(func(d *draft) *string { return &d.Backup.IdentityFile })},
-	),
-	category("S3",
-		setting{name: "etcd-s3", help: "back up to S3 as well",
-			binding: onOff(func(d *draft) *bool { return &d.Backup.S3.Enabled })},
-		setting{name: "etcd-s3-endpoint", arg: "HOST", def: "s3.amazonaws.com", help: "host, and port if need be, of the S3 service",
-			binding: one(parseEndpoint, func(d *draft) *string { return &d.Backup.S3.Endpoint })},
-		setting{name: "etcd-s3-endpoint-ca", arg: "FILE", help: "CA certificate of that service",
-			binding: filePath(func(d *draft) *string { return &d.Backup.S3.CAFile })},
-		setting{name: "etcd-s3-skip-ssl-verify", help: "accept any certificate from it",
-			binding: onOff(func(d *draft) *bool { return &d.Backup.S3.SkipVerify })},
-		setting{name: "etcd-s3-insecure", help: "use HTTP instead of HTTPS",
-			binding: onOff(func(d *draft) *bool { return &d.Backup.S3.Insecure })},
-		setting{name: "etcd-s3-access-key", arg: "KEY", help: "access key (default: AWS_ACCESS_KEY_ID, else the host's role)",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.AccessKey })},
-		setting{name: "etcd-s3-secret-key", arg: "KEY", help: "secret key (default: AWS_SECRET_ACCESS_KEY)",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.SecretKey })},
-		setting{name: "etcd-s3-session-token", arg: "TOKEN", help: "session token (default: AWS_SESSION_TOKEN)",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.SessionToken })},
-		setting{name: "etcd-s3-bucket", arg: "NAME", help: "bucket, which must exist",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.Bucket })},
-		setting{name: "etcd-s3-bucket-lookup-type", arg: "TYPE", def: "auto", help: "auto, dns or path",
-			binding: one(parseLookup, func(d *draft) *string { return &d.Backup.S3.Lookup })},
-		setting{name: "etcd-s3-region", arg: "NAME", def: "us-east-1", help: "region of the bucket",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.Region })},
-		setting{name: "etcd-s3-folder", arg: "PATH", help: "folder in the bucket",
-			binding: verbatim(func(d *draft) *string { return &d.Backup.S3.Folder })},
-		setting{name: "etcd-s3-proxy", arg: "URL", help: "proxy for S3 (default: that of the environment)",
-			binding: one(parseProxy, func(d *draft) *string { return &d.Backup.S3.Proxy })},
-		setting{name: "etcd-s3-timeout", arg: "DURATION", def: "5m", help: "longest time for one transfer",
-			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Backup.S3.Timeout })},
-		setting{name: "etcd-s3-retention", arg: "COUNT", help: "how many scheduled rounds to keep there (default: --etcd-snapshot-retention)",
-			binding: one(parseCount, func(d *draft) *int { return &d.Backup.S3.Retention })},
-	),
-)
 
 // LoadBackup returns the settings for a command that works on backups: those
 // that the server recorded, or without any those of the config files and the
@@ -184,99 +120,4 @@ func (d *draft) completeBackup() error {
 		return fmt.Errorf("%s needs backups to restore from; give --cluster-reset-restore-path", d.where("cluster-reset-restore-to"))
 	}
 	return nil
-}
-
-// ParseTarget reads a revision, an RFC 3339 time, or a duration before now.
-func ParseTarget(text string, now time.Time) (Target, error) {
-	if revision, err := strconv.ParseInt(text, 10, 64); err == nil && revision > 0 {
-		return Target{Revision: revision}, nil
-	}
-	if ago, err := time.ParseDuration(text); err == nil && ago > 0 {
-		return Target{Time: now.Add(-ago)}, nil
-	}
-	if at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
-		return Target{Time: at}, nil
-	}
-	return Target{}, fmt.Errorf("%s is no point in time; give a revision, a time with its zone such as 2006-01-02T15:04:05Z, or 10m for ten minutes ago", quote(text))
-}
-
-// String describes the target to an operator.
-func (t Target) String() string {
-	switch {
-	case t.Revision != 0:
-		return fmt.Sprint("revision ", t.Revision)
-	case !t.Time.IsZero():
-		return t.Time.UTC().Format(time.RFC3339Nano)
-	}
-	return "the latest state"
-}
-
-var snapshotName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
-
-// ParseSnapshotName checks the beginning of a snapshot's file name.
-func ParseSnapshotName(text string) (string, error) {
-	if !snapshotName.MatchString(text) {
-		return "", fmt.Errorf("%s cannot begin a file name; give up to 64 letters, digits, dots, dashes and underscores", quote(text))
-	}
-	return text, nil
-}
-
-func parseSchedule(text string) (string, error) {
-	// The library panics on a zone with nothing after it.
-	if strings.Contains(text, "TZ=") && !strings.Contains(text, " ") {
-		return "", fmt.Errorf("%s is only a time zone; add five fields, such as \"0 */12 * * *\"", quote(text))
-	}
-	schedule, err := cron.ParseStandard(text)
-	if err == nil && schedule.Next(time.Now()).IsZero() {
-		err = errors.New("that day never comes")
-	}
-	if err != nil {
-		return "", fmt.Errorf("%s is no schedule (%w); give five fields, such as \"0 */12 * * *\", or \"@every 6h\"", quote(text), err)
-	}
-	return text, nil
-}
-
-func parseCount(text string) (int, error) {
-	n, err := strconv.ParseUint(text, 10, 31)
-	if err != nil {
-		return 0, fmt.Errorf("%s is no count; give a whole number, 0 or more", quote(text))
-	}
-	return int(n), nil
-}
-
-func parseOptionalDuration(text string) (time.Duration, error) {
-	if d, err := time.ParseDuration(text); err == nil && d == 0 {
-		return 0, nil
-	}
-	return parseDuration(text)
-}
-
-// parseRecipient never repeats the text, which may be the private key.
-func parseRecipient(text string) (string, error) {
-	if _, err := age.ParseRecipients(strings.NewReader(text)); err != nil {
-		return "", errors.New("that is no age public key; give the age1... line that `age-keygen -y` prints")
-	}
-	return text, nil
-}
-
-func parseEndpoint(text string) (string, error) {
-	host := strings.TrimSuffix(strings.TrimPrefix(text, "https://"), "/")
-	if u, err := url.Parse("https://" + host); err != nil || u.Host != host {
-		return "", errors.New("that is no S3 endpoint; give HOST or HOST:PORT, and --etcd-s3-insecure for plain HTTP")
-	}
-	return host, nil
-}
-
-func parseLookup(text string) (string, error) {
-	if text = strings.ToLower(text); !slices.Contains([]string{"auto", "dns", "path"}, text) {
-		return "", fmt.Errorf("%s is no lookup type; give auto, dns or path", quote(text))
-	}
-	return text, nil
-}
-
-func parseProxy(text string) (string, error) {
-	if u, err := url.Parse(text); err != nil || u.Host == "" {
-		return "", errors.New("that is no proxy; give a URL such as http://HOST:PORT")
-	}
-	return text, nil
 }

@@ -1,6 +1,6 @@
 //go:build failpoints
 
-// Package failpoint, in this build, kills processes and takes safeguards out when a test says so.
+// Package failpoint in this build kills processes and takes safeguards out when a test says so.
 package failpoint
 
 import (

@@ -27,6 +27,9 @@ func (s Standby) Node() string { return NodeOf(s.Name) }
 
 func (v View) automatic() bool { return v.Ledger.Size > 0 && !v.Ledger.Paused }
 
+// listening reports whether there may be standbys that a new leader has not heard yet.
+func (v View) listening() bool { return v.NewLeader && v.Memberless > len(v.Standbys) }
+
 // staying returns the members that nobody has asked to remove.
 func (v View) staying() Members {
 	return v.Members.Filter(func(m Member) bool { return !v.wantedGone(m) })
@@ -100,7 +103,7 @@ func (v View) sizing() (*Step, *Refusal) {
 		slices.ContainsFunc(standbys, func(s Standby) bool { return s.Steady }) {
 		return v.remove(dead, CauseRepaired)
 	}
-	if full || len(standbys) == 0 {
+	if full || len(standbys) == 0 || v.listening() {
 		return nil, nil
 	}
 	return unless(blocked, Step{Action: AddLearner, Name: standbys[0].Name, PeerURL: standbys[0].PeerURL, Forgives: standbys[0].Steady})
@@ -133,7 +136,7 @@ func (v View) checkSeat(m Member) *Refusal {
 		next = learner.Node()
 	} else if standbys := v.Available(); len(standbys) > 0 && checkAdd(v.Members) == nil {
 		next = standbys[0].Node()
-	} else if len(standbys) == 0 && v.NewLeader && v.Memberless {
+	} else if v.listening() {
 		return refuse(Replacing, "the new leader is listening for a standby to take the seat of %s; this proceeds by itself", m)
 	}
 	if next == "" || v.failed(next) {

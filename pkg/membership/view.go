@@ -24,8 +24,8 @@ type View struct {
 	Pending  []Request
 	// NewLeader is set until the leader has had time to hear them all.
 	NewLeader bool
-	// Memberless is set if some server has no member, and so may be a standby.
-	Memberless bool
+	// Memberless counts the servers that have no member, and so may be standbys.
+	Memberless int
 }
 
 // Node is what a Kubernetes Node says about its member. It leaves out the

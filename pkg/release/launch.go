@@ -44,9 +44,9 @@ func (s State) next(installed string) (State, string) {
 // binary is at least as new. Then it returns.
 func Launch(dir datadir.Dir) error {
 	shelf := Shelf{dir}
-	state, err := shelf.State()
-	if os.Getenv(installedVariable) != "" || err != nil || state.Current == "" {
-		return nil // the server reports what is wrong with the data dir
+	state, _ := shelf.State() // the server reports what is wrong with the data dir
+	if os.Getenv(installedVariable) != "" || state.Current == "" {
+		return nil
 	}
 	installed, path := Installed()
 	// Only a start that gets the data dir is a try.

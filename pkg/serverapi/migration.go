@@ -17,7 +17,7 @@ var (
 	Migrate = Route[Migration, MigrationReport]{"/v1/migration", Servers}
 )
 
-// FinalSnapshotPath, with an export's ID after it, streams the database of a fenced server's member.
+// FinalSnapshotPath streams the database of a fenced server's member. The export's ID follows it.
 const FinalSnapshotPath = "/v1/migration/snapshot/"
 
 // An Export is one attempt to move a cluster.

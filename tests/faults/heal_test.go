@@ -53,7 +53,7 @@ func (w *world) heal() error {
 	var exit error
 	err := harness.Within(convergeLimit, func(ctx context.Context) error {
 		if exit = w.checkExits(); exit != nil {
-			return nil
+			return nil //nolint:nilerr // it ends the wait, and is returned below
 		}
 		for _, s := range w.Servers {
 			// A server stays out after its removal, and without a Node after that is deleted, until it is restarted.
@@ -120,7 +120,7 @@ func (w *world) converged(ctx context.Context, nodeless map[*harness.Server]time
 			"%s is still going or coming: %s", s.Name, s.Notified("STATUS")))
 		for _, check := range checks {
 			if differs := check(node); differs != nil {
-				err = errors.Join(err, fmt.Errorf("Node %s: %w", s.Name, differs)) //nolint:staticcheck // Node is a name
+				err = errors.Join(err, fmt.Errorf("Node %s: %w", s.Name, differs))
 			}
 		}
 	}

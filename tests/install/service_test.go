@@ -41,14 +41,6 @@ func (h *host) envFile() string {
 	return "/etc/systemd/system/quorate.service.env"
 }
 
-// serviceFile is the unit or the OpenRC script that install.sh writes.
-func (h *host) serviceFile() string {
-	if h.init == openRC {
-		return "/etc/init.d/quorate"
-	}
-	return "/etc/systemd/system/quorate.service"
-}
-
 // process returns the service's "cmdline" or "environ".
 func (h *host) process(t *testing.T, file string) []string {
 	t.Helper()

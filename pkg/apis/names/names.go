@@ -58,5 +58,5 @@ const (
 	LabelSnapshotLease = "quorate.dev/etcd-snapshot"
 )
 
-// AnnotationMaintenance, set to "true" on a Node, keeps self-repair from replacing its member.
+// AnnotationMaintenance keeps self-repair from replacing a Node's member, while it is "true".
 const AnnotationMaintenance = "quorate.dev/maintenance"

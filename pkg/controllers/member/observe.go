@@ -63,7 +63,7 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 	o.View = membership.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
 	o.ledgerRevision, o.Declared = ledger.Revision, c.declared.Get()
 	withoutSafeguards(&o.View)
-	o.Memberless = len(c.cluster.Known().Current()) > len(members)
+	o.Memberless = len(c.cluster.Known().Current()) - len(members)
 	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())
 
 	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()

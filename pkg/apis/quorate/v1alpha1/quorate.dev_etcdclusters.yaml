@@ -323,12 +323,12 @@ spec:
         x-kubernetes-validations:
         - message: 'spec.version would be a downgrade: all servers have reached status.version'
           rule: '!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue()
-            || self.spec.version == oldSelf.?spec.?version.orValue('''') || !semver(self.spec.version,
+            || self.spec.version == oldSelf.?spec.?version.orValue(''none'') || !semver(self.spec.version,
             true).isLessThan(semver(oldSelf.status.version, true))'
         - message: 'spec.version skips a minor version: go to the one after status.version
             first'
           rule: '!has(self.spec) || !has(self.spec.version) || !oldSelf.?status.?version.hasValue()
-            || self.spec.version == oldSelf.?spec.?version.orValue('''') || [semver(self.spec.version,
+            || self.spec.version == oldSelf.?spec.?version.orValue(''none'') || [semver(self.spec.version,
             true)].all(v, [semver(oldSelf.status.version, true)].all(r, v.major()
             < r.major() || (v.major() == r.major() && v.minor() <= r.minor() + 1)
             || (v.major() == r.major() + 1 && v.minor() == 0)))'
