@@ -59,7 +59,7 @@ func publishes(t *testing.T, api *harness.Server, ok func(clusterStatus) bool) h
 }
 
 func allReady(s clusterStatus) bool {
-	return fmt.Sprint(s.Conditions) == "[{Ready True} {AllMembersReady True}]"
+	return fmt.Sprint(s.Conditions) == "[{Ready True} {AllMembersReady True} {BackupReady True} {Progressing False}]"
 }
 
 func TestMemberHealthIsVisible(t *testing.T) {
@@ -90,7 +90,7 @@ func TestMemberHealthIsVisible(t *testing.T) {
 			return allReady(s) && len(s.Members) == 3 && s.FaultTolerance == 1 && strings.HasPrefix(s.Leader, "a-") && m.DBSize > 0 &&
 				m == memberStatus{ofC.Name, fmt.Sprintf("%x", ofC.ID), "c", "Member", "Ready", "LeaseRenewed", m.Version, m.DBSize} && m.Version != ""
 		}))
-		require.Regexp(t, `READY +ALL-MEMBERS-READY +VOTERS +TOLERATES +LEADER +AGE\ndefault +True +True +3 +1 +a-`, a.Quorate(t, "kubectl", "get", "etcdcluster"))
+		require.Regexp(t, `READY +ALL-MEMBERS-READY +BACKUP-READY +VOTERS +SIZE +TOLERATES +LEADER +VERSION +PROGRESS +AGE\ndefault +True +True +True +3 +1 +a-\w+ +v\S+ +Complete`, a.Quorate(t, "kubectl", "get", "etcdcluster"))
 		versions := []string{"kubectl", "get", "etcdcluster,nodes", "-o", "jsonpath={..resourceVersion}"}
 		before := a.Quorate(t, versions...)
 		harness.Consistently(t, "all stays ready", 7*time.Second, publishes(t, a, allReady))
@@ -142,7 +142,7 @@ func TestMemberHealthIsVisible(t *testing.T) {
 		require.NoError(t, a.Exits(1, []string{"member", "ok-to-stop", b.Name}, ofC.Name)(t.Context()))
 		for _, state := range []string{"Unknown", "NotReady"} {
 			harness.Eventually(t, "c is "+state, publishes(t, a, func(s clusterStatus) bool {
-				return s.member(ofC.Name).State == state && s.FaultTolerance == 0 && fmt.Sprint(s.Conditions) == "[{Ready True} {AllMembersReady False}]"
+				return s.member(ofC.Name).State == state && s.FaultTolerance == 0 && fmt.Sprint(s.Conditions) == "[{Ready True} {AllMembersReady False} {BackupReady True} {Progressing False}]"
 			}))
 		}
 		a.WaitNode(t, c.Name, harness.HasCondition(harness.ConditionVoter, corev1.ConditionFalse, "Unhealthy"))
