@@ -25,11 +25,19 @@ func (s Storage) Cramped() bool { return s.Size >= s.Quota-s.Quota/32 }
 // Under a NOSPACE alarm a dead member does not stop it. etcd then takes no
 // writes, so there is none to disturb, and that member could not be removed either.
 func NextDefrag(all []Storage, leader ID, noSpace bool) (next Member, ok bool) {
+	// A member counts pages as free only at its next write, and under the alarm
+	// none comes. All hold the same data, so the lowest count is the true one.
+	live := int64(1<<63 - 1)
+	for _, s := range all {
+		if s.Dependable() {
+			live = min(live, s.InUse)
+		}
+	}
 	for _, s := range all {
 		if s.Busy || (!noSpace && (!s.Dependable() || s.Learner)) {
 			return Member{}, false
 		}
-		pays := s.wasteful() || (noSpace && s.Cramped() && s.Size-s.InUse >= s.Quota/64)
+		pays := s.wasteful() || (noSpace && s.Cramped() && (s.Size-s.InUse >= s.Quota/64 || s.Size-live >= s.Quota/4))
 		if pays && s.Dependable() && (!ok || next.ID == leader) {
 			next, ok = s.Member, true
 		}

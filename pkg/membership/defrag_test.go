@@ -30,3 +30,10 @@ func TestNextDefrag(t *testing.T) {
 		require.Equal(t, c.want, next.Node(), name)
 	}
 }
+
+func TestStaleCountOfFreePagesDoesNotKeepTheAlarm(t *testing.T) {
+	stale, tidied := Storage{Member: nth("a", 1), Size: 1024, InUse: 1024, Quota: 1024}, Storage{Member: nth("b", 1), Size: 8, InUse: 8, Quota: 1024}
+	next, ok := NextDefrag([]Storage{stale, tidied}, tidied.ID, true)
+	require.True(t, ok)
+	require.Equal(t, stale.ID, next.ID)
+}

@@ -70,14 +70,21 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool)
 		return err
 	}
 	defer release()
+	var compacted bool
 	if noSpace {
-		if err := c.compact(ctx); err != nil {
+		if compacted, err = c.compact(ctx); err != nil {
 			return err
 		}
 	}
 	members, probes := c.cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
 	storage, noSpace := storageOf(members, probes)
 	next, due := membership.NextDefrag(storage, local.ID(), noSpace)
+	// Every count may be out of date after a compaction. One member is defragmented to find out.
+	if i := slices.IndexFunc(storage, func(s membership.Storage) bool {
+		return s.Dependable() && s.Cramped() && (s.ID != local.ID() || len(storage) == 1)
+	}); !due && compacted && i >= 0 {
+		next, due = storage[i].Member, true
+	}
 	_, canHandOver := membership.Successor(members, local.ID(), func(membership.Member) bool { return false })
 	switch {
 	case !local.Leads():
@@ -93,15 +100,16 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool)
 }
 
 // compact drops all history. The API server's own compaction needs a write first, which the alarm forbids.
-func (c *Controller) compact(ctx context.Context) error {
+// It reports whether there was any.
+func (c *Controller) compact(ctx context.Context) (bool, error) {
 	head, err := c.cluster.Etcd.Get(ctx, cluster.Prefix, clientv3.WithCountOnly())
 	if err == nil {
 		_, err = c.cluster.Etcd.Compact(ctx, head.Header.Revision, clientv3.WithCompactPhysical())
 	}
 	if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
-		return fmt.Errorf("compact: %w", err)
+		return false, fmt.Errorf("compact: %w", err)
 	}
-	return nil
+	return err == nil, nil
 }
 
 func (c *Controller) defragment(ctx context.Context, m membership.Member) error {
