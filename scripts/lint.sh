@@ -44,14 +44,20 @@ check_generated() {
 	return 1
 }
 
-check_vet() { in_modules go vet -tags bench ./... && go vet -tags failpoints ./pkg/failpoint; }
+# go vet and three of the linters analyze every dependency from source, which for Kubernetes' servers
+# and containerd takes twenty minutes. The thin mains that import those get the compiler and the other linters.
+analyzed() { go list -tags bench -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream"; }
 
-# Three linters analyze every dependency from source, which for Kubernetes' servers and
-# containerd takes a quarter of an hour. The thin mains that import those go without them.
+check_vet() {
+	local packages
+	mapfile -t packages < <(analyzed)
+	go vet -tags bench "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
+}
+
 check_golangci() {
 	local binary packages light=(--disable 'govet,staticcheck,unused') status=0
 	binary=$(scripts/tools.sh golangci-lint) || return
-	mapfile -t packages < <(go list -tags bench -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream")
+	mapfile -t packages < <(analyzed)
 	"$binary" run "${packages[@]}" || status=1
 	"$binary" run --build-tags failpoints ./pkg/failpoint || status=1
 	"$binary" run "${light[@]}" . ./cmd/upstream || status=1

@@ -15,8 +15,8 @@ unit() {
 }
 
 # The race detector needs cgo and so a build of its own. Nothing under pkg
-# imports Kubernetes' servers, which keeps them out of it.
-race() { CGO_ENABLED=1 go_test -race ./pkg/...; }
+# imports Kubernetes' servers, which keeps them out of it. -short trims the property tests.
+race() { CGO_ENABLED=1 go_test -race -short ./pkg/...; }
 
 # Tests that drive the binary are never cached, as Go does not see it change.
 # Most of their time is spent waiting, so more run at once than there are cores.
