@@ -3,10 +3,13 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -19,9 +22,15 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
+// TRIALS replaces both counts.
+var trials, manyTrials = countOr(7), countOr(20)
+
+func countOr(fallback int) int {
+	n, _ := strconv.Atoi(os.Getenv("TRIALS"))
+	return cmp.Or(n, fallback)
+}
+
 const (
-	trials          = 7
-	manyTrials      = 20
 	writesPerSecond = 100
 	// linkAge is how long etcd wants its voters to have been connected before it removes one of three.
 	linkAge = 5200 * time.Millisecond
