@@ -24,6 +24,16 @@ type row struct {
 	met                          bool
 }
 
+func (r row) verdict() string {
+	switch {
+	case r.aim == "":
+		return ""
+	case r.met:
+		return "met"
+	}
+	return "missed"
+}
+
 var rows []row
 
 func TestMain(m *testing.M) {
@@ -31,7 +41,7 @@ func TestMain(m *testing.M) {
 		fmt.Printf("\nAll servers and clients on one host with %d cores. Figures are median / worst (trials).\n\n", runtime.NumCPU())
 		fmt.Println("| What | quorate | Baseline | Aim | |\n|---|---|---|---|---|")
 		for _, r := range rows {
-			fmt.Printf("| %s | %s | %s | %s | %s |\n", r.what, r.quorate, r.baseline, r.aim, map[bool]string{true: "met", false: "missed"}[r.met])
+			fmt.Printf("| %s | %s | %s | %s | %s |\n", r.what, r.quorate, r.baseline, r.aim, r.verdict())
 		}
 	}()
 	m.Run()

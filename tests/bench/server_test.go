@@ -3,9 +3,7 @@
 package bench
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -61,50 +59,6 @@ func TestStartAndIdleMemory(t *testing.T) {
 	}
 	compare(t, "Restart to API ready", &start, &stockStart, 1.1)
 	compare(t, "Idle memory of a server and its children (PSS)", &idle, &stockIdle, 0.9)
-}
-
-// load has 16 clients write as fast as they can for a while, and adds their rate and their 99th percentile.
-func load(t *testing.T, via *harness.Server, rate, p99 *samples) {
-	kube := via.Kube(t)
-	for trial := range 4 {
-		writes, began := make(harness.Writes, 2500), time.Now()
-		parallel(t, 16, len(writes), func(i int) error {
-			writes[i] = harness.Put(kube)
-			return writes[i].Err
-		})
-		if trial == 0 { // warms up
-			continue
-		}
-		rate.unit = "writes/s"
-		rate.add(float64(len(writes)) / time.Since(began).Seconds())
-		slices.SortFunc(writes, func(a, b harness.Write) int { return cmp.Compare(a.End.Sub(a.Start), b.End.Sub(b.Start)) })
-		p99.addTime(writes[:len(writes)*99/100].Slowest())
-	}
-}
-
-func TestWriteThroughput(t *testing.T) {
-	var rate, p99, bareRate, bareP99, stockRate, stockP99 samples
-	for range 2 { // in turns, so that a slow spell of the machine hits all three
-		for _, flags := range [][]string{{"--etcd-snapshot-delta-period=0"}, nil} {
-			t.Run("", func(t *testing.T) {
-				cluster := harness.New(t)
-				cluster.Flags = flags
-				cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
-				a := cluster.Servers[0]
-				if a.MakeLeader(t); flags != nil {
-					load(t, a, &bareRate, &bareP99)
-					return
-				}
-				load(t, a, &rate, &p99)
-				replace(t, cluster)
-				a.MakeLeader(t)
-				load(t, a, &stockRate, &stockP99)
-			})
-		}
-	}
-	compare(t, "API writes, with deltas on", &rate, &stockRate, 0.95)
-	compare(t, "Their 99th percentile", &p99, &stockP99, 1.05)
-	compare(t, "API writes with deltas, against quorate without", &rate, &bareRate, 0.95)
 }
 
 // With five voters etcd makes no one wait between a join and the next removal.

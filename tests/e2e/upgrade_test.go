@@ -71,7 +71,6 @@ func TestUpgrades(t *testing.T) {
 	const restarting, ready = "Restarting as release", "quorate is ready"
 
 	t.Run("through the API", func(t *testing.T) {
-		t.Parallel()
 		cluster := startFive(t, 2, source)
 		a, b, c := cluster.Three()
 		d, e := cluster.Servers[3], cluster.Servers[4]
@@ -169,7 +168,6 @@ func TestUpgrades(t *testing.T) {
 	})
 
 	t.Run("with the leader killed", func(t *testing.T) {
-		t.Parallel()
 		cluster := startFive(t, 1, source)
 		a, b, _ := cluster.Three()
 		writer := a.StartWriter(t, 10)
@@ -186,7 +184,6 @@ func TestUpgrades(t *testing.T) {
 	})
 
 	t.Run("by hand", func(t *testing.T) {
-		t.Parallel()
 		cluster := startFive(t, 1)
 		a, b, _ := cluster.Three()
 		old, writer := a.Binary, a.StartWriter(t, 10)
