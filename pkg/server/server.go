@@ -219,6 +219,9 @@ func (s *server) run(ctx context.Context) error {
 		controllers.Kill()
 	}
 	stepDown() // at once, so that membership changes go on elsewhere
+	if api.Context.Err() == nil && !s.canDrain() {
+		api.Kill()
+	}
 	controllers.Stop()
 	api.Stop()
 	backups.Stop()
@@ -272,14 +275,6 @@ func (s *server) assemble(ctx context.Context) error {
 
 func (s *server) etcdOptions() etcd.Options {
 	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Tuning: s.tuning}
-}
-
-func (s *server) stepDown() {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	if err := s.members.StepDown(ctx); err != nil {
-		logrus.Warnf("Could not hand etcd's leadership over; the others will elect a leader: %v", err)
-	}
 }
 
 // onceEnrolled delays a part until etcd holds the secrets, without which a snapshot is no whole cluster.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -64,6 +65,7 @@ func timeRejoin(t *testing.T, s *harness.Server) time.Duration {
 	t.Helper()
 	s.WaitLog(t, harness.LogRemoved)
 	s.Stop(t)
+	syscall.Sync() // or the trial would pay for what was written before it
 	began := time.Now()
 	s.Launch(t)
 	return timeUntil(t, began, "it votes", func(ctx context.Context) error {

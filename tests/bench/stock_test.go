@@ -152,7 +152,8 @@ func (s *stock) remove(client *clientv3.Client, member harness.Member) {
 // rejoin brings a removed member's host back as a learner, and returns how long it took to vote.
 func (s *stock) rejoin(client *clientv3.Client, host *harness.Server) time.Duration {
 	s.kill("etcd" + host.Name)
-	require.NoError(s.t, os.RemoveAll(host.Path("stock")))
+	require.NoError(s.t, os.Rename(host.Path("stock"), host.Path(fmt.Sprint("stock-", time.Now().UnixNano())))) // as quorate keeps it
+	syscall.Sync()
 	began := time.Now()
 	var id uint64
 	timeUntil(s.t, began, "the learner is added", func(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,7 +36,11 @@ func TestResetRecoversFromALostQuorum(t *testing.T) {
 	write := harness.Put(c.Kube(t))
 	revision := b.PutKey(t, "last", "acknowledged")
 	b.Kill(t)
-	c.Kill(t)
+	harness.Eventually(t, "c misses the quorum", func(context.Context) error {
+		return harness.Expect(strings.Contains(c.Notified("STATUS"), "waiting for an etcd quorum"), "it says %q", c.Notified("STATUS"))
+	})
+	c.Stop(t)
+	require.NotContains(t, c.Log(), "did not stop within", "a stop waited for requests that could not finish")
 
 	began := time.Now()
 	output := troubleshoot(t, "There is no quorum", c, "")

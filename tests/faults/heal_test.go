@@ -23,7 +23,13 @@ import (
 	"quorate.dev/quorate/tests/lab"
 )
 
-const convergeLimit = time.Minute
+const (
+	// convergeLimit counts from the last start of a server. A removal that had to wait is
+	// carried out during healing, and nothing can converge until its server is restarted.
+	convergeLimit = time.Minute
+	// healLimit ends a round in which servers keep needing that.
+	healLimit = 3 * convergeLimit
+)
 
 // mend ends the outages.
 func (w *world) mend() {
@@ -49,10 +55,10 @@ func (w *world) heal() error {
 		lab.Run(w.t, `rm -f "$1/filler"; mount -o "remount,size=$2" "$1"`, filepath.Dir(s.DataDir), diskSize)
 	}
 	began, nodeless, declared := time.Now(), map[*harness.Server]time.Time{}, false
-	shown := began
-	var exit error
-	err := harness.Within(convergeLimit, func(ctx context.Context) error {
-		if exit = w.checkExits(); exit != nil {
+	shown, launched := began, began
+	var broken error
+	err := harness.Within(healLimit, func(ctx context.Context) error {
+		if broken = w.checkExits(); broken != nil {
 			return nil //nolint:nilerr // it ends the wait, and is returned below
 		}
 		for _, s := range w.Servers {
@@ -64,21 +70,26 @@ func (w *world) heal() error {
 			if !s.Running() {
 				delete(nodeless, s)
 				w.launch(s)
+				launched = time.Now()
 			}
 		}
 		declared = declared || w.declare(w.size) == nil
 		err := cmp.Or(w.converged(ctx, nodeless), harness.Expect(declared, "the size cannot be declared"))
+		if err != nil && time.Since(launched) > convergeLimit {
+			broken = fmt.Errorf("the cluster has not converged in %s: %w", convergeLimit, err)
+			return nil
+		}
 		if err != nil && time.Since(shown) > 15*time.Second {
 			shown = time.Now()
 			w.t.Logf("%s waiting: %.400s", shown.Format("15:04:05.000"), strings.ReplaceAll(err.Error(), "\n", "; "))
 		}
 		return err
 	})
-	w.t.Logf("%s healed in %s", time.Now().Format("15:04:05.000"), time.Since(began).Round(time.Second))
+	w.t.Logf("%s healed in %s, %s after the last start", time.Now().Format("15:04:05.000"), time.Since(began).Round(time.Second), time.Since(launched).Round(time.Second))
 	if err != nil {
-		err = fmt.Errorf("the cluster has not converged in %s: %w", convergeLimit, err)
+		err = fmt.Errorf("servers still need restarts after %s: %w", healLimit, err)
 	}
-	return cmp.Or(exit, err)
+	return cmp.Or(broken, err)
 }
 
 // converged checks that all servers are ready, and that Nodes and Leases agree with a member list of the right size.
