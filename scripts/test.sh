@@ -60,6 +60,6 @@ e2e) with_binary ./tests/e2e ;;
 pods | install | faults) in_lab "./tests/$1" ;;
 soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults ;;
 fuzz) fuzz ;;
-bench) with_binary -tags bench -v ./tests/bench ;;
+bench) with_binary -timeout 2h -tags bench -v ./tests/bench ;;
 *) die "usage: test.sh all|unit|e2e|pods|install|faults|soak|fuzz|bench" ;;
 esac

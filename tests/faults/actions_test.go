@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -93,12 +92,6 @@ var crashes = []action{
 	}),
 	on("kill a child", func(w *world, s *harness.Server) bool { return w.awake(s) && len(s.Children()) > 0 }, func(_ *world, s *harness.Server) bool {
 		return slices.ContainsFunc(s.Children(), func(c harness.Child) bool { return c.Name == harness.APIServer && c.Kill() == nil })
-	}),
-	on("full disk", func(w *world, s *harness.Server) bool { return w.awake(s) && !w.full[s] }, func(w *world, s *harness.Server) bool {
-		w.full[s] = true
-		w.judge.note(s, func(h *history) { h.ailing = true })
-		lab.Run(w.t, `mount -o "remount,size=$(($(df -k --output=used "$1" | tail -n 1) + 4096))k" "$1"; ! cat /dev/zero >"$1/filler"`, filepath.Dir(s.DataDir))
-		return true
 	}),
 	{"kill in a restore", func(w *world) bool {
 		w.armed[[]string{"restore-marked", "restore-keys", "reset-staged", "reset-decided"}[w.random.IntN(4)]] = "kill in a restore"

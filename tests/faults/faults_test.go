@@ -38,7 +38,7 @@ func (w *world) total() (n int) {
 // rarest returns how often the rarest kind of action has happened.
 func (w *world) rarest() int {
 	least := math.MaxInt
-	for _, a := range slices.Concat(losses, operations, outages, crashes) {
+	for _, a := range slices.Concat(losses, operations, fullDisk, outages, crashes) {
 		least = min(least, w.counts[a.kind])
 	}
 	return least
@@ -78,6 +78,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			// Operations need a quorum, and so come before the worst as well as amid it.
 			w.deal(losses)
 			w.deal(operations)
+			w.deal(fullDisk)
 			w.deal(outages, operations[:3])
 			w.linger(6 * time.Second) // at times, long enough for a replacement
 			w.mend()

@@ -187,19 +187,20 @@ func (s *Server) Resume(t testing.TB) {
 	s.signal(t, syscall.SIGCONT)
 }
 
+// signal asserts that the server is there to be signalled, unless a fault that the test set may have just ended it.
 func (s *Server) signal(t testing.TB, sig syscall.Signal) {
 	t.Helper()
-	require.True(t, s.Running(), "server %s is not running", s.Name)
-	require.NoError(t, s.current().cmd.Process.Signal(sig))
+	err := s.current().cmd.Process.Signal(sig)
+	if log := s.Log(); !strings.Contains(log, LogFailpoint) && !strings.Contains(log, syscall.ENOSPC.Error()) {
+		require.NoError(t, err, "server %s is not running", s.Name)
+	}
 }
 
 func (s *Server) end(t testing.TB, sig syscall.Signal) {
 	t.Helper()
 	r, children := s.current(), s.Children()
 	r.signalled = true
-	if err := r.cmd.Process.Signal(sig); !strings.Contains(r.log(), LogFailpoint) {
-		require.NoError(t, err, "server %s is not running", s.Name)
-	}
+	s.signal(t, sig)
 	select {
 	case <-r.exited:
 	case <-time.After(Deadline):

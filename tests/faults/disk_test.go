@@ -1,0 +1,59 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/tests/harness"
+	"quorate.dev/quorate/tests/lab"
+)
+
+// fullDisk lasts for the rest of the round. It counts only if a write of the server's has failed.
+var fullDisk = []action{
+	on("full disk", func(w *world, s *harness.Server) bool { return w.awake(s) && isVoter(w, s) }, func(w *world, s *harness.Server) bool {
+		w.full[s] = true
+		w.judge.note(s, func(h *history) { h.ailing = true })
+		before := len(s.Log())
+		fill(w.t, filepath.Dir(s.DataDir))
+		w.growDatabase(s)
+		hit := strings.Contains(s.Log()[before:], syscall.ENOSPC.Error())
+		if !s.Running() {
+			w.launch(s) // as its init system would, onto the disk that is still full
+		}
+		return hit
+	}),
+}
+
+// fill leaves no space on a tmpfs. Shrinking it first saves writing gigabytes.
+func fill(t *testing.T, disk string) {
+	t.Helper()
+	// The kernel refuses a size below what is in use, and the server writes between the two calls.
+	harness.Eventually(t, "the disk has shrunk to what it holds", func(context.Context) error {
+		var fs syscall.Statfs_t
+		require.NoError(t, syscall.Statfs(disk, &fs))
+		return syscall.Mount("", disk, "", syscall.MS_REMOUNT, fmt.Sprint("nr_blocks=", fs.Blocks-fs.Bfree+1024))
+	})
+	lab.Run(t, `! cat /dev/zero >"$1/filler"`, disk)
+}
+
+// growDatabase writes until the server has gone, or has no quorum. etcd reserves
+// its log and reuses its pages, so it would not notice a full disk for minutes.
+func (w *world) growDatabase(s *harness.Server) {
+	ballast := strings.Repeat("x", 128<<10)
+	_ = harness.Within(4*time.Second, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+		defer cancel()
+		_, _ = harness.AskEtcd(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.PutResponse, error) {
+			return c.Put(ctx, "ballast", ballast)
+		})
+		return harness.Expect(!s.Running(), "it still runs")
+	})
+}
