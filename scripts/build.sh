@@ -65,7 +65,7 @@ fi
 if [[ -f $out ]]; then
 	ln "$out" "$next" 2>/dev/null || cp "$out" "$next"
 else
-	echo "Building $out. With an empty Go cache this takes about ten minutes."
+	echo "Building $out. With an empty Go cache this takes 10 to 20 minutes."
 fi
 GOARCH=${ARCH:-$(go env GOHOSTARCH)} go build -tags "$tags" -ldflags "$ldflags" -o "$next" .
 [[ -z $archive || $(digest_of "$embedded") == "$digest" ]] ||

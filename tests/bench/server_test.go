@@ -38,9 +38,7 @@ func TestStartAndIdleMemory(t *testing.T) {
 		start.addTime(timeUntil(t, began, "the API is ready", apiReady(t, a)))
 		measure(i, func() {
 			idle.add(memory("Pss", family(a)...))
-			for _, pid := range family(a) {
-				t.Logf("quorate: %s %.0f MiB", strings.TrimSpace(harness.ReadFile(t, fmt.Sprintf("/proc/%d/comm", pid))), memory("Pss", pid))
-			}
+			logMemory(t, a)
 		})
 	}
 	a.WaitChild(t, harness.ControllerManager)
@@ -61,13 +59,14 @@ func TestStartAndIdleMemory(t *testing.T) {
 	compare(t, "Idle memory of a server and its children (PSS)", &idle, &stockIdle, 0.9)
 }
 
+// startFive starts a leader in the given role, and returns a way to remove and rejoin another server n times.
 // With five voters etcd makes no one wait between a join and the next removal.
-func TestChurnAndManyNodes(t *testing.T) {
-	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
+func startFive(t *testing.T, role harness.Role) (leader *harness.Server, cycles func(n int) *samples) {
+	cluster := harness.Start(t, role, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
 	a, e := cluster.Servers[0], cluster.Servers[4]
 	a.MakeLeader(t)
 	time.Sleep(linkAge)
-	cycles := func(n int) *samples {
+	return a, func(n int) *samples {
 		var removal samples
 		for range n {
 			removal.addTime(timeRemoval(t, a, e))
@@ -76,19 +75,34 @@ func TestChurnAndManyNodes(t *testing.T) {
 		}
 		return &removal
 	}
-	settled := func() *samples {
+}
+
+func TestMemoryAfterChurn(t *testing.T) {
+	a, cycles := startFive(t, harness.Full)
+	idleAfter := func(n int) *samples {
+		cycles(n)
+		time.Sleep(idleTime)
 		s := &samples{unit: "MiB"}
 		for range 5 {
 			time.Sleep(2 * time.Second)
 			s.add(memory("Pss", family(a)...))
 		}
+		logMemory(t, a)
 		return s
 	}
-	cycles(3)
-	before := settled()
-	cycles(100)
-	compare(t, "The leader's memory after 100 removals and rejoins, against before", settled(), before, 1.1)
+	before := idleAfter(3)
+	compare(t, "The leader's, after 100 removals and rejoins, against before", idleAfter(100), before, 1.1)
+}
 
+func logMemory(t *testing.T, s *harness.Server) {
+	for _, pid := range family(s) {
+		name := strings.TrimSpace(harness.ReadFile(t, fmt.Sprintf("/proc/%d/comm", pid)))
+		t.Logf("quorate: %s %.0f MiB, %.0f of them files", name, memory("Pss", pid), memory("Pss_File", pid))
+	}
+}
+
+func TestManyNodes(t *testing.T) {
+	a, cycles := startFive(t, harness.EtcdAndAPI)
 	nodes, have := a.Kube(t).CoreV1().Nodes(), 0
 	grow := func(to int) *samples {
 		parallel(t, 16, to-have, func(i int) error {
@@ -109,7 +123,7 @@ func TestChurnAndManyNodes(t *testing.T) {
 		require.NoError(t, err)
 		return count
 	}
-	settled()
+	time.Sleep(idleTime)
 	first, began := reconciles(), time.Now()
 	parallel(t, 4, have, func(i int) error {
 		_, err := nodes.PatchStatus(t.Context(), fmt.Sprint("worker-", i), fmt.Appendf(nil,
