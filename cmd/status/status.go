@@ -74,7 +74,10 @@ func show(w io.Writer, r health.Report, colour bool) {
 	if r.Verdict == health.Healthy || r.Verdict == health.Degraded {
 		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
 	}
-	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n\n%s", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "), cmdutil.MemberTable(r.Members))
+	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "))
+	if len(r.Members) > 0 { // a fenced cluster has none
+		out.WriteString("\n" + cmdutil.MemberTable(r.Members))
+	}
 	if r.DesiredVoters > 0 || slices.ContainsFunc(r.Servers, func(s api.Server) bool { return s.Role != api.ServerVoter || s.Version != r.Version }) {
 		rows := [][]string{{"SERVER", "ROLE", "VERSION"}}
 		for _, s := range r.Servers {

@@ -15,7 +15,10 @@ type Problem struct {
 	Next string `json:"next"`
 }
 
-const restart = "systemctl restart quorate"
+const (
+	restart = "systemctl restart quorate"
+	unpause = `quorate kubectl patch etcdcluster/default --type=merge -p '{"spec": {"paused": false}}'`
+)
 
 // problems lists what is wrong, worst first.
 func (o Observation) problems(r Report) (problems []Problem) {
@@ -61,7 +64,11 @@ func (o Observation) problems(r Report) (problems []Problem) {
 		}
 	}
 	if p := o.Progress; p != nil && p.Halted {
-		add("mend that, or `kubectl edit etcdcluster default`", "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)
+		next := "mend that, or `kubectl edit etcdcluster default`"
+		if p.Reason == string(membership.Paused) {
+			next = "to go on, `" + unpause + "`"
+		}
+		add(next, "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)
 	}
 	return append(problems, o.Backups.problems()...)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -146,7 +147,14 @@ func TestClusterFollowsItsSize(t *testing.T) {
 		a.Start(t)
 		b.Start(t)
 		harness.Eventually(t, "it is paused", a.ConditionIs(t, "Progressing", "^True Paused 1 of 4"))
-		a.Declare(t, `{"paused": false, "size": null}`)
+		status, err := a.Try(t.Context(), "status")
+		require.NoError(t, err)
+		_, next, found := strings.Cut(status.Stdout, "Next: to go on, `")
+		require.True(t, found, status.Stdout)
+		command, _, _ := strings.Cut(next, "`")
+		unpaused, err := a.Shell(t.Context(), command)
+		require.NoError(t, err)
+		require.Zero(t, unpaused.Code, unpaused.Stderr)
 		harness.WaitVoters(t, a, b)
 	})
 }
