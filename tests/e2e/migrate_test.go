@@ -127,6 +127,9 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 			require.Error(t, harness.Put(s.Kube(t)).Err)
 		}
 		require.NoError(t, c.Exits(2, status, "etcd is fenced", x.URL(harness.ServerPort))(t.Context()))
+		fenced, err := c.Try(t.Context(), status...)
+		require.NoError(t, err)
+		require.NotContains(t, fenced.Stdout, "DB SIZE", "a table with no members")
 		require.Equal(t, backups, harness.Fingerprint(t, a.Path(snapshotDir)))
 	})
 }

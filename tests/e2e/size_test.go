@@ -152,6 +152,7 @@ func TestClusterFollowsItsSize(t *testing.T) {
 		_, next, found := strings.Cut(status.Stdout, "Next: to go on, `")
 		require.True(t, found, status.Stdout)
 		command, _, _ := strings.Cut(next, "`")
+		a.Declare(t, `{"size": null}`)
 		unpaused, err := a.Shell(t.Context(), command)
 		require.NoError(t, err)
 		require.Zero(t, unpaused.Code, unpaused.Stderr)

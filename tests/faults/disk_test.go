@@ -44,7 +44,7 @@ func fill(t *testing.T, disk string) {
 	lab.Run(t, `! cat /dev/zero >"$1/filler"`, disk)
 }
 
-// growDatabase writes until the server has gone, or has no quorum. etcd reserves
+// growDatabase writes until the server has gone, for 4 s at most. etcd reserves
 // its log and reuses its pages, so it would not notice a full disk for minutes.
 func (w *world) growDatabase(s *harness.Server) {
 	ballast := strings.Repeat("x", 128<<10)
