@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"filippo.io/age"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"quorate.dev/quorate/internal/limited"
 )
 
 // Keys are the age identities that read encrypted backups.
@@ -20,7 +21,7 @@ func ReadKeys(path string) (Keys, error) {
 	if path == "" {
 		return nil, nil
 	}
-	data, err := os.ReadFile(path)
+	data, err := limited.ReadFileOrPipe(path, limited.MaxText)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read --etcd-snapshot-identity: %w", err)
 	}
@@ -40,6 +41,8 @@ func (k Keys) decrypt(r io.Reader) (io.Reader, error) {
 	plain, err := age.Decrypt(r, k...)
 	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
 		return nil, errors.New("it is encrypted to another key; give --etcd-snapshot-identity the file that matches it")
+	} else if limited.Exhausted(err) {
+		return nil, err
 	} else if err != nil {
 		return nil, damaged("%v", err)
 	}
