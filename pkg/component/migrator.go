@@ -10,6 +10,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -54,6 +57,7 @@ func (v value[T]) Restore(_ context.Context, from *io.SectionReader) (func() err
 }
 
 // Folder returns a Migrator of the files under dir. Those that the destination has already stay as they are.
+// A file that is too large to be a manifest is left out, with a warning.
 func Folder(name, dir string) Migrator {
 	load := func() (map[string][]byte, error) {
 		files := map[string][]byte{}
@@ -61,8 +65,14 @@ func Folder(name, dir string) Migrator {
 			return files, nil
 		}
 		return files, fs.WalkDir(os.DirFS(dir), ".", func(path string, _ fs.DirEntry, err error) error {
-			if info, statErr := os.Stat(filepath.Join(dir, path)); err == nil && statErr == nil && info.Mode().IsRegular() {
-				files[path], err = os.ReadFile(filepath.Join(dir, path))
+			file := filepath.Join(dir, path)
+			switch info, statErr := os.Stat(file); {
+			case err != nil || statErr != nil || !info.Mode().IsRegular():
+			case limited.Size(info.Size()) > limited.MaxManifest:
+				logrus.Warnf("%s is larger than %s, so it is left out of the bundle; copy it yourself if you need it",
+					file, limited.MaxManifest)
+			default:
+				files[path], err = limited.ReadFile(file, limited.MaxManifest)
 			}
 			return err
 		})

@@ -2,13 +2,12 @@
 //
 // An object that is taken out of a file is deleted. Deleting the file deletes
 // nothing, as in K3s: a folder that is empty by accident must not empty a cluster.
+// A file that is broken or over a limit is refused whole, and the others are applied.
 package manifests
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,11 +16,9 @@ import (
 	"time"
 
 	"github.com/rancher/wrangler/v3/pkg/apply"
-	"github.com/rancher/wrangler/v3/pkg/yaml"
 	"github.com/sirupsen/logrus"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
@@ -45,12 +42,6 @@ type Controller struct {
 	Cluster *cluster.Cluster
 
 	files map[string]*file
-}
-
-type file struct {
-	data    []byte
-	due     time.Time
-	trouble logging.Once
 }
 
 // Run applies the files until ctx ends.
@@ -95,27 +86,32 @@ func (c *Controller) reconcile(ctx context.Context, name string) {
 		c.files[name] = &file{}
 	}
 	f, path := c.files[name], filepath.Join(c.Dir, name)
-	data, err := os.ReadFile(path)
-	changed := !bytes.Equal(data, f.data)
-	if !changed && time.Now().Before(f.due) {
+	seen := stampOf(path)
+	if seen == f.stamp && time.Now().Before(f.due) {
 		return
 	}
+	f.stamp = seen
+	objects, err := f.load(path)
 	if err == nil {
-		err = c.apply(ctx, name, data)
+		err = c.apply(ctx, name, objects)
 	}
-	if f.data, f.due = data, time.Now().Add(reapplyInterval); err != nil && ctx.Err() == nil {
+	f.due = time.Now().Add(reapplyInterval)
+	switch {
+	case ctx.Err() != nil:
+	case err == nil:
+		if !f.applied {
+			logrus.Infof("Applied %s", path)
+		}
+	case errors.Is(err, f.refusal):
+		f.trouble.Warnf("Cannot apply %s: %v", path, err)
+	default:
 		f.due = time.Now().Add(retryInterval)
-		f.trouble.Warnf("Cannot apply %s, retrying: %v", path, err)
-	} else if changed {
-		logrus.Infof("Applied %s", path)
+		f.trouble.Warnf("Cannot apply %s, retrying: %.2000s", path, err.Error())
 	}
+	f.applied = err == nil
 }
 
-func (c *Controller) apply(ctx context.Context, name string, data []byte) error {
-	objects, err := yaml.ToObjects(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
-	if err != nil {
-		return fmt.Errorf("it is not Kubernetes objects in YAML or JSON: %w", err)
-	}
+func (c *Controller) apply(ctx context.Context, name string, objects []runtime.Object) error {
 	if len(objects) == 0 { // as while an editor is saving it
 		return nil
 	}
