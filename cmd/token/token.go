@@ -4,12 +4,12 @@ package token
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/operator"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
@@ -81,7 +81,7 @@ func newPassword(c *cli.Context) (string, error) {
 	case c.IsSet("new-token") && c.IsSet("new-token-file"):
 		return "", errors.New("give --new-token or --new-token-file, not both")
 	case c.IsSet("new-token-file"):
-		data, err := os.ReadFile(c.String("new-token-file"))
+		data, err := limited.ReadFileOrPipe(c.String("new-token-file"), limited.MaxText)
 		if err != nil {
 			return "", fmt.Errorf("cannot read --new-token-file: %w", err)
 		}

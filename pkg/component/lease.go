@@ -2,6 +2,7 @@ package component
 
 import (
 	"context"
+	"math"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -27,9 +28,10 @@ type lease struct {
 }
 
 func (l lease) Deploy(ctx context.Context) error {
+	seconds := int32(min(max(1, l.Duration.Seconds()), math.MaxInt32))
 	return l.kube.RenewLease(ctx, &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Name: l.Name, Namespace: metav1.NamespaceSystem, Labels: map[string]string{l.Label: "true"}},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &l.Holder, LeaseDurationSeconds: new(int32(max(1, l.Duration.Seconds())))},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &l.Holder, LeaseDurationSeconds: &seconds},
 	})
 }
 

@@ -3,15 +3,23 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"quorate.dev/quorate/internal/limited"
 )
 
-// maxFileSize stops a wrong path, such as a device or a database, from being read whole.
-const maxFileSize = 256 << 10
+const (
+	// maxFileSize stops a wrong path, such as a device or a database, from being read whole.
+	maxFileSize = 256 * limited.KiB
+	// maxConfigSize is for the config file and all its drop-ins, with their aliases expanded.
+	maxConfigSize = 1 * limited.MiB
+)
+
+// A reader is limited.ReadFile or limited.ReadFileOrPipe.
+type reader func(path string, limit limited.Size) ([]byte, error)
 
 // readConfig reads the config file and then its drop-ins, by name. named is the
 // --config setting. On an error it also returns what it had read by then.
@@ -24,7 +32,7 @@ func readConfig(named value, host Host) ([]entry, error) {
 			return nil, fmt.Errorf("%s: %w", where, err)
 		}
 	}
-	entries, err := readConfigFile(path)
+	entries, size, err := readConfigFile(path, limited.ReadFileOrPipe)
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && where != "":
 		return nil, fmt.Errorf("%s: config file %s does not exist; create it or correct the path", where, quotePath(path))
@@ -43,19 +51,23 @@ func readConfig(named value, host Host) ([]entry, error) {
 		if f.IsDir() || strings.HasPrefix(f.Name(), ".") || ext != ".yaml" && ext != ".yml" {
 			continue
 		}
-		more, err := readConfigFile(filepath.Join(dir, f.Name()))
+		dropIn := filepath.Join(dir, f.Name())
+		more, moreSize, err := readConfigFile(dropIn, limited.ReadFile)
 		if err != nil {
 			return entries, err
+		}
+		if size += moreSize; size > maxConfigSize {
+			return entries, fmt.Errorf("%s: with this file the settings are larger than %s; remove some", dropIn, maxConfigSize)
 		}
 		entries = append(entries, more...)
 	}
 	return entries, nil
 }
 
-func readConfigFile(path string) ([]entry, error) {
-	text, err := readText(path)
+func readConfigFile(path string, read reader) ([]entry, limited.Size, error) {
+	text, err := readText(path, read)
 	if err != nil {
-		return nil, unreadableConfig(path, err)
+		return nil, 0, unreadableConfig(path, err)
 	}
 	return parseYAML(path, text)
 }
@@ -66,7 +78,7 @@ func unreadableConfig(path string, err error) error {
 
 // readToken returns the one line of a token file.
 func readToken(path string) (string, error) {
-	text, err := readText(path)
+	text, err := readText(path, limited.ReadFileOrPipe)
 	if err != nil {
 		return "", fmt.Errorf("cannot read %s: %w; name a file that holds the token", quotePath(path), fileError(err))
 	}
@@ -79,18 +91,10 @@ func readToken(path string) (string, error) {
 	return text, nil
 }
 
-func readText(path string) (string, error) {
-	f, err := os.Open(path)
+func readText(path string, read reader) (string, error) {
+	data, err := read(path, maxFileSize)
 	if err != nil {
 		return "", err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return "", err
-	}
-	if len(data) > maxFileSize {
-		return "", fmt.Errorf("it is larger than %d KiB", maxFileSize>>10)
 	}
 	return decodeText(data)
 }

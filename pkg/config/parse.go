@@ -50,12 +50,15 @@ func parsePortRange(text string) (string, error) {
 	return fmt.Sprintf("%d-%d", low, high), nil
 }
 
+// forever is what any longer duration counts as, so that a sum of two cannot overflow.
+const forever = 100 * 365 * 24 * time.Hour
+
 func parseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d <= 0 {
 		return 0, fmt.Errorf("%s is not a length of time; give a number above zero with a unit, as in 10s or 5m", quote(text))
 	}
-	return d, nil
+	return min(d, forever), nil
 }
 
 func parseFlannel(text string) (FlannelBackend, error) {

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"sort"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"quorate.dev/quorate/internal/limited"
 )
 
 // An entry is one key of a config file. Its value stays a yaml.Node, so that
@@ -27,26 +30,30 @@ type position struct {
 
 func (p position) String() string { return fmt.Sprintf("%s:%d", p.file, p.line) }
 
-// parseYAML lists the keys of every document in text, in order.
-func parseYAML(file, text string) ([]entry, error) {
+// parseYAML lists the keys of every document in text, in order. size counts what aliases stand for.
+func parseYAML(file, text string) (entries []entry, size limited.Size, err error) {
 	docs, err := documents(text)
 	if err != nil {
-		return nil, syntaxError(file, text, err)
+		return nil, 0, syntaxError(file, text, err)
 	}
-	var entries []entry
+	// Measured as one, since an alias may name an anchor in an earlier document.
+	extent, err := limited.MeasureYAML(&yaml.Node{Kind: yaml.DocumentNode, Content: docs}, maxConfigSize)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", file, err)
+	}
 	for _, doc := range docs {
 		if isNull(doc) {
 			continue
 		}
 		if doc.Kind != yaml.MappingNode {
-			return nil, fmt.Errorf("%s: this is not a setting; write `key: value`, with a space after the colon", position{file, doc.Line})
+			return nil, 0, fmt.Errorf("%s: this is not a setting; write `key: value`, with a space after the colon", position{file, doc.Line})
 		}
 		for i := 0; i < len(doc.Content); i += 2 {
 			key, appends := strings.CutSuffix(doc.Content[i].Value, "+")
 			entries = append(entries, entry{position{file, doc.Content[i].Line}, key, appends, doc.Content[i+1]})
 		}
 	}
-	return entries, nil
+	return entries, extent.Size, nil
 }
 
 func documents(text string) ([]*yaml.Node, error) {
@@ -68,12 +75,7 @@ var yamlErrorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 // parser's own line number is often absent, or that of the enclosing block.
 func syntaxError(file, text string, err error) error {
 	lines := strings.SplitAfter(text, "\n")
-	good := len(lines) - 1
-	for ; good > 0; good-- {
-		if _, err := documents(strings.Join(lines[:good], "")); err == nil {
-			break
-		}
-	}
+	good := goodLines(lines, len(text))
 	problem := yamlErrorPrefix.ReplaceAllString(err.Error(), "")
 	remedy := "write `key: value`, line up the indentation, and quote values that have special characters"
 	switch {
@@ -86,6 +88,24 @@ func syntaxError(file, text string, err error) error {
 		problem, remedy = "the line is a Markdown code fence", "delete it"
 	}
 	return fmt.Errorf("%s: broken YAML: %s; %s", position{file, good + 1}, problem, remedy)
+}
+
+// goodLines returns the number of lines in the longest start that parses, short of the whole.
+func goodLines(lines []string, size int) int {
+	broken := func(n int) bool {
+		_, err := documents(strings.Join(lines[:n], ""))
+		return err != nil
+	}
+	// Trying every start of a long file takes hours. Bisecting may stop early, at a value of several lines.
+	const maxWork = 4 << 20
+	if len(lines)*size > maxWork {
+		return sort.Search(len(lines)-1, func(n int) bool { return broken(n + 1) })
+	}
+	good := len(lines) - 1
+	for good > 0 && broken(good) {
+		good--
+	}
+	return good
 }
 
 func isNull(n *yaml.Node) bool {

@@ -12,13 +12,15 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"quorate.dev/quorate/internal/limited"
 )
 
 // WriteFile replaces path with data, so that a crash leaves the old contents or
 // the new. It makes missing folders, and leaves a file that is already right alone.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm() == mode && info.Size() == int64(len(data)) {
-		if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		if old, err := limited.ReadFile(path, limited.Size(len(data))); err == nil && bytes.Equal(old, data) {
 			return nil
 		}
 	}
@@ -113,10 +115,13 @@ func Exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
+// maxJSON is far more than any state file holds.
+const maxJSON = 4 * limited.MiB
+
 // ReadJSON reads a file that WriteJSON wrote.
 func ReadJSON[T any](path string) (T, error) {
 	var v T
-	data, err := os.ReadFile(path)
+	data, err := limited.ReadFile(path, maxJSON)
 	if err != nil {
 		return v, err
 	}

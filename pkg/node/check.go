@@ -111,6 +111,9 @@ func Preflight(ctx context.Context, cfg *config.Node, flannel config.FlannelBack
 			return fmt.Errorf("--node-label %s: Kubernetes lets no kubelet give itself that label; set it with `kubectl label node`", key)
 		}
 	}
+	if err := checkResolvConf(cfg.Runtime.ResolvConf); err != nil {
+		return err
+	}
 	if _, err := readRegistries(cfg.Runtime.Registries); err != nil {
 		return err
 	}

@@ -16,9 +16,15 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/internal/limited"
 )
 
-const importTimeout = 30 * time.Minute
+const (
+	importTimeout = 30 * time.Minute
+	// maxZstdWindow is the memory that an archive may ask for. It is also the zstd program's default.
+	maxZstdWindow = 128 * limited.MiB
+)
 
 // importImages loads the payload's images and the operator's into containerd,
 // pinned so that the kubelet never collects what it could not pull again. A bad
@@ -42,7 +48,7 @@ func (n *node) importImages(ctx context.Context) {
 }
 
 func (n *node) importImage(ctx context.Context, path string) error {
-	file, err := os.Open(path)
+	file, err := limited.Open(path)
 	if err != nil {
 		return err
 	}
@@ -72,7 +78,11 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(magic, []byte("BZh")):
 		return io.NopCloser(bzip2.NewReader(r)), nil
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(r)
+		var header zstd.Header
+		if start, _ := r.Peek(zstd.HeaderMaxSize); header.Decode(start) == nil && header.WindowSize > uint64(maxZstdWindow) {
+			return nil, fmt.Errorf("its zstd window is larger than %s; compress it without --long", maxZstdWindow)
+		}
+		decoder, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(uint64(maxZstdWindow)))
 		if err != nil {
 			return nil, err
 		}

@@ -1,6 +1,9 @@
 package node
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"net/netip"
 	"os"
@@ -12,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/process"
 )
@@ -73,11 +77,20 @@ func (n *node) resolvConf() string {
 		return n.cfg.Runtime.ResolvConf
 	}
 	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
-		if data, err := os.ReadFile(path); err == nil && reachableFromPods(string(data)) {
+		if data, err := limited.ReadFile(path, limited.MaxText); err == nil && reachableFromPods(string(data)) {
 			return path
 		}
 	}
 	return os.DevNull
+}
+
+// checkResolvConf refuses a file that the kubelet, which reads it for each Pod, would wait on
+// or fail over. One that is missing may yet be written.
+func checkResolvConf(path string) error {
+	if _, err := limited.ReadFile(path, limited.MaxText); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w; correct --resolv-conf", err)
+	}
+	return nil
 }
 
 func reachableFromPods(resolvConf string) (ok bool) {

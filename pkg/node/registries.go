@@ -7,12 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"net/url"
-	"os"
 	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/config"
 )
 
@@ -65,7 +65,7 @@ var (
 
 // readRegistries reads the file at path, which only by default may be absent.
 func readRegistries(path string) (r registries, err error) {
-	data, err := os.ReadFile(path)
+	data, err := limited.ReadFileOrPipe(path, maxRegistriesFile)
 	if errors.Is(err, fs.ErrNotExist) && path == config.DefaultRegistries {
 		return r, nil
 	} else if err != nil {
@@ -78,6 +78,9 @@ func readRegistries(path string) (r registries, err error) {
 }
 
 func parseRegistries(data []byte) (r registries, err error) {
+	if err := checkRegistriesLimits(data); err != nil {
+		return r, err
+	}
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&r); err != nil && !errors.Is(err, io.EOF) {
@@ -102,7 +105,7 @@ func parseRegistries(data []byte) (r registries, err error) {
 			return r, fmt.Errorf("the configs name %q is not a registry; write HOST or HOST:PORT, with no scheme", name)
 		}
 	}
-	return r, nil
+	return r, r.checkHostsSize()
 }
 
 // hostsFiles returns containerd's hosts.toml for each registry that needs one.
@@ -121,15 +124,16 @@ func (r registries) hostsFiles() map[string]string {
 	return files
 }
 
-func (r registries) mirrorTables(m mirror) (text string) {
+func (r registries) mirrorTables(m mirror) string {
+	var text strings.Builder
 	for _, endpoint := range m.Endpoints {
 		u, _ := url.Parse(endpoint) // checked when it was read
-		text += fmt.Sprintf("\n[host.%s]\ncapabilities = [\"pull\", \"resolve\"]\n%s", quote(endpoint), r.Configs[u.Host].TLS.toml())
+		fmt.Fprintf(&text, "\n[host.%s]\ncapabilities = [\"pull\", \"resolve\"]\n%s", quote(endpoint), r.Configs[u.Host].TLS.toml())
 		if path := strings.Trim(u.Path, "/"); path != "" && path != "v2" {
-			text += "override_path = true\n"
+			text.WriteString("override_path = true\n")
 		}
 	}
-	return text
+	return text.String()
 }
 
 func (t registryTLS) toml() (text string) {

@@ -12,12 +12,12 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/util/keyutil"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -76,10 +76,10 @@ func LoadAuthorities(dir datadir.Dir) (*Authorities, error) {
 			return nil, err
 		}
 	}
-	if a.ServiceAccountKey, err = os.ReadFile(dir.ServiceAccountKey()); err != nil {
+	if a.ServiceAccountKey, err = readFile(dir.ServiceAccountKey()); err != nil {
 		return nil, err
 	}
-	if a.EncryptionKey, err = os.ReadFile(dir.EncryptionKey()); err != nil {
+	if a.EncryptionKey, err = readFile(dir.EncryptionKey()); err != nil {
 		return nil, err
 	}
 	return a, a.Validate()
@@ -124,13 +124,15 @@ func (p Pair) Write(at datadir.KeyPair) error {
 
 // ReadPair reads what Write stored.
 func ReadPair(at datadir.KeyPair) (Pair, error) {
-	cert, certErr := os.ReadFile(at.Cert)
-	key, keyErr := os.ReadFile(at.Key)
-	if certErr != nil {
+	cert, certErr := readFile(at.Cert)
+	key, keyErr := readFile(at.Key)
+	if certErr != nil && !limited.Exhausted(keyErr) {
 		return Pair{Key: key}, certErr
 	}
 	return Pair{Cert: cert, Key: key}, keyErr
 }
+
+func readFile(path string) ([]byte, error) { return limited.ReadFile(path, limited.MaxText) }
 
 func (p Pair) parse() (*x509.Certificate, crypto.Signer, error) {
 	pair, err := tls.X509KeyPair(p.Cert, p.Key)

@@ -9,10 +9,10 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"os"
 
 	"k8s.io/client-go/util/keyutil"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -48,7 +48,10 @@ func parseKey(keyPEM []byte) (crypto.Signer, error) {
 
 // EnsureKey returns the private key at path, which it makes if there is no usable one.
 func EnsureKey(path string) (crypto.Signer, error) {
-	keyPEM, _ := os.ReadFile(path)
+	keyPEM, err := readFile(path)
+	if limited.Exhausted(err) {
+		return nil, err
+	}
 	if key, err := parseKey(keyPEM); err == nil {
 		return key, nil
 	}

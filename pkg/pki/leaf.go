@@ -11,6 +11,7 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -52,7 +53,10 @@ func (i Issuer) Sign(leaf Leaf, pub crypto.PublicKey, now time.Time) ([]byte, er
 // Ensure issues the certificate at a path unless the one there matches leaf and
 // is not yet due. The key stays, so that a reader never finds one half of a new pair.
 func (i Issuer) Ensure(leaf Leaf, at datadir.KeyPair, now time.Time) (issued bool, err error) {
-	pair, _ := ReadPair(at) // whatever is missing or damaged is made anew
+	pair, err := ReadPair(at) // whatever is missing or damaged is made anew
+	if limited.Exhausted(err) {
+		return false, err
+	}
 	if cert, _, err := pair.parse(); err == nil && i.current(leaf, cert, now) {
 		return false, nil
 	}
@@ -136,9 +140,13 @@ func (i Issuer) Rekey(at datadir.KeyPair, now time.Time) error {
 
 // ReadCert reads the first certificate in a file.
 func ReadCert(path string) (*x509.Certificate, error) {
-	certs, err := certutil.CertsFromFile(path)
+	data, err := readFile(path)
 	if err != nil {
 		return nil, err
+	}
+	certs, err := certutil.ParseCertsPEM(data)
+	if err != nil {
+		return nil, fmt.Errorf("error reading %s: %w", path, err)
 	}
 	return certs[0], nil
 }

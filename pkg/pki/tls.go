@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"os"
 
 	"quorate.dev/quorate/pkg/datadir"
 )
@@ -40,13 +39,17 @@ func ServerTLS(caFile string, pair datadir.KeyPair, auth tls.ClientAuthType) (*t
 }
 
 func loadPair(pair datadir.KeyPair) (*tls.Certificate, error) {
-	cert, err := tls.LoadX509KeyPair(pair.Cert, pair.Key)
+	stored, err := ReadPair(pair)
+	if err != nil {
+		return &tls.Certificate{}, err
+	}
+	cert, err := tls.X509KeyPair(stored.Cert, stored.Key)
 	return &cert, err
 }
 
 // ReadPool returns a pool that trusts the CA in a file.
 func ReadPool(caFile string) (*x509.CertPool, error) {
-	data, err := os.ReadFile(caFile)
+	data, err := readFile(caFile)
 	if err != nil {
 		return nil, err
 	}

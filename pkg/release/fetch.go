@@ -13,13 +13,13 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -49,7 +49,7 @@ func (s Source) String() string {
 
 func (s Source) open(ctx context.Context, name string) (io.ReadCloser, error) {
 	if !strings.HasPrefix(string(s), "https://") {
-		return os.Open(filepath.Join(string(s), name))
+		return limited.Open(filepath.Join(string(s), name))
 	}
 	location, err := url.JoinPath(string(s), name)
 	if err != nil {
@@ -121,8 +121,10 @@ func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged 
 	}
 	defer file.Close()
 	hash := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(file, hash, stalled), io.LimitReader(stream, maxArchive)); err != nil {
+	if size, err := io.Copy(io.MultiWriter(file, hash, stalled), io.LimitReader(stream, maxArchive+1)); err != nil {
 		return staged, fmt.Errorf("fetch %s: %w", name, err)
+	} else if size > maxArchive {
+		return staged, fmt.Errorf("%s is larger than %s; replace it", name, limited.Size(maxArchive))
 	}
 	if staged.Digest = hex.EncodeToString(hash.Sum(nil)); !strings.EqualFold(staged.Digest, digest) {
 		return staged, wrongDigest(version, staged.Digest, digest)
@@ -165,8 +167,11 @@ func unpack(archive io.Reader, dir string) (m Manifest, err error) {
 		}
 		switch path.Base(header.Name) {
 		case "manifest.json":
+			if header.Size > maxText {
+				return m, fmt.Errorf("its manifest.json is larger than %s", limited.Size(maxText))
+			}
 			var data []byte
-			if data, err = io.ReadAll(io.LimitReader(files, maxText)); err == nil {
+			if data, err = io.ReadAll(files); err == nil {
 				m, err = ParseManifest(data)
 			}
 		case binaryName:
