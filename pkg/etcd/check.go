@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -39,7 +41,7 @@ func (f Folder) Check(ctx context.Context) error {
 	defer cancel()
 	output, err := exec.CommandContext(ctx, "/proc/self/exe", CheckCommand, string(f.Dir)).CombinedOutput()
 	cause, _, _ := strings.Cut(strings.TrimPrefix(string(output), "quorate: "), "\n")
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == ExitCorrupt {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == ExitCorrupt && blamesData(string(output)) {
 		return fmt.Errorf("%w: %s", ErrCorrupt, strings.TrimPrefix(cause, ErrCorrupt.Error()+": "))
 	} else if err != nil {
 		return fmt.Errorf("cannot check the member's data in %s: %s (%w)", f.Etcd(), cause, err)
@@ -47,10 +49,26 @@ func (f Folder) Check(ctx context.Context) error {
 	return nil
 }
 
+// hostTrouble finds how Go reports a crash that the host caused: no memory, threads or files, or a signal.
+var hostTrouble = regexp.MustCompile(`out of memory|cannot allocate memory|too many open files|netpollinit|eventfd failed|` +
+	`failed to create new OS thread|resource temporarily unavailable|(?m:^SIG(QUIT|ABRT):)`)
+
+// blamesData reports whether the output of a child that ended with ExitCorrupt shows damage:
+// its own verdict, or a crash inside etcd's readers that the host did not cause.
+func blamesData(output string) bool {
+	if strings.Contains(output, "quorate: "+ErrCorrupt.Error()+": ") {
+		return true
+	}
+	return strings.Contains(output, "go.etcd.io/") && !hostTrouble.MatchString(output)
+}
+
 // CheckHere is Check in this process.
 func (f Folder) CheckHere() error {
 	err := f.check()
-	// Being denied or locked out says nothing about the data.
+	// Being denied, locked out, or short of memory or files says nothing about the data.
+	if limited.Exhausted(err) {
+		return fmt.Errorf("%w; give the server more memory or a higher limit on open files", err)
+	}
 	if err == nil || errors.Is(err, os.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
 		return err
 	}
