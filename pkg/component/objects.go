@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
 	"quorate.dev/quorate/pkg/apis/names"
@@ -75,14 +76,23 @@ func (o objects) Destroy(ctx context.Context) error {
 	})
 }
 
+func (o objects) list() ([]*unstructured.Unstructured, error) {
+	return yaml.UnmarshalWithJSONDecoder[*unstructured.Unstructured](bytes.NewReader(o.yaml))
+}
+
+// resourceOf guesses, which is right for the built-in kinds used here.
+func resourceOf(object *unstructured.Unstructured) schema.GroupVersionResource {
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	return resource
+}
+
 func (o objects) each(order func([]*unstructured.Unstructured) iter.Seq2[int, *unstructured.Unstructured], do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
-	list, err := yaml.UnmarshalWithJSONDecoder[*unstructured.Unstructured](bytes.NewReader(o.yaml))
+	list, err := o.list()
 	if err != nil {
 		return err
 	}
 	for _, object := range order(list) {
-		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind()) // right for the built-in kinds used here
-		if err := do(o.kube.Dynamic.Resource(resource).Namespace(object.GetNamespace()), object); err != nil {
+		if err := do(o.kube.Dynamic.Resource(resourceOf(object)).Namespace(object.GetNamespace()), object); err != nil {
 			return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}

@@ -42,6 +42,8 @@ type Clients struct {
 	Apply        apply.Apply
 	Events       record.EventRecorder
 
+	// watcher is Dynamic without the timeout, which would cut its watches.
+	watcher     dynamic.Interface
 	factory     controller.SharedControllerFactory
 	broadcaster record.EventBroadcaster
 }
@@ -82,6 +84,9 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	c.Nodes = wranglercore.New(c.factory).Node()
 	c.MemberLeases = wranglercoordination.New(c.factory).Lease()
 	if c.Dynamic, err = dynamic.NewForConfig(timed); err != nil {
+		return nil, err
+	}
+	if c.watcher, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
 	if c.Apply, err = apply.NewForConfig(timed); err != nil {

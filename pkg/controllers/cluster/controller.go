@@ -1,7 +1,8 @@
 // Package cluster makes the cluster follow EtcdCluster's spec.
 //
 // It acts on the server that leads etcd. It hands the size to the member
-// controller and rolls versions out itself, never both at once.
+// controller and rolls versions out itself, never both at once. It creates
+// the object, and brings a deleted one back with its spec.
 package cluster
 
 import (
@@ -12,8 +13,8 @@ import (
 	"github.com/sirupsen/logrus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	servers "quorate.dev/quorate/pkg/cluster"
@@ -53,6 +54,10 @@ type Controller struct {
 	// snapshotFailure stays on show until the next try.
 	snapshotFailure error
 	snapshotTried   time.Time
+	// saved is what this leader knows specRecord to hold.
+	saved savedSpec
+	// deleted is the final spec of the last EtcdCluster whose deletion this server saw.
+	deleted watched.Value[savedSpec]
 }
 
 // record is what leaders remember of the spec.
@@ -66,12 +71,13 @@ var stateRecord = servers.Record[record](servers.Prefix + "rollout")
 
 // Run reconciles whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
+	c.Kube.OnMissing(ctx, api.Resource, cache.ObjectName{Name: api.Name}, c.noteDeletion)
 	var trouble logging.Once
 	for pause := interval; watched.Pause(ctx, pause, nil); {
 		if !c.Cluster.Local.Get().Leads() || !c.APIReady() {
 			c.Members.Declare(nil)
 			c.Progress.Set(nil)
-			c.waiting, pause = "", interval
+			c.waiting, c.saved, pause = "", savedSpec{}, interval
 			continue
 		}
 		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && c.Cluster.Local.Get().Leads() && !apierrors.IsNotFound(err) {
@@ -86,7 +92,7 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) reconcile(ctx context.Context) error {
-	object, err := c.read(ctx)
+	object, err := c.ensure(ctx)
 	view, fresh := c.Members.View()
 	if err != nil || !fresh {
 		return err
@@ -133,14 +139,6 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	}
 	c.Progress.Set(progress)
 	return nil
-}
-
-func (c *Controller) read(ctx context.Context) (object api.EtcdCluster, err error) {
-	fields, err := c.Kube.Dynamic.Resource(api.Resource).Get(ctx, api.Name, metav1.GetOptions{})
-	if err == nil {
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(fields.Object, &object)
-	}
-	return object, err
 }
 
 // adopt pauses a cluster that a reset or restore has made: its spec may be from another time.

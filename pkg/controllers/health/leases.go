@@ -18,28 +18,36 @@ import (
 )
 
 // Heartbeat renews this server's member Lease at each interval, and at once
-// when its role changes, for as long as its own etcd answers.
+// when its role changes or the Lease is deleted, for as long as its own etcd answers.
 func (c *Controller) Heartbeat(ctx context.Context) {
 	var trouble logging.Once
 	var last component.LeaseValues
-	var due time.Time
+	var due, tried time.Time
 	for {
 		_, changed := c.Cluster.Seen.Watch()
 		pause := time.Second
 		if lease, ok := c.ownLease(); ok && c.APIReady() {
-			if lease != last || !time.Now().Before(due) {
-				last, due = lease, time.Now().Add(c.Thresholds.Interval)
+			// The cache needs a moment to show a Lease that was just created.
+			deleted := time.Since(tried) >= time.Second && c.lacksLease(lease.Name)
+			if lease != last || deleted || !time.Now().Before(due) {
+				last, tried, due = lease, time.Now(), time.Now().Add(c.Thresholds.Interval)
 				if err := component.Lease(c.Kube, lease).Deploy(ctx); err != nil && ctx.Err() == nil {
 					trouble.Warnf("Cannot renew the Lease of member %s: %v", lease.Name, err)
 					due = time.Now().Add(min(time.Second, c.Thresholds.Interval))
 				}
 			}
-			pause = time.Until(due)
+			pause = min(pause, time.Until(due))
 		}
 		if !watched.Pause(ctx, pause, changed) {
 			return
 		}
 	}
+}
+
+// lacksLease asks the watch's cache, not the API.
+func (c *Controller) lacksLease(name string) bool {
+	_, err := c.Kube.MemberLeases.Cache().Get(metav1.NamespaceSystem, name)
+	return err != nil && c.Kube.MemberLeases.Informer().HasSynced()
 }
 
 func (c *Controller) ownLease() (component.LeaseValues, bool) {

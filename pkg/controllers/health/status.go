@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	// rereadInterval is how soon an EtcdCluster that someone edited or deleted is mended.
+	// rereadInterval is how soon a status that someone edited or deleted is written again.
 	rereadInterval = 5 * time.Second
 	// sizeSlack is more than the Leases of an idle cluster add between two compactions.
 	sizeSlack = 4 << 20
 )
 
-// statusWriter keeps EtcdCluster/default in being, and writes its status when that has changed.
+// statusWriter writes EtcdCluster/default's status when that has changed.
 type statusWriter struct {
 	kube   *kube.Clients
 	cached *api.EtcdCluster
@@ -38,16 +38,9 @@ func (w *statusWriter) read(ctx context.Context, leads bool, now time.Time) (*ap
 	if w.led = leads; w.cached != nil && !elected && (!leads || now.Sub(w.readAt) < rereadInterval) {
 		return w.cached, nil
 	}
-	client := w.kube.Dynamic.Resource(api.Resource)
-	object, err := client.Get(ctx, api.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) && leads {
-		object = &unstructured.Unstructured{}
-		object.SetGroupVersionKind(api.Resource.GroupVersion().WithKind(api.Kind))
-		object.SetName(api.Name)
-		object, err = client.Create(ctx, object, metav1.CreateOptions{})
-	}
+	object, err := w.kube.Dynamic.Resource(api.Resource).Get(ctx, api.Name, metav1.GetOptions{})
 	w.readAt = now
-	err = w.take(object, err) // not found until the CRD has been deployed
+	err = w.take(object, err) // not found until the cluster controller has created it
 	return w.cached, err
 }
 

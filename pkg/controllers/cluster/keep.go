@@ -1,0 +1,130 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	servers "quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// savedSpec is a copy of the spec that outlives the object and its CRD.
+type savedSpec struct {
+	// UID is that of the object that it was copied from.
+	UID  types.UID `json:"uid"`
+	Spec api.Spec  `json:"spec"`
+}
+
+var specRecord = servers.Record[savedSpec](servers.Prefix + "spec")
+
+// ensure returns the EtcdCluster, after saving its spec. It creates one that is missing.
+func (c *Controller) ensure(ctx context.Context) (api.EtcdCluster, error) {
+	fields, err := c.Kube.Dynamic.Resource(api.Resource).Get(ctx, api.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		fields, err = c.create(ctx)
+	}
+	if err != nil {
+		return api.EtcdCluster{}, err
+	}
+	object, err := decode(fields)
+	if err != nil {
+		return object, err
+	}
+	return object, c.save(ctx, savedSpec{object.UID, object.Spec})
+}
+
+func decode(fields *unstructured.Unstructured) (object api.EtcdCluster, err error) {
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(fields.Object, &object)
+	return object, err
+}
+
+func (c *Controller) save(ctx context.Context, current savedSpec) error {
+	if equality.Semantic.DeepEqual(current, c.saved) {
+		return nil
+	}
+	stored, err := specRecord.Get(ctx, c.Cluster.Etcd)
+	if err == nil && !equality.Semantic.DeepEqual(current, stored.Value) {
+		err = specRecord.Swap(ctx, c.Cluster.Etcd, stored.Revision, current)
+	}
+	if err == nil {
+		c.saved = current
+	}
+	return err
+}
+
+// noteDeletion remembers a deleted object's final spec, which may be newer than the saved one.
+func (c *Controller) noteDeletion(last *unstructured.Unstructured) {
+	if last == nil {
+		return
+	}
+	if object, err := decode(last); err == nil {
+		c.deleted.Set(savedSpec{object.UID, object.Spec})
+	}
+}
+
+// create fails with NotFound until the CRD has been deployed.
+func (c *Controller) create(ctx context.Context) (*unstructured.Unstructured, error) {
+	saved, err := specRecord.Get(ctx, c.Cluster.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	ledger, err := servers.LedgerRecord.Get(ctx, c.Cluster.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	spec, complete := specToRestore(saved.Value, c.deleted.Get(), ledger.Value.Declaration)
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&api.EtcdCluster{
+		TypeMeta:   metav1.TypeMeta{APIVersion: api.Resource.GroupVersion().String(), Kind: api.Kind},
+		ObjectMeta: metav1.ObjectMeta{Name: api.Name},
+		Spec:       spec,
+	})
+	if err != nil {
+		return nil, err
+	}
+	client := c.Kube.Dynamic.Resource(api.Resource)
+	created, err := client.Create(ctx, &unstructured.Unstructured{Object: fields}, metav1.CreateOptions{})
+	if err == nil && (saved.Revision != 0 || !complete) { // else the cluster is new
+		c.reportRestored(created, spec, complete)
+	}
+	return created, err
+}
+
+// specToRestore returns the spec for an EtcdCluster that is missing, and whether that is known to be
+// all of its last one. deleted is the last deletion that this server saw, and followed the size and
+// pause that the members have been following. The result starts no change that was not asked for.
+func specToRestore(saved, deleted savedSpec, followed membership.Declaration) (spec api.Spec, complete bool) {
+	if saved.UID != "" && deleted.UID == saved.UID {
+		return deleted.Spec, true
+	}
+	spec = saved.Spec
+	if followed == (membership.Declaration{Size: int(spec.Size), Paused: spec.Paused}) {
+		return spec, true
+	}
+	// The copy may be out of date, as earlier releases keep none while they lead. Its version then waits for a check.
+	spec.Size = int32(followed.Size)
+	spec.Paused = spec.Paused || followed.Paused || spec.Version != "" || len(spec.Members) > 0
+	return spec, false
+}
+
+func (c *Controller) reportRestored(object *unstructured.Unstructured, spec api.Spec, complete bool) {
+	text, _ := json.Marshal(spec) // it holds nothing that could fail
+	reason, message := "SpecRestored", fmt.Sprintf("EtcdCluster/default was deleted, and is back with its spec %s; "+
+		"to clear a field, edit the object", text)
+	if !complete {
+		reason, message = "SpecIncomplete", fmt.Sprintf("EtcdCluster/default was deleted, and its last spec is not known. "+
+			"It is back with the size that was in force, as %s; check it with `kubectl edit etcdcluster default`", text)
+	}
+	logrus.Warn(message)
+	c.Kube.Events.Event(object, corev1.EventTypeWarning, reason, message)
+}
