@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"quorate.dev/quorate/pkg/apis/names"
@@ -15,10 +16,18 @@ import (
 const leaseInterval = time.Second
 
 // Publish keeps the snapshot Leases whenever this server leads, until ctx ends.
+// One that is deleted is published again.
 func (c *Controller) Publish(ctx context.Context) {
 	var trouble logging.Once
 	published := map[string]lease{}
+	var missing atomic.Bool
+	for _, name := range []string{names.LeaseFullSnapshot, names.LeaseDeltaSnapshot} {
+		component.OnMissing(ctx, component.Lease(c.Kube, component.LeaseValues{Name: name}), func() { missing.Store(true) })
+	}
 	for watched.Pause(ctx, leaseInterval, nil) {
+		if missing.Swap(false) {
+			clear(published)
+		}
 		if !c.Cluster.Local.Get().Leads() || !c.APIReady() {
 			clear(published)
 			continue
