@@ -514,8 +514,8 @@ KILLALL
 uninstall_text() {
 	cat <<-HEAD
 		#!/bin/sh
-		# Usage: $name-uninstall.sh [--force] [--data-dir DIR] [--timeout DURATION]
-		# Takes a server's member out of etcd, then deletes the service and its data.
+		# Usage: $name-uninstall.sh [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]
+		# Takes a server's member out of etcd, then deletes the service, its data and its local backups.
 		name=$name role=$role init=$init bin_dir=$bin_dir
 		service_file=$service_file env_file=$env_file
 		data_dir=$(sh_quote "$data_dir") config_file=$(sh_quote "$config_file")
@@ -595,24 +595,170 @@ shares_host() {
 	return 1
 }
 
-# remove_folders FOLDER... deletes none if anything is mounted at or in one: it may be a volume.
-remove_folders() {
-	for folder in "$@"; do
-		[ -d "$folder" ] || continue
-		mounted=$(awk '{ print $2 }' /proc/self/mounts | sed 's/\\/\\0/g' | while IFS= read -r point; do printf '%b\n' "$point"; done |
-			FOLDER=$(cd -- "$folder" && pwd -P) awk 'index($0 "/", ENVIRON["FOLDER"] "/") == 1')
-		[ -z "$mounted" ] || die "no data was deleted, as this is still mounted; unmount it and run this again: $mounted"
-	done
-	rm -rf -- "$@"
+mount_points() {
+	awk '{ print $2 }' /proc/self/mounts | sed 's/\\/\\0/g' | while IFS= read -r point; do printf '%b\n' "$point"; done
 }
 
-force=false timeout=2m
+# separate FOLDER tells whether it is a link or a mount point.
+separate() { [ -L "$1" ] || mount_points | grep -qxF -- "$(readlink -f -- "$1")"; }
+
+# each_part ACTION calls ACTION with every file and folder that is to be deleted whole.
+each_part() {
+	action=$1
+	if [ "$data_dir" = /var/lib/quorate ]; then
+		visit false "$data_dir"/* "$data_dir"/.[!.]*
+	# A data dir of the user's choosing may hold other things too.
+	elif $ours; then
+		visit false "$server" "$data_dir/agent" "$data_dir/data" "$data_dir/quorate.json"
+	fi
+	visit false /var/lib/kubelet /run/quorate /etc/quorate
+}
+
+# visit SHARED PATH... goes into server, db and etcd. Beyond a link or a mount point the disk may be
+# shared, so only quorate's own names go there, and backups stay: they may be other servers' too.
+visit() (
+	inherited=$1
+	shift
+	for path in "$@"; do
+		[ -e "$path" ] || [ -L "$path" ] || continue
+		case $path in
+		"$server" | "$server/db" | "$server/db/etcd" | "$server/db/snapshots") ;;
+		*)
+			"$action" "$path"
+			continue
+			;;
+		esac
+		shared=$inherited
+		! separate "$path" || shared=true
+		case $shared,${path##*/} in
+		true,snapshots) ;;
+		false,snapshots) "$action" "$path" ;;
+		false,*) visit false "$path"/* "$path"/.[!.]* ;;
+		true,server)
+			visit true "$path/db" "$path/tls" "$path/cred" "$path/manifests" "$path/releases" "$path/run" \
+				"$path/token" "$path/agent-token" "$path/metrics-token" "$path/stay-out" "$path/restoring" \
+				"$path/state.json" "$path/peers.json" "$path/fence.json" "$path/versions.json" "$path/endpoints.json" \
+				"$path"/former-[0-9]*
+			;;
+		true,db) visit true "$path/etcd" "$path/snapshots" "$path/export" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
+		true,etcd) visit true "$path/member" "$path/name" "$path/tombstone" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
+		esac
+	done
+)
+
+print_real_path() { [ -L "$1" ] || readlink -f -- "$1"; }
+
+# doomed PATH tells whether it is to be deleted.
+doomed() {
+	each_part print_real_path | WANTED=$(readlink -f -- "$1") awk '
+		index(ENVIRON["WANTED"] "/", $0 "/") == 1 { found = 1 }
+		END { exit !found }'
+}
+
+# check_unmounted PATH stops if anything is mounted at or in it: that may be a volume.
+check_unmounted() {
+	if [ -L "$1" ] || [ ! -d "$1" ]; then return 0; fi
+	mounted=$(mount_points | FOLDER=$(readlink -f -- "$1") awk 'index($0 "/", ENVIRON["FOLDER"] "/") == 1')
+	[ -z "$mounted" ] || die "no data was deleted, as this is still mounted; unmount it and run this again: $mounted"
+}
+
+delete() { rm -rf -- "$1"; }
+
+# remove_empty_folders leaves mount points and what links lead to, and says what is still there.
+remove_empty_folders() {
+	for folder in "$server/db/snapshots" "$server/db/etcd" "$server/db" "$server"; do
+		if [ -d "$folder" ] && separate "$folder"; then
+			left=$(find "$folder/" -name lost+found -prune -o ! -type d -print | head -n 1)
+			printf '%s\n' "Kept the folder $(readlink -f -- "$folder")${left:+ and what else is in it}"
+			[ ! -L "$folder" ] || rm -f -- "$folder"
+		elif [ -d "$folder" ]; then
+			rmdir -- "$folder" 2>/dev/null || true
+		else
+			rm -f -- "$folder"
+		fi
+	done
+}
+
+# backup_setting KEY prints a path that the server recorded, without JSON's escapes.
+backup_setting() {
+	sed -n 's/^  "'"$1"'": "\(.*\)",\{0,1\}$/\1/p' "$server/cred/backup.json" 2>/dev/null |
+		sed 's/\\u0026/\&/g; s/\\u003c/</g; s/\\u003e/>/g; s/\\\(["\\]\)/\1/g'
+}
+
+# each_backup ACTION calls ACTION KIND PATH for all that a cluster can be brought back from.
+each_backup() {
+	configured=$(backup_setting dir)
+	[ -z "$(ls -A "$server/db/snapshots" 2>/dev/null)" ] || "$1" backups "$server/db/snapshots"
+	if [ -d "$configured" ] && [ "$(readlink -f -- "$configured")" != "$(readlink -f -- "$server/db/snapshots")" ]; then
+		"$1" backups "$configured"
+	fi
+	for aside in "$server"/db/etcd-backup-* "$server"/db/etcd/etcd-backup-* "$server"/former-[0-9]*; do
+		[ ! -d "$aside" ] || "$1" "moved-aside data" "$aside"
+	done
+	[ ! -f "$server/token" ] || "$1" "token that opens all backups, also those kept elsewhere" "$server/token"
+	identity=$(backup_setting identityFile)
+	[ ! -f "$identity" ] || "$1" "key that decrypts backups" "$identity"
+}
+
+announce() {
+	size=''
+	[ ! -d "$2" ] || size=" ($(du -sh -- "$2/" | cut -f 1))"
+	if doomed "$2"; then
+		printf '%s\n' "Uninstalling deletes the $1: $2$size"
+		at_stake=true
+	else
+		printf '%s\n' "Uninstalling keeps the $1: $(readlink -f -- "$2")$size"
+	fi
+}
+
+# warn_of_backups comes before any change. Only a person at a terminal is asked.
+warn_of_backups() {
+	at_stake=false
+	each_backup announce
+	$at_stake || return 0
+	if [ -n "$keep" ]; then
+		mkdir -p -- "$keep" || die "cannot make $keep; give --keep-backups another folder"
+		case $(readlink -f -- "$keep")/ in "$data_dir"/*) inside=true ;; *) inside=false ;; esac
+		if $inside || doomed "$keep"; then
+			die "$keep is in a folder that is being deleted; give --keep-backups another"
+		fi
+		printf '%s\n' "What it deletes of these is first copied to $keep"
+		return
+	fi
+	echo "To keep a copy, give --keep-backups DIR"
+	if [ -t 0 ] && [ -t 1 ] && ! $force; then
+		printf 'Delete them? [y/N] '
+		read -r answer || answer=''
+		case $answer in [yY] | [yY][eE][sS]) ;; *) die "nothing was changed" ;; esac
+	fi
+}
+
+copy_if_doomed() {
+	doomed "$2" || return 0
+	target=$copies/${2##*/}
+	while [ -e "$target" ]; do target=$target.other; done
+	cp -RHp -- "$2" "$target" || die "no data was deleted, as $2 cannot be copied; make room in $keep and run this again"
+}
+
+# copy_backups makes a new folder, so that it never overwrites another cluster's token.
+copy_backups() {
+	copies=$(mktemp -d "$keep/$name-backups.XXXXXX")
+	each_backup copy_if_doomed
+	sync
+	printf '%s\n' "Copied the backups and the token to $copies; keep that folder secret"
+}
+
+force=false timeout=2m keep='' at_stake=false
 while [ $# != 0 ]; do
 	case $1 in
 	--force) force=true ;;
 	--data-dir) data_dir=$(CDPATH='' cd -- "${2:?needs a folder}" && pwd) && shift || exit ;;
+	--keep-backups)
+		keep=${2:?needs a folder} && shift
+		case $keep in /*) ;; *) keep=$PWD/$keep ;; esac
+		;;
 	--timeout) timeout=${2:?needs a duration such as 30s} && shift ;;
-	*) die "usage: $name-uninstall.sh [--force] [--data-dir DIR] [--timeout DURATION]" ;;
+	*) die "usage: $name-uninstall.sh [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]" ;;
 	esac
 	shift
 done
@@ -620,6 +766,11 @@ done
 # The service's relative paths start here.
 cd /
 find_data_dir
+server=$data_dir/server ours=false
+if [ "$data_dir" = /var/lib/quorate ] || [ -f "$data_dir/quorate.json" ]; then
+	ours=true
+fi
+shares_host || warn_of_backups
 # Without the service's file, an earlier run got past this point.
 if [ -f "$service_file" ]; then
 	[ "$role" != server ] || leave_etcd
@@ -630,11 +781,10 @@ if shares_host; then
 	echo "Another quorate service is installed, so the binary, the Pods and $data_dir stay"
 else
 	"$bin_dir/quorate-killall.sh" || die "no data was deleted; mend that and run this again"
-	# A data dir of the user's choosing may hold other things too.
-	set -- "$data_dir/server" "$data_dir/agent" "$data_dir/data" "$data_dir/quorate.json"
-	[ -f "$4" ] || set --
-	[ "$data_dir" != /var/lib/quorate ] || set -- "$data_dir"
-	remove_folders "$@" /var/lib/kubelet /run/quorate /etc/quorate
+	each_part check_unmounted
+	[ -z "$keep" ] || ! $at_stake || copy_backups
+	each_part delete
+	! $ours || remove_empty_folders
 	[ ! -d "$data_dir" ] || rmdir "$data_dir" 2>/dev/null || echo "Kept what else is in $data_dir"
 	for program in kubectl etcdctl ctr; do
 		[ "$(readlink "$bin_dir/$program")" != quorate ] || rm -f "$bin_dir/$program"

@@ -87,8 +87,8 @@ func TestMeasureYAML(t *testing.T) {
 	require.NoError(t, err)
 	plain, err := measure("a: {k: [one, two]}\nb: {k: [one, two]}\n")
 	require.NoError(t, err)
-	require.Equal(t, plain, aliased)
-	require.Equal(t, 8, plain.Values)
+	require.Equal(t, Extent{Size: 30, Values: 8, depth: 4}, plain)
+	require.Equal(t, Extent{Size: 30, Values: 8, AliasedSize: 12, AliasedValues: 3, depth: 4}, aliased)
 
 	doubling := "- &a0 []\n"
 	for i := range 100 {

@@ -15,7 +15,10 @@ type Extent struct {
 	Size Size
 	// Values counts the fields and list items.
 	Values int
-	depth  int
+	// AliasedSize and AliasedValues are the parts of those that aliases add.
+	AliasedSize   Size
+	AliasedValues int
+	depth         int
 }
 
 // MeasureYAML returns a parsed document's extent, without expanding its aliases. It refuses one
@@ -36,6 +39,7 @@ func (m measurer) measure(n *yaml.Node) (Extent, error) {
 		if !ended {
 			return e, fmt.Errorf("line %d: an alias is inside its own anchor; remove it", n.Line)
 		}
+		e.AliasedSize, e.AliasedValues = e.Size, e.Values
 		return e, nil
 	}
 	e := Extent{Size: Size(len(n.Value)) + 1}
@@ -50,7 +54,9 @@ func (m measurer) measure(n *yaml.Node) (Extent, error) {
 		if err != nil {
 			return e, err
 		}
-		e = Extent{e.Size + inner.Size, e.Values + inner.Values, max(e.depth, inner.depth+1)}
+		e.Size, e.AliasedSize = e.Size+inner.Size, e.AliasedSize+inner.AliasedSize
+		e.Values, e.AliasedValues = e.Values+inner.Values, e.AliasedValues+inner.AliasedValues
+		e.depth = max(e.depth, inner.depth+1)
 		if e.Size > m.limit {
 			return e, fmt.Errorf("line %d: its aliases make it larger than %s; use fewer aliases", child.Line, m.limit)
 		}

@@ -38,7 +38,7 @@ func TestABadManifestIsRefusedByName(t *testing.T) {
 	harness.WriteFile(t, manifest("aliases"),
 		configMap("aliases")+"a: &a "+strings.Repeat("x", 1<<20)+"\nb:\n"+strings.Repeat("- *a\n", 3000))
 	harness.WriteFile(t, manifest("deep"), configMap("deep")+"a: "+strings.Repeat("[", 9000)+strings.Repeat("]", 9000))
-	harness.WriteFile(t, manifest("dense"), configMap("dense")+"a: ["+strings.Repeat("a,", 10<<20)+"]")
+	harness.WriteFile(t, manifest("dense"), configMap("dense")+"a: ["+strings.Repeat("a,", 3<<20)+"]")
 	for kind, put := range badFiles {
 		require.NoError(t, put(manifest(kind)))
 	}

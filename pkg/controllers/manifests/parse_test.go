@@ -21,16 +21,22 @@ func TestOrdinaryManifests(t *testing.T) {
 
 func TestManifestsOverALimit(t *testing.T) {
 	repeat := strings.Repeat
+	aliases := func(n int) string {
+		return configMap + "a: &a [" + repeat("x,", 5000) + "]\nb: [" + repeat("*a,", n) + "]\n"
+	}
 	const jsonStart = `{"apiVersion": "v1", "kind": "ConfigMap", "a": `
 	for want, text := range map[string]string{
-		"document 2: line 21: its aliases make it larger": configMap + "---\n" +
+		"its aliases make it larger than 128 MiB": configMap + "---\n" +
 			"a: &a " + repeat("x", 1<<20-1<<10) + "\nb:\n" + repeat("- *a\n", 3000),
-		"inside its own anchor":       configMap + "a: &a [*a]",
-		"more than 500 levels":        jsonStart + repeat("[", 600) + repeat("]", 600) + "}",
-		"more than 25000 documents":   repeat("---\n{}\n", 25_001),
-		"more than 1500000 commas":    configMap + "a:\n" + repeat("-\n", 1_500_000),
-		"larger than the 3 MiB":       jsonStart + `"` + repeat("x", 3<<20) + `"}`,
-		"document 1: it is not Kuber": "apiVersion: v1\nstringData: {password: SECRET}\n",
+		"document 2: the file's aliases stand for more": aliases(2) + "---\n" + aliases(99),
+		"larger than 8 MiB":                             configMap + "a: " + repeat("x", 8<<20),
+		"as JSON it is larger":                          "items: x" + repeat("<", 11<<20),
+		"inside its own anchor":                         configMap + "a: &a [*a]",
+		"more than 500 levels":                          jsonStart + repeat("[", 600) + repeat("]", 600) + "}",
+		"more than 25000 documents":                     repeat("---\n{}\n", 25_001),
+		"more than 1500000 commas":                      configMap + "a:\n" + repeat("-\n", 1_500_000),
+		"larger than the 3 MiB":                         jsonStart + `"` + repeat("x", 3<<20) + `"}`,
+		"document 1: it is not Kuber":                   "apiVersion: v1\nstringData: {password: SECRET}\n",
 	} {
 		_, err := parse([]byte(text))
 		require.ErrorContains(t, err, want)
@@ -38,11 +44,15 @@ func TestManifestsOverALimit(t *testing.T) {
 	}
 }
 
-func TestLimitsOfAWholeFile(t *testing.T) {
-	require.NoError(t, tally{size: 128 << 20, values: 2_000_000}.check())
-	require.ErrorContains(t, tally{size: 128<<20 + 1}.check(), "larger than 128 MiB")
+func TestValuesAreCountedOverTheWholeFile(t *testing.T) {
 	var total tally
-	total.add(make([]any, 1_000_000), 0)
-	total.add(map[string]any{"a": make([]any, 1_000_000)}, 0)
-	require.ErrorContains(t, total.check(), "more than 2000000 fields")
+	object := &unstructured.Unstructured{Object: map[string]any{"a": make([]any, 999_999)}}
+	require.NoError(t, total.addObject(object))
+	require.NoError(t, total.addObject(object))
+	require.ErrorContains(t, total.addObject(object), "more than 2000000 fields")
+}
+
+func TestAListMayBeLargerThanOneObject(t *testing.T) {
+	item := "- {apiVersion: v1, kind: ConfigMap, data: {a: " + strings.Repeat("x", 1<<20) + "}}\n"
+	require.NoError(t, new(tally).addDocument([]byte("kind: List\nitems:\n"+strings.Repeat(item, 40))))
 }
