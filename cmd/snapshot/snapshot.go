@@ -6,12 +6,17 @@ package snapshot
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/operator"
@@ -59,6 +64,13 @@ func withStores(action func(*cli.Context, *operator.Backups) error) cli.ActionFu
 		if err != nil {
 			return err
 		}
+		for i := range backups.Writers {
+			backups.Writers[i].DataDir = backups.Dir
+		}
+		// An s3:// URL uses the settings whether S3 is on or not.
+		if warning := backups.Settings.S3.Warning; warning != "" && !strings.HasPrefix(c.Args().First(), "s3://") {
+			_, _ = fmt.Fprintln(os.Stderr, "Warning:", warning)
+		}
 		return action(c, backups)
 	}
 }
@@ -76,12 +88,19 @@ func baseName(c *cli.Context) (string, error) {
 	return config.ParseSnapshotName(cmp.Or(c.String("etcd-snapshot-name"), "on-demand"))
 }
 
+func capture(ctx context.Context, b *operator.Backups) (backup.Image, error) {
+	if err := reserve.CheckCopies(b.Dir, b.Dir.DB(), 1); err != nil {
+		return backup.Image{}, err
+	}
+	return b.Capture(ctx)
+}
+
 func save(c *cli.Context, b *operator.Backups) error {
 	name, err := baseName(c)
 	if err != nil {
 		return err
 	}
-	image, err := b.Capture(c.Context)
+	image, err := capture(c.Context, b)
 	if err != nil {
 		return err
 	}
@@ -144,7 +163,7 @@ func compact(c *cli.Context, b *operator.Backups) error {
 		return err
 	}
 	return each(c, b, func(w backup.Writer) error {
-		done, err := w.Compact(c.Context, true, b.Capture)
+		done, err := w.Compact(c.Context, true, func(ctx context.Context) (backup.Image, error) { return capture(ctx, b) })
 		if done.Snapshot.Name != "" {
 			cmdutil.Say(c, "Saved %s, at revision %d", w.Store.URL(done.Snapshot.Name), done.Snapshot.Revision)
 		}

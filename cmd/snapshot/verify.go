@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
@@ -28,11 +29,24 @@ type verdict struct {
 	TokenChecked bool `json:"tokenChecked"`
 }
 
+// scratchDir returns a folder in which a restore can be rehearsed without taking etcd's room.
+func scratchDir(b *operator.Backups) (dir string, err error) {
+	for _, dir := range []string{b.Writers[0].Scratch, cmp.Or(os.Getenv("TMPDIR"), b.Writers[0].Scratch)} {
+		if err = reserve.CheckCopies(b.Dir, dir, reserve.ReplayCopies); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("%w, or set TMPDIR to a folder on another", err)
+}
+
 func verify(c *cli.Context, b *operator.Backups) (err error) {
 	if c.NArg() > 1 {
 		return errors.New("verify takes one snapshot, folder or s3:// URL")
 	}
-	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage, Scratch: b.Writers[0].Scratch}
+	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage}
+	if q.Scratch, err = scratchDir(b); err != nil {
+		return err
+	}
 	if c.IsSet("to") {
 		if q.To, err = config.ParseTarget(c.String("to"), time.Now()); err != nil {
 			return fmt.Errorf("--to: %w", err)

@@ -77,10 +77,13 @@ type Snapshot struct {
 	Kind Kind
 	// Round is when a scheduled snapshot was due, in Unix seconds.
 	Round int64
+	// nameLength is that of NAME in NAME-NODE-SECONDS, if the marker of an on-demand snapshot gives it.
+	nameLength int64
 }
 
 func (s Snapshot) marker() string {
-	return path.Join(s.Timeline.dir(), fmt.Sprintf("%019d-%d-%s-%d-%s.full", s.Revision, s.Time.UnixMilli(), s.Kind, s.Round, s.Name))
+	detail := cmp.Or(s.nameLength, s.Round)
+	return path.Join(s.Timeline.dir(), fmt.Sprintf("%019d-%d-%s-%d-%s.full", s.Revision, s.Time.UnixMilli(), s.Kind, detail, s.Name))
 }
 
 // A Delta holds every change from one revision to another.
@@ -158,6 +161,9 @@ func NewCatalog(files []store.File) (c Catalog) {
 			continue
 		} else if s, ok := snapshots[m[5]]; ok {
 			s.Timeline, s.Point, s.Kind, s.Round = t, Point{number(m[1]), time.UnixMilli(number(m[2])).UTC()}, Kind(m[3]), number(m[4])
+			if s.Kind == OnDemand {
+				s.nameLength, s.Round = s.Round, 0
+			}
 			snapshots[s.Name], chain.Snapshots = s, append(chain.Snapshots, s)
 		} else {
 			chain.orphans = append(chain.orphans, f.Name)

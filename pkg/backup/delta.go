@@ -25,6 +25,8 @@ const (
 	deltaVersion = 1
 	// maxEvent is far above what etcd accepts in a request.
 	maxEvent = 256 << 20
+	// segmentOverhead is the size of a segment's header and checksum.
+	segmentOverhead = 38 + sha256.Size
 )
 
 var deltaMagic = [4]byte{'Q', 'D', 'L', 'T'}

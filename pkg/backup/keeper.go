@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -10,6 +11,9 @@ import (
 	"github.com/sirupsen/logrus"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"quorate.dev/quorate/internal/pace"
+	"quorate.dev/quorate/internal/reserve"
+	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -46,6 +50,10 @@ type Status struct {
 	// DeltaError and SnapshotError say why the last try failed, if it did.
 	DeltaError    string `json:"deltaError,omitempty"`
 	SnapshotError string `json:"snapshotError,omitempty"`
+	// PruneError says why old files could not be deleted or merged. The backups themselves are sound.
+	PruneError string `json:"pruneError,omitempty"`
+	// Shortened is when backups were last given up to leave etcd room, for as long as that matters.
+	Shortened time.Time `json:"shortened,omitzero"`
 }
 
 // A Keeper keeps one store up to date with a member.
@@ -61,6 +69,9 @@ type Keeper struct {
 	rescan, reread watched.Bell
 	// surveying keeps the loops from each beginning the chain.
 	surveying sync.Mutex
+	// copying is held while copies of the database are made, and cutting while backups are given up.
+	copying, cutting sync.Mutex
+	shortened        watched.Value[shortening]
 }
 
 // NewKeeper returns a Keeper that has yet to Run.
@@ -91,6 +102,9 @@ func (k *Keeper) Run(ctx context.Context) {
 	loops.Go(func() { k.persist(ctx, k.keepSnapshots, func(s *Status) *string { return &s.SnapshotError }) })
 	if k.settings.DeltaPeriod > 0 {
 		loops.Go(func() { k.persist(ctx, k.keepDeltas, func(s *Status) *string { return &s.DeltaError }) })
+	}
+	if _, local := k.Store.(store.Folder); local && k.DataDir != "" {
+		loops.Go(func() { k.keepRoom(ctx) })
 	}
 }
 
@@ -134,10 +148,24 @@ func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 }
 
 func (k *Keeper) capture(ctx context.Context) (Image, error) {
-	return Capture(ctx, k.Scratch, k.Source.Snapshot)
+	if err := k.roomForSnapshot(ctx); err != nil {
+		return Image{}, err
+	}
+	if err := reserve.CheckCopies(k.DataDir, k.Scratch, 1); err != nil {
+		return Image{}, err
+	}
+	return Capture(ctx, k.Scratch, func(ctx context.Context) (io.ReadCloser, error) {
+		stream, err := k.Source.Snapshot(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return pace.Reader(ctx, stream), nil
+	})
 }
 
 func (k *Keeper) take(ctx context.Context, kind Kind, round int64) error {
+	k.copying.Lock()
+	defer k.copying.Unlock()
 	image, err := k.capture(ctx)
 	if err != nil {
 		return err
@@ -161,6 +189,9 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if _, full := chain.oldestKept(k.Retention); full && chain.newest().Time.After(k.shortened.Get().Time) {
+			k.endShortening() // all the rounds that retention keeps are there again
+		}
 		round := chain.nextRound(schedule, k.started, time.Now())
 		if round.After(time.Now()) {
 			k.update(func(s *Status) { s.SnapshotError = "" })
@@ -175,13 +206,16 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 		case !now.Before(round):
 			if err = k.take(ctx, Scheduled, round.Unix()); err == nil {
 				k.update(func(s *Status) { s.SnapshotError = "" })
-				_, err = k.Prune(ctx)
+				if expired, failure := k.Prune(ctx); len(expired) > 0 || failure != nil {
+					k.tidied(ctx, failure)
+				}
 			}
 		case interval > 0 && now.Sub(tidied) >= interval:
 			tidied = now
-			if _, err := k.Compact(ctx, false, k.capture); err != nil && ctx.Err() == nil {
-				logrus.Warnf("Cannot compact the backups in %s: %v", k.Store.URL(""), err)
-			}
+			k.copying.Lock()
+			_, failure := k.Compact(ctx, false, k.capture)
+			k.copying.Unlock()
+			k.tidied(ctx, failure)
 			k.reread.Ring()
 		}
 		if err != nil {
@@ -189,6 +223,23 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// tidied notes how pruning or compacting went. Neither is needed for a restore, so a failure is not the backup's.
+func (k *Keeper) tidied(ctx context.Context, err error) {
+	var text string
+	if ctx.Err() != nil {
+		return
+	} else if errors.Is(err, errMayNotDelete) {
+		// It is on purpose as often as not, so it is said once.
+		if text = errMayNotDelete.Error(); k.Status.Get().PruneError != text {
+			logrus.Warnf("Old backups stay in %s: %s", k.Store.URL(""), text)
+		}
+	} else if err != nil {
+		text = err.Error()
+		logrus.Warnf("Cannot prune or compact the backups in %s: %s", k.Store.URL(""), text)
+	}
+	k.update(func(s *Status) { s.PruneError = text })
 }
 
 // nextRound returns when the next scheduled snapshot is due. Of the rounds that

@@ -75,15 +75,15 @@ func TestRestoreOfAnyRevisionEqualsTheSource(t *testing.T) {
 	})
 }
 
-// history is a store's listing, built up by a model of its writers.
-type history struct {
+// listing is that of a store, built up by a model of its writers.
+type listing struct {
 	files    []store.File
 	revision int64
 	rounds   []int64
 	names    int
 }
 
-func (h *history) snapshot(kind Kind, node string) {
+func (h *listing) snapshot(kind Kind, node string) {
 	h.names++
 	s := Snapshot{File: store.File{Name: fmt.Sprintf("s-%s-%d", node, 1e9+h.names)}, Timeline: testTimeline, Kind: kind}
 	if s.Point = (Point{h.revision, time.Unix(h.revision, 0)}); kind == Scheduled {
@@ -92,7 +92,7 @@ func (h *history) snapshot(kind Kind, node string) {
 	h.files = append(h.files, s.File, store.File{Name: s.marker()})
 }
 
-func (h *history) restorable() (revisions []int64) {
+func (h *listing) restorable() (revisions []int64) {
 	chain := NewCatalog(h.files).Chain(testTimeline)
 	for revision := int64(1); revision <= h.revision; revision++ {
 		if _, err := chain.Plan(config.Target{Revision: revision}); err == nil {
@@ -104,14 +104,10 @@ func (h *history) restorable() (revisions []int64) {
 
 func TestRetentionKeepsEveryMomentSinceTheOldestKeptRound(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		keep, h := rapid.IntRange(1, 3).Draw(t, "keep"), &history{revision: 1}
+		keep, h := rapid.IntRange(1, 3).Draw(t, "keep"), &listing{revision: 1}
 		h.snapshot(Base, "a")
 		t.Repeat(map[string]func(*rapid.T){
-			"delta": func(t *rapid.T) {
-				first := h.revision + 1
-				h.revision += rapid.Int64Range(1, 3).Draw(t, "revisions")
-				h.files = append(h.files, store.File{Name: deltaName(testTimeline, first, Point{h.revision, time.Unix(h.revision, 0)})})
-			},
+			"delta":  func(t *rapid.T) { h.delta(rapid.Int64Range(1, 3).Draw(t, "revisions")) },
 			"outage": func(*rapid.T) { h.revision += 2; h.snapshot(Base, "a") },
 			"extra":  func(t *rapid.T) { h.snapshot(rapid.SampledFrom([]Kind{OnDemand, Compacted}).Draw(t, "kind"), "a") },
 			"round": func(t *rapid.T) {

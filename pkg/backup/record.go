@@ -66,6 +66,9 @@ func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
 		if len(pending.records) > 0 {
 			s, err := pending.seal(k.Timeline.Cluster, k.recipients)
 			if err == nil {
+				err = k.roomForDelta(saving, s.Length+segmentOverhead)
+			}
+			if err == nil {
 				err = k.create(saving, deltaName(k.Timeline, pending.first, pending.last), s.appendTo(nil))
 			}
 			if err != nil {

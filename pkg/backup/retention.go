@@ -2,7 +2,6 @@ package backup
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -111,15 +110,4 @@ func (c Chain) merges() (groups [][]Delta) {
 		end = start
 	}
 	return groups
-}
-
-// Surplus returns, of this cluster's on-demand snapshots with one base name, all but the newest that retention keeps.
-func (w Writer) Surplus(all []Snapshot, name string) []Snapshot {
-	named := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool {
-		return s.Kind != OnDemand || s.Timeline.Lineage != w.Timeline.Lineage || !strings.HasPrefix(s.Name, name+"-")
-	})
-	if w.Retention == 0 {
-		return nil
-	}
-	return named[:max(0, len(named)-w.Retention)]
 }

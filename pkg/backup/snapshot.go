@@ -14,6 +14,7 @@ import (
 
 	"filippo.io/age"
 
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -51,6 +52,8 @@ type Writer struct {
 	Scratch string
 	// Retention is the number of rounds that stay.
 	Retention int
+	// DataDir, if set, is that of a member for which every write leaves room on a disk that they share.
+	DataDir datadir.Dir
 
 	settings   config.Backup
 	recipients []age.Recipient
@@ -127,6 +130,9 @@ func checkImage(image *io.SectionReader) (int64, error) {
 // Save stores an image under K3s's name for it, and then places it in the timeline.
 func (w Writer) Save(ctx context.Context, image Image, name string, kind Kind, round int64) (Snapshot, error) {
 	s := Snapshot{Timeline: w.Timeline, Point: image.Point, Kind: kind, Round: round}
+	if kind == OnDemand {
+		s.nameLength, s.Round = int64(len(name)), 0
+	}
 	// Another cluster or timeline in this store may have taken the name.
 	err := fs.ErrExist
 	for i := int64(0); i < 60 && errors.Is(err, fs.ErrExist); i++ {
@@ -166,6 +172,9 @@ func (w Writer) upload(ctx context.Context, name string, image Image) (store.Fil
 		if !layer.on {
 			continue
 		}
+		if err := reserve.Check(w.DataDir, w.Scratch, contents.Size()); err != nil {
+			return store.File{}, err
+		}
 		wrapped, err := datadir.NewScratch(w.Scratch)
 		if err != nil {
 			return store.File{}, err
@@ -175,6 +184,9 @@ func (w Writer) upload(ctx context.Context, name string, image Image) (store.Fil
 			return store.File{}, err
 		}
 		contents, name = wrapped.Contents(), name+layer.suffix
+	}
+	if err := w.fits(contents.Size()); err != nil {
+		return store.File{}, err
 	}
 	return store.File{Name: name, Size: contents.Size()}, w.Store.Create(ctx, name, contents)
 }

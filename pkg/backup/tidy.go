@@ -1,16 +1,22 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path"
 	"slices"
 
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
 )
+
+var errMayNotDelete = errors.New("deleting is not allowed there; allow it, or have the store expire old files by itself")
 
 // Prune deletes what retention no longer keeps, and returns the names.
 func (w Writer) Prune(ctx context.Context) ([]string, error) {
@@ -36,7 +42,9 @@ func (w Writer) Delete(ctx context.Context, s Snapshot) error {
 
 func (w Writer) delete(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		if err := w.Store.Delete(ctx, name); err != nil {
+		if err := w.Store.Delete(ctx, name); errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("%s: %w", w.Store.URL(name), errMayNotDelete)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -53,10 +61,13 @@ type Compaction struct {
 
 // Compact merges small deltas. If it is due, or with force, it also folds the
 // newest snapshot and its deltas into another. It calls live in place of that
-// only if it cannot read the store, which is encrypted or damaged.
+// only if it cannot read the store, which is encrypted or damaged, or has no room to fold.
 func (w Writer) Compact(ctx context.Context, force bool, live func(context.Context) (Image, error)) (done Compaction, err error) {
 	chain, damage, err := w.mergeAll(ctx, &done)
-	if err != nil {
+	var unmerged error
+	if errors.Is(err, errMayNotDelete) {
+		unmerged = err // a new snapshot shortens a restore all the same
+	} else if err != nil {
 		return done, err
 	}
 	newest := chain.newest()
@@ -70,7 +81,7 @@ func (w Writer) Compact(ctx context.Context, force bool, live func(context.Conte
 		if errors.Is(err, errDamaged) {
 			kind = Base
 		}
-		if errors.Is(err, errNoKey) || errors.Is(err, errDamaged) {
+		if errors.Is(err, errNoKey) || errors.Is(err, errDamaged) || errors.Is(err, reserve.ErrNoRoom) {
 			image, err = live(ctx)
 		}
 		if err != nil {
@@ -82,7 +93,7 @@ func (w Writer) Compact(ctx context.Context, force bool, live func(context.Conte
 		}
 	}
 	_, err = w.Prune(ctx)
-	return done, errors.Join(damage.err, err)
+	return done, cmp.Or(damage.err, err, unmerged)
 }
 
 // damage is what merging found wrong, and the revision up to which the chain should reach.
@@ -107,9 +118,19 @@ func (w Writer) mergeAll(ctx context.Context, done *Compaction) (chain Chain, fo
 		for _, name := range bad {
 			chain = chain.without(name)
 		}
-		for _, group := range chain.merges() {
+		groups := chain.merges()
+		// Where the parts cannot be deleted, every merge would add one more copy of them.
+		if passes == 0 && len(groups) > 0 {
+			if err := w.delete(ctx, path.Join(w.Timeline.dir(), "no-such-file")); err != nil {
+				return chain, found, err
+			}
+		}
+		for _, group := range groups {
 			if passes > len(bad) {
 				break
+			}
+			if w.fits(newCut(Snapshot{}, group).size) != nil {
+				continue // merging is not worth giving up a span for
 			}
 			err := w.merge(ctx, group)
 			if file, ok := errors.AsType[*fileError](err); ok && errors.Is(err, errDamaged) {
@@ -126,6 +147,9 @@ func (w Writer) mergeAll(ctx context.Context, done *Compaction) (chain Chain, fo
 }
 
 func (w Writer) fold(ctx context.Context, plan Plan) (_ Image, err error) {
+	if err := reserve.CheckCopies(w.DataDir, w.Scratch, reserve.ReplayCopies); err != nil {
+		return Image{}, err
+	}
 	restored, err := Reader{Store: w.Store, Scratch: w.Scratch}.Replay(ctx, plan, config.Target{})
 	if err != nil {
 		return Image{}, err

@@ -46,6 +46,8 @@ type S3 struct {
 	Proxy        string        `json:"proxy,omitempty"`
 	Timeout      time.Duration `json:"timeout"`
 	Retention    int           `json:"retention"`
+	// Warning names the settings that have no effect, if some were given and --etcd-s3 was left out.
+	Warning string `json:"-"`
 }
 
 // Restore says what --cluster-reset restores.
@@ -98,6 +100,23 @@ func LoadBackup(dataDir string, recorded *Backup, flags map[string][]string, hos
 	return d.Backup, err
 }
 
+// unusedS3 is silent about `etcd-s3: false`, which is how the settings are kept for later.
+func (d *draft) unusedS3() string {
+	if d.Backup.S3.Enabled || d.values["etcd-s3"].source != unset {
+		return ""
+	}
+	var given []string
+	for _, s := range backupSettings {
+		if strings.HasPrefix(s.name, "etcd-s3-") && len(s.split(d.values[s.name].items)) > 0 {
+			given = append(given, "--"+s.name)
+		}
+	}
+	if len(given) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("S3 is off, so these settings have no effect: %s; add --etcd-s3, or remove them", strings.Join(given, ", "))
+}
+
 func (d *draft) completeBackup() error {
 	b, s3 := &d.Backup, &d.Backup.S3
 	b.Dir = cmp.Or(b.Dir, d.DataDir+"/server/db/snapshots")
@@ -108,7 +127,7 @@ func (d *draft) completeBackup() error {
 		s3.AccessKey, s3.SecretKey = d.host.Getenv("AWS_ACCESS_KEY_ID"), d.host.Getenv("AWS_SECRET_ACCESS_KEY")
 		s3.SessionToken = cmp.Or(s3.SessionToken, d.host.Getenv("AWS_SESSION_TOKEN"))
 	}
-	s3.Folder = strings.Trim(s3.Folder, "/")
+	s3.Folder, s3.Warning = strings.Trim(s3.Folder, "/"), d.unusedS3()
 	switch {
 	case s3.Enabled && s3.Bucket == "":
 		return fmt.Errorf("%s needs a bucket; give --etcd-s3-bucket", d.where("etcd-s3"))

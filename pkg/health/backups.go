@@ -32,6 +32,10 @@ type Store struct {
 	FullTime     time.Time `json:"fullTime,omitzero"`
 	// Failure says why it is not being written, if it is not.
 	Failure string `json:"failure,omitempty"`
+	// PruneFailure says why old files stay, if they do. That is no problem: a store may be append-only.
+	PruneFailure string `json:"pruneFailure,omitempty"`
+	// Shortened is when it last gave up its oldest backups to leave etcd room, for as long as that matters.
+	Shortened time.Time `json:"shortened,omitzero"`
 }
 
 // Primary returns the store that speaks for the cluster, or the zero value.
@@ -51,6 +55,9 @@ func (b Backups) condition() metav1.Condition {
 		return condition(api.ConditionBackupReady, false, "BackupFailing", "cannot back up to "+s.URL+"; `quorate status` says why")
 	case s.Revision == 0:
 		return metav1.Condition{Type: api.ConditionBackupReady, Status: metav1.ConditionUnknown, Reason: "BackupStarting", Message: "the leader has yet to read or begin its backups"}
+	case !s.Shortened.IsZero():
+		return condition(api.ConditionBackupReady, true, "BackupShortened",
+			"backing up to "+s.URL+", but the oldest backups were given up to leave etcd room on the disk")
 	default:
 		return condition(api.ConditionBackupReady, true, "BackupCurrent", "backing up to "+s.URL)
 	}
@@ -62,6 +69,14 @@ func (b Backups) problems() (problems []Problem) {
 			problems = append(problems, Problem{
 				What: fmt.Sprintf("Server %s cannot back up to %s: %s.", s.Node, s.URL, s.Failure),
 				Next: "mend the store; backups then go on by themselves, and `quorate etcd-snapshot ls` shows any gap",
+			})
+		}
+		if !s.Shortened.IsZero() {
+			problems = append(problems, Problem{
+				What: fmt.Sprintf("Server %s gave up its oldest backups in %s at %s, to leave etcd room on the disk.",
+					s.Node, s.URL, s.Shortened.UTC().Format(time.RFC3339)),
+				Next: "free space there, move --etcd-snapshot-dir to another disk, or lower --etcd-snapshot-retention; " +
+					"`quorate etcd-snapshot ls` shows what is left",
 			})
 		}
 	}

@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -65,8 +64,7 @@ func (c *contender) trial(t *testing.T) {
 	c.rate.add(writesPerTrial / time.Since(began).Seconds())
 	c.apiCPU.add(float64((cpuTime(t, c.api) - api).Microseconds()) / writesPerTrial)
 	c.storeCPU.add(float64((cpuTime(t, c.store) - store).Microseconds()) / writesPerTrial)
-	slices.SortFunc(writes, func(a, b harness.Write) int { return cmp.Compare(a.End.Sub(a.Start), b.End.Sub(b.Start)) })
-	c.p99.addTime(writes[:len(writes)*99/100].Slowest())
+	c.p99.addTime(p99(writes))
 }
 
 // cpuTime sums the user and system time of some processes.

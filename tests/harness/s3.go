@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -106,6 +109,31 @@ func (s *S3) Flags(folder string) []string {
 		"--etcd-s3", "--etcd-s3-insecure", "--etcd-s3-endpoint", s.endpoint, "--etcd-s3-bucket", Bucket, "--etcd-s3-folder", folder,
 		"--etcd-s3-access-key", S3AccessKey, "--etcd-s3-secret-key", S3SecretKey,
 	}
+}
+
+// Client returns a client of SeaweedFS itself, which is never down.
+func (s *S3) Client() *minio.Client { return s.client }
+
+// A Rule returns the status and the code with which S3 refuses a request, or zero.
+type Rule func(*http.Request) (status int, code string)
+
+// Front starts a proxy that holds requests to rules which SeaweedFS does not enforce, and passes on
+// the rest. It returns its address, which serves as --etcd-s3-endpoint or in --etcd-s3-proxy.
+func (s *S3) Front(t testing.TB, rule Rule) string {
+	forward := &httputil.ReverseProxy{Transport: &http.Transport{}, Director: func(r *http.Request) {
+		r.URL.Scheme, r.URL.Host = "http", s.backend // Host is signed, so it stays
+	}}
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if status, code := rule(r); status != 0 {
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.WriteHeader(status)
+			_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code><Message>%[1]s</Message></Error>", code)
+			return
+		}
+		forward.ServeHTTP(w, r)
+	}))
+	t.Cleanup(front.Close)
+	return front.Listener.Addr().String()
 }
 
 // List returns the keys under a folder.

@@ -17,6 +17,9 @@ import (
 // abandonedAfter is the age at which an unfinished file counts as left by a crash.
 const abandonedAfter = 24 * time.Hour
 
+// syncEvery is the most that is flushed at once. A flush of etcd's log on the same disk has to wait for that.
+const syncEvery = 2 << 20
+
 // Folder is a Store in the file system.
 type Folder string
 
@@ -28,8 +31,17 @@ func (f Folder) URL(name string) string { return "file://" + f.path(name) }
 // Create implements Store.
 func (f Folder) Create(_ context.Context, name string, contents *io.SectionReader) error {
 	return datadir.CreateStream(f.path(name), 0o600, func(w io.Writer) error {
-		_, err := io.Copy(w, io.NewSectionReader(contents, 0, contents.Size()))
-		return err
+		for offset := int64(0); offset < contents.Size(); offset += syncEvery {
+			if file, ok := w.(*os.File); ok && offset > 0 {
+				if err := file.Sync(); err != nil {
+					return err
+				}
+			}
+			if _, err := io.Copy(w, io.NewSectionReader(contents, offset, syncEvery)); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"quorate.dev/quorate/pkg/config"
 )
@@ -46,10 +45,7 @@ func NewS3(c config.S3) (Store, error) {
 	if proxy, err := url.Parse(c.Proxy); err == nil && c.Proxy != "" {
 		transport.Proxy = http.ProxyURL(proxy)
 	}
-	keys := credentials.NewStaticV4(c.AccessKey, c.SecretKey, c.SessionToken)
-	if c.AccessKey == "" {
-		keys = credentials.NewChainCredentials([]credentials.Provider{&credentials.FileAWSCredentials{}, &credentials.IAM{}})
-	}
+	keys := findKeys(c, config.ThisHost(), transport.Proxy)
 	client, err := minio.New(c.Endpoint, &minio.Options{
 		Creds: keys, Secure: !c.Insecure, Region: c.Region, BucketLookup: lookups[c.Lookup], Transport: transport, MaxRetries: 3,
 	})
@@ -63,6 +59,16 @@ func (s *s3) key(name string) string { return path.Join(s.Folder, name) }
 
 func (s *s3) URL(name string) string { return "s3://" + path.Join(s.Bucket, s.key(name)) }
 
+// denied is the code with which the service has refused a request.
+type denied string
+
+func (d denied) Error() string {
+	return fmt.Sprintf("access is denied (%s); check the S3 keys and the bucket's policy", string(d))
+}
+
+// Is tells a policy that forbids the request from keys that are wrong or have expired.
+func (d denied) Is(target error) bool { return target == fs.ErrPermission && d == minio.AccessDenied }
+
 func (s *s3) explain(name string, err error) error {
 	if err == nil {
 		return nil
@@ -70,33 +76,14 @@ func (s *s3) explain(name string, err error) error {
 	switch answer := minio.ToErrorResponse(err); {
 	case answer.Code == minio.NoSuchKey:
 		err = fs.ErrNotExist
-	case answer.StatusCode == http.StatusPreconditionFailed:
+	case answer.StatusCode == http.StatusPreconditionFailed, answer.Code == minio.PreconditionFailed:
 		err = fs.ErrExist
 	case answer.Code == minio.NoSuchBucket:
 		err = errors.New("the bucket does not exist; create it, or correct --etcd-s3-bucket")
 	case answer.StatusCode == http.StatusForbidden:
-		err = fmt.Errorf("access is denied (%s); check the S3 keys and the bucket's policy", answer.Code)
+		err = denied(answer.Code)
 	}
 	return fmt.Errorf("%s: %w", s.URL(name), err)
-}
-
-func (s *s3) Create(ctx context.Context, name string, contents *io.SectionReader) error {
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
-	defer cancel()
-	put := func(options minio.PutObjectOptions) error {
-		_, err := s.client.PutObject(ctx, s.Bucket, s.key(name), io.NewSectionReader(contents, 0, contents.Size()), contents.Size(), options)
-		return err
-	}
-	var exclusive minio.PutObjectOptions
-	exclusive.SetMatchETagExcept("*")
-	err := put(exclusive)
-	if minio.ToErrorResponse(err).StatusCode == http.StatusNotImplemented { // some services have no conditional writes
-		if _, err := s.client.StatObject(ctx, s.Bucket, s.key(name), minio.StatObjectOptions{}); err == nil {
-			return s.explain(name, fs.ErrExist)
-		}
-		err = put(minio.PutObjectOptions{})
-	}
-	return s.explain(name, err)
 }
 
 func (s *s3) Open(ctx context.Context, name string) (io.ReadCloser, error) {

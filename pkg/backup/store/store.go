@@ -23,6 +23,7 @@ type Store interface {
 	Open(ctx context.Context, name string) (io.ReadCloser, error)
 	// List returns the files in dir, and with deep those in its subfolders too.
 	List(ctx context.Context, dir string, deep bool) ([]File, error)
+	// Delete deletes a file. If that is not allowed, the error wraps fs.ErrPermission.
 	Delete(ctx context.Context, name string) error
 	// URL locates a file, or with "" the store, for people.
 	URL(name string) string

@@ -26,12 +26,17 @@ var (
 	backupOK  = describe("backup_ready", "Whether the store is being kept up to date.", "node", "store")
 	backupAt  = describe("backup_timestamp_seconds", "The time of the newest snapshot (full), and of the latest point that can be restored (delta).", "node", "store", "kind")
 	backupRev = describe("backup_revision", "The revisions at those times.", "node", "store", "kind")
+	unpruned  = describe("backup_prune_failed", "Whether the last try to delete or merge the store's old files failed.", "node", "store")
+	shortened = describe("backup_shortened", "Whether the store has given up its oldest backups to leave etcd room.", "node", "store")
 	dbSize    = describe("member_db_size_bytes", "The size of the member's database file.", "member")
 )
 
 // Describe implements prometheus.Collector.
 func (c *Controller) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize, backupOK, backupAt, backupRev} {
+	for _, d := range []*prometheus.Desc{
+		hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize,
+		backupOK, backupAt, backupRev, unpruned, shortened,
+	} {
 		out <- d
 	}
 }
@@ -52,6 +57,8 @@ func (c *Controller) Collect(out chan<- prometheus.Metric) {
 	gauge(noSpace, flag(r.NoSpace))
 	for _, s := range r.Backups.Stores {
 		gauge(backupOK, flag(s.Failure == ""), s.Node, s.URL)
+		gauge(unpruned, flag(s.PruneFailure != ""), s.Node, s.URL)
+		gauge(shortened, flag(!s.Shortened.IsZero()), s.Node, s.URL)
 		if s.Revision != 0 {
 			gauge(backupAt, float64(s.FullTime.Unix()), s.Node, s.URL, "full")
 			gauge(backupAt, float64(s.Time.Unix()), s.Node, s.URL, "delta")

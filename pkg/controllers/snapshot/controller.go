@@ -11,8 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
@@ -49,6 +51,9 @@ func New(v Values) *Controller { return &Controller{Values: v} }
 
 // Run keeps the backups until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
+	if c.Settings.S3.Warning != "" {
+		logrus.Warn(c.Settings.S3.Warning)
+	}
 	if c.Settings.Disabled {
 		return
 	}
@@ -101,13 +106,21 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 
 func (c *Controller) writers() ([]backup.Writer, error) {
 	known := c.Cluster.Known()
-	return backup.Writers(c.Settings, backup.Timeline{Lineage: c.Lineage, Epoch: known.Epoch, Cluster: known.ClusterID}, c.Node, c.Dir.DB())
+	timeline := backup.Timeline{Lineage: c.Lineage, Epoch: known.Epoch, Cluster: known.ClusterID}
+	writers, err := backup.Writers(c.Settings, timeline, c.Node, c.Dir.DB())
+	for i := range writers {
+		writers[i].DataDir = c.Dir
+	}
+	return writers, err
 }
 
 // Save takes a snapshot now, into every store, whether backups are on or not.
 func (c *Controller) Save(ctx context.Context, name string) error {
 	writers, err := c.writers()
 	if err != nil {
+		return err
+	}
+	if err := reserve.CheckCopies(c.Dir, c.Dir.DB(), 1); err != nil {
 		return err
 	}
 	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Cluster.Etcd}.Snapshot)
@@ -160,6 +173,7 @@ func (c *Controller) Backups() health.Backups {
 			all.Stores = append(all.Stores, health.Store{
 				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
 				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
+				PruneFailure: status.PruneError, Shortened: status.Shortened,
 			})
 		}
 	}
