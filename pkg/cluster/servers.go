@@ -91,11 +91,15 @@ func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a se
 }
 
 // Register writes a server's entry, unless a live server holds that name.
+//
+// Deprecated: it does not check the names of agents. A server registers itself.
 func (c *Cluster) Register(ctx context.Context, self serverapi.Server) error {
 	return c.register(ctx, self, true)
 }
 
 // Reserve is Register for a server that is about to ask for a member. It keeps the state that is on record.
+//
+// Deprecated: it does not check the names of agents. A server registers itself.
 func (c *Cluster) Reserve(ctx context.Context, self serverapi.Server) error {
 	return c.register(ctx, self, false)
 }
@@ -120,7 +124,7 @@ func (c *Cluster) register(ctx context.Context, self serverapi.Server, whole boo
 	return record.Swap(ctx, c.Etcd, old.Revision, self)
 }
 
-// Unregister drops a server's entry. A server that is still running writes it again.
+// Unregister drops a server's entry. A server that is still running writes it again, unless its Node was deleted.
 func (c *Cluster) Unregister(ctx context.Context, node string) error {
 	return serverRecord(node).Delete(ctx, c.Etcd)
 }

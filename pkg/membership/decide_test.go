@@ -20,7 +20,7 @@ import (
 //	removed NODE [reported]
 //	api down
 //	size N [paused] [declared]
-//	standby NODE [new] [failed] [dismissed]
+//	standby NODE [new] [failed] [dismissed] [unregistered]
 //
 // "again" is a Node's second member, and "shows" a Node that names its first as removed.
 func TestDecide(t *testing.T) {
@@ -117,6 +117,9 @@ func parseLine(t *testing.T, v *View, words []string) {
 		if has["failed"] != "" {
 			v.Ledger.Failed = append(v.Ledger.Failed, words[1])
 		}
+		if has["unregistered"] != "" {
+			v.Unregistered = append(v.Unregistered, words[1])
+		}
 		if has["dismissed"] != "" {
 			v.Ledger.Removals[words[1]] = Removal{NodeUID: "uid", Name: first.Name, Reported: true, Standby: next.Name}
 		}
@@ -154,6 +157,19 @@ func describe(v View) string {
 		out.WriteString("\n")
 	}
 	return out.String()
+}
+
+// The leader may be adding a learner on the strength of a view that is older than the deletion.
+func TestADeletedStandbyIsHeldUntilTheLeaderHasSeenThat(t *testing.T) {
+	v := View{NodesKnown: true}
+	for _, line := range []string{"member a leader", "size 3", "node b", "standby b"} {
+		parseLine(t, &v, strings.Fields(line))
+	}
+	deleting := v.Nodes[0]
+	deleting.Deleting = true
+	require.Equal(t, Underway, v.Outcome(deleting).Phase)
+	v.Nodes[0] = deleting
+	require.Equal(t, Released, v.Outcome(deleting).Phase)
 }
 
 func TestNodeOf(t *testing.T) {

@@ -48,6 +48,8 @@ func (v View) Outcome(n Node) Outcome {
 	removal, served := v.removal(n)
 	_, standby := v.standby(n.Name)
 	switch {
+	case n.Deleting && !hasMember && v.mayGetMember(n):
+		return Outcome{Phase: Underway}
 	case n.Deleting && (!hasMember || !v.asks(n)):
 		return Outcome{Phase: Released}
 	case v.afterReset() && v.stale(n):
@@ -68,6 +70,16 @@ func (v View) Outcome(n Node) Outcome {
 	default:
 		return Outcome{Phase: Waiting, Refusal: refuse(NotAnEtcdNode, "this Node lacks the etcd role label, so nothing was removed; annotate the Node of a server that runs etcd")}
 	}
+}
+
+// mayGetMember reports whether a learner may be on its way to a Node that is being deleted:
+// one is in flight, or is being decided from this view, which is from before the deletion.
+func (v View) mayGetMember(n Node) bool {
+	if s := v.Ledger.InFlight; s != nil && s.Action == AddLearner && NodeOf(s.Name) == n.Name {
+		return true
+	}
+	observed, known := v.node(n.Name)
+	return known && !observed.Deleting
 }
 
 func pending(n Node, r *Refusal) Outcome {

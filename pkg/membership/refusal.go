@@ -23,6 +23,7 @@ const (
 	AddressTaken    Reason = "AddressTaken"
 	NameTaken       Reason = "NameTaken"
 	Retired         Reason = "Retired"
+	nodeDeleted     Reason = "NodeDeleted"
 	// OnStandby answers a server that waits for a seat, and Replacing a removal that waits for its successor.
 	OnStandby Reason = "Standby"
 	Replacing Reason = "Replacing"

@@ -83,6 +83,9 @@ func (v View) join(r Request) (*Step, *Refusal) {
 	if v.Ledger.Size > 0 { // the leader picks among all who ask
 		return nil, refuse(OnStandby, "standby: EtcdCluster's size is %d; serving through the other servers", v.Ledger.Size)
 	}
+	if node := NodeOf(r.Name); v.deleted(node) {
+		return nil, refuse(nodeDeleted, "Node %s was deleted; its server can join once that has finished and it has been restarted", node)
+	}
 	return unless(checkAdd(v.Members), Step{Action: AddLearner, Name: r.Name, PeerURL: r.PeerURL})
 }
 

@@ -43,7 +43,8 @@ func (v View) Available() []Standby {
 	}
 	standbys := slices.DeleteFunc(slices.Clone(v.Standbys), func(s Standby) bool {
 		_, hasMember := v.Members.OfNode(s.Node())
-		return hasMember || v.Ledger.IsRetired(s.Node()) || v.Ledger.Removals[s.Node()].Standby == s.Name || v.checkAddress(s.PeerURL) != nil
+		return hasMember || v.deleted(s.Node()) || v.Ledger.IsRetired(s.Node()) ||
+			v.Ledger.Removals[s.Node()].Standby == s.Name || v.checkAddress(s.PeerURL) != nil
 	})
 	slices.SortFunc(standbys, func(a, b Standby) int {
 		return cmp.Or(

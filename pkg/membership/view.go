@@ -26,6 +26,8 @@ type View struct {
 	NewLeader bool
 	// Memberless counts the servers that have no member, and so may be standbys.
 	Memberless int
+	// Unregistered lists the Nodes of the Standbys that the registry lacks, or has marked as deleted.
+	Unregistered []string
 }
 
 // Node is what a Kubernetes Node says about its member. It leaves out the
@@ -57,6 +59,12 @@ func (v View) node(name string) (Node, bool) {
 		return v.Nodes[i], true
 	}
 	return Node{}, false
+}
+
+// deleted reports whether a Node is being deleted, or has been since its server started.
+func (v View) deleted(name string) bool {
+	n, _ := v.node(name)
+	return n.Deleting || slices.Contains(v.Unregistered, name)
 }
 
 // A Request is something that a server or an operator asks of the leader

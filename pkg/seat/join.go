@@ -9,6 +9,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/membership"
@@ -24,7 +25,10 @@ const (
 	quietWait = time.Second
 )
 
-var errQueued = errors.New("etcd takes a new member only when its voters have been connected for 5 s")
+var (
+	errQueued       = errors.New("etcd takes a new member only when its voters have been connected for 5 s")
+	errUnregistered = errors.New("this server is not in the list of servers; if its Node was deleted, restart it")
+)
 
 // join asks for a learner until it gets one, and starts it. It returns nil if the server is to stay out.
 func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
@@ -34,8 +38,14 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 	if s.State.Get().Phase != Standby {
 		s.set(State{Phase: Joining, Text: "joining etcd"})
 	}
+	// waitedIn is the cluster in which this server was registered, and had to wait for a member.
+	var waitedIn membership.ID
+	if s.State.Get().Phase == Standby {
+		waitedIn = s.Cluster.Known().ClusterID
+	}
 	for began := time.Now(); ; {
-		m, err := s.tryJoin(ctx)
+		clusterID := s.Cluster.Known().ClusterID
+		m, err := s.tryJoin(ctx, clusterID)
 		if err == nil {
 			logrus.Infof("Joined etcd as learner %s (ID %s)", m.Name, m.ID())
 			return m, nil
@@ -47,10 +57,15 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 			return nil, err
 		case refused && refusal.Reason == membership.Retired:
 			s.wait(ctx, Retired, "%v", err)
-			pause = retiredInterval
+			pause, waitedIn = retiredInterval, clusterID
 		case refused && refusal.Reason == membership.OnStandby:
 			s.wait(ctx, Standby, "%v", err)
-			pause = standbyInterval
+			pause, waitedIn = standbyInterval, clusterID
+		case errors.Is(err, errUnregistered) && waitedIn != 0 && waitedIn == clusterID:
+			// It keeps looking: a server that had no Node yet, and was out of reach, registers again.
+			text := "this server was removed with its Node and serves through the other servers; to return, restart it (systemctl restart quorate)"
+			s.set(State{Phase: Removed, Text: text, Retired: s.State.Get().Retired})
+			pause = retiredInterval
 		case refused && refusal.Reason == membership.Dismissed:
 			text := "this standby was removed from etcd's reserve and serves through the other servers; to return, restart it (systemctl restart quorate)"
 			logrus.Warnf("%v: %s", err, text)
@@ -66,11 +81,25 @@ func (s *Seat) join(ctx context.Context) (*etcd.Member, error) {
 	}
 }
 
-func (s *Seat) tryJoin(ctx context.Context) (*etcd.Member, error) {
-	if err := s.Cluster.Reserve(ctx, s.Self); nameTaken(err) {
+// checkRegistered returns nil if the registry lets this server ask for a member. Its entry shows that
+// its name has been checked against the agents', and that its Node has not been deleted.
+func (s *Seat) checkRegistered(ctx context.Context, clusterID membership.ID) error {
+	records, err := registry.ReadServers(ctx, s.Cluster.Etcd)
+	if err != nil {
+		return fmt.Errorf("no quorum answers, trying %s", s.whom())
+	}
+	if records.MayJoin(s.Self, clusterID) {
+		return nil
+	}
+	if err := s.Cluster.CheckName(ctx, serverapi.Application{Node: s.Self.Node, ID: s.Self.ID}); nameTaken(err) {
+		return err
+	}
+	return errUnregistered
+}
+
+func (s *Seat) tryJoin(ctx context.Context, clusterID membership.ID) (*etcd.Member, error) {
+	if err := s.checkRegistered(ctx, clusterID); err != nil {
 		return nil, err
-	} else if err != nil {
-		return nil, fmt.Errorf("no quorum answers, trying %s", s.whom())
 	}
 	if err := s.ask(ctx, membership.Request{Want: membership.WantJoin, Name: s.joinedAs, PeerURL: etcd.PeerURL(s.Etcd.IP)}); err != nil {
 		return nil, err

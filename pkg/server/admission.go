@@ -7,7 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/join"
 	"quorate.dev/quorate/pkg/pki"
@@ -56,14 +58,17 @@ func newPassword(flag, given string) (string, error) {
 
 // apply asks the server at --server for admission until it gets an answer.
 func apply(ctx context.Context, cfg *config.Server, id string) (serverapi.Secrets, serverapi.Standing, error) {
-	admission, err := join.Call(ctx, &cfg.Node, serverapi.Admit, serverapi.Application{Node: cfg.Name, ID: id})
+	application := admission.Application{
+		Application: serverapi.Application{Node: cfg.Name, ID: id}, Hosts: servedHosts(controlplane.New(cfg)),
+	}
+	reply, err := join.Call(ctx, &cfg.Node, admission.Admit, application)
 	if err == nil {
-		err = checkAdmission(cfg, admission)
+		err = checkAdmission(cfg, reply)
 	}
 	if err == nil {
 		join.WarnIfUnpinned(&cfg.Node)
 	}
-	return admission.Secrets, admission.Standing, err
+	return reply.Secrets, reply.Standing, err
 }
 
 func checkAdmission(cfg *config.Server, a serverapi.Admission) error {

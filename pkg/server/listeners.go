@@ -3,13 +3,16 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"quorate.dev/quorate/internal/connlimit"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/pki"
@@ -17,6 +20,12 @@ import (
 	"quorate.dev/quorate/pkg/seat"
 	"quorate.dev/quorate/pkg/serverapi"
 )
+
+// anonymousLimits leaves room for a long poll from each of the 5,000 Nodes that
+// Kubernetes supports, and at least half of the process's open files to etcd.
+func anonymousLimits(openFiles uint64) connlimit.Limits {
+	return connlimit.Limits{New: int(min(1024, openFiles/8)), Waiting: int(min(5120, openFiles/8*3)), Bytes: 32 << 10}
+}
 
 func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
 	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdPeerCA).Cert, s.dir.Leaf(datadir.ServerAPIServing), tls.VerifyClientCertIfGiven)
@@ -27,6 +36,11 @@ func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
 	if err != nil {
 		return err
 	}
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+		return errors.Join(err, l.Close())
+	}
+	l = connlimit.Listener(l, anonymousLimits(files.Cur))
 	server := mux.Server(tlsConfig)
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	served := make(chan error, 1)

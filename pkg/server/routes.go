@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -23,10 +24,13 @@ var errNoMember = errors.New("this server does not run that member")
 
 func (s *server) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(s.identity.authorities.ServerCA(), s.verifyToken, s.ready)
-	s.agentRoutes(mux)
+	gate := admission.NewGate(s.cluster, s.kube, admission.Server{Node: s.self.Node, Hosts: servedHosts(s.plane)})
+	s.agentRoutes(mux, gate)
 	s.releaseRoutes(ctx, mux)
 	s.migrationRoutes(mux)
-	serverapi.Admit.Serve(mux, s.admit)
+	admission.Admit.Serve(mux, func(ctx context.Context, a admission.Application) (serverapi.Admission, error) {
+		return s.admit(ctx, gate, a)
+	})
 	serverapi.Submit.Serve(mux, s.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (serverapi.Server, error) { return s.self, nil })
 	serverapi.GetStanding.Serve(mux, func(ctx context.Context, _ none) (serverapi.Standing, error) {
@@ -79,13 +83,13 @@ func (s *server) describe() serverapi.Description {
 	return serverapi.Description{Backups: s.snapshots.Backups(), Progress: s.spec.Progress.Get()}
 }
 
-func (s *server) admit(ctx context.Context, a serverapi.Application) (serverapi.Admission, error) {
+func (s *server) admit(ctx context.Context, gate *admission.Gate, a admission.Application) (serverapi.Admission, error) {
 	if !s.enrolled.Get() {
 		return serverapi.Admission{}, errors.New("it is still starting, or has no etcd quorum")
 	}
 	standing, err := s.cluster.Standing(ctx)
 	if err == nil {
-		err = s.cluster.CheckName(ctx, a)
+		err = gate.CheckServer(ctx, a)
 	}
 	if err != nil {
 		return serverapi.Admission{}, err

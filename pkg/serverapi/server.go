@@ -12,10 +12,15 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"quorate.dev/quorate/internal/connlimit"
 )
 
 const (
 	maxBody = 1 << 20
+	// maxOpenBody and maxOpenHeaders are for the routes that are open to all, whose requests wait in memory.
+	maxOpenBody    = 1 << 10
+	maxOpenHeaders = 32
 	// handlerTimeout bounds every route.
 	handlerTimeout = 20 * time.Second
 )
@@ -87,14 +92,26 @@ func NewMux(serverCA []byte, verify Verifier, ready func() error) *Mux {
 
 // Server returns an HTTP server for the mux that slow clients cannot tie up.
 func (m *Mux) Server(tlsConfig *tls.Config) *http.Server {
+	// No HTTP/2: one connection could hold hundreds of requests, and quorate's clients do not use it.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
 	return &http.Server{
-		Handler:           m,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			conn := connlimit.From(req.Context())
+			conn.Requested()
+			if isServer(req) {
+				conn.Trust()
+			}
+			m.ServeHTTP(w, req)
+		}),
+		ConnContext:       connlimit.Context,
+		Protocols:         &protocols,
 		TLSConfig:         tlsConfig,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       handlerTimeout + 5*time.Second,
 		WriteTimeout:      handlerTimeout + 10*time.Second,
 		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    32 << 10,
+		MaxHeaderBytes:    4 << 10,
 		ErrorLog:          log.New(io.Discard, "", 0), // a TCP health check is a failed handshake
 	}
 }
@@ -108,7 +125,9 @@ func (r Route[In, Out]) Serve(m *Mux, handle func(context.Context, In) (Out, err
 		var in In
 		var out Out
 		err := m.authorize(ctx, req, r.Access)
-		if err == nil {
+		if r.Access == Anyone && !isServer(req) {
+			in, err = decodeOpen[In](w, req)
+		} else if err == nil {
 			in, err = decode[In](http.MaxBytesReader(w, req.Body, maxBody))
 		}
 		if err == nil {
@@ -164,10 +183,24 @@ func writeError(w http.ResponseWriter, err error) {
 	_ = json.NewEncoder(w).Encode(e)
 }
 
+// decodeOpen reads the request of a caller without credentials, and lets its connection wait for the answer.
+func decodeOpen[T any](w http.ResponseWriter, req *http.Request) (v T, err error) {
+	if v, err = decode[T](http.MaxBytesReader(w, req.Body, maxOpenBody)); err != nil {
+		return v, err
+	}
+	if len(req.Header)+len(req.Trailer) > maxOpenHeaders {
+		return v, Errorf(http.StatusRequestHeaderFieldsTooLarge, "the request has more than %d headers", maxOpenHeaders)
+	}
+	// Otherwise the connection would keep its place among the long polls for whatever it sends next.
+	w.Header().Set("Connection", "close")
+	connlimit.From(req.Context()).Wait()
+	return v, nil
+}
+
 func decode[T any](body io.Reader) (v T, err error) {
 	data, err := io.ReadAll(body)
 	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
-		return v, Errorf(http.StatusRequestEntityTooLarge, "the request is larger than 1 MiB")
+		return v, Errorf(http.StatusRequestEntityTooLarge, "the request is larger than %d KiB", tooLarge.Limit>>10)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, &v)
@@ -178,8 +211,11 @@ func decode[T any](body io.Reader) (v T, err error) {
 	return v, nil
 }
 
+// isServer reports whether a request came with a server's client certificate.
+func isServer(req *http.Request) bool { return req.TLS != nil && len(req.TLS.VerifiedChains) > 0 }
+
 func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) error {
-	if access == Anyone || req.TLS != nil && len(req.TLS.VerifiedChains) > 0 {
+	if access == Anyone || isServer(req) {
 		return nil
 	}
 	caller := callerOf(req)
@@ -189,14 +225,9 @@ func (m *Mux) authorize(ctx context.Context, req *http.Request, access Access) e
 	case caller.Password == "":
 		return Errorf(http.StatusUnauthorized, "this route takes a token")
 	}
-	// Charged before the check, so that guessing in parallel is no faster.
-	refund, ok := m.throttle.charge(req.RemoteAddr, time.Now())
-	if !ok {
-		return Errorf(http.StatusTooManyRequests, "too many wrong tokens came from this address; wait a moment")
-	}
-	err := m.verify(ctx, access, caller)
-	if !Final(err) {
-		refund()
+	err := m.throttle.check(ctx, req.RemoteAddr, access, caller.Password, func() error { return m.verify(ctx, access, caller) })
+	if err == nil {
+		connlimit.From(ctx).Trust()
 	}
 	return err
 }

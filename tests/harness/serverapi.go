@@ -1,9 +1,14 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"io"
 	"net/http"
 	"os"
@@ -23,20 +28,62 @@ func (s *Server) Trust(caFile string) (*tls.Config, error) {
 
 // Get calls the server API without credentials.
 func (s *Server) Get(ctx context.Context, path string) (status int, reply string, err error) {
-	return s.call(ctx, http.MethodGet, path, "", "")
+	return s.call(ctx, http.MethodGet, path, "", "", "")
 }
 
 // GetWith calls the server API with a password.
 func (s *Server) GetWith(ctx context.Context, path, password string) (status int, reply string, err error) {
-	return s.call(ctx, http.MethodGet, path, password, "")
+	return s.call(ctx, http.MethodGet, path, "server", password, "")
 }
 
 // Post calls the server API with a password, as a joining server would.
 func (s *Server) Post(ctx context.Context, path, password, body string) (status int, reply string, err error) {
-	return s.call(ctx, http.MethodPost, path, password, body)
+	return s.call(ctx, http.MethodPost, path, "server", password, body)
 }
 
-func (s *Server) call(ctx context.Context, method, path, password, body string) (int, string, error) {
+// A Joiner makes an agent's calls without running one. Nothing is sent to its IPs.
+type Joiner struct {
+	Node     string   `json:"node"`
+	Password string   `json:"password"`
+	IPs      []string `json:"ips"`
+}
+
+// NewJoiner returns a Joiner with a password of its own.
+func NewJoiner(node string, ips ...string) Joiner {
+	return Joiner{Node: node, Password: strings.ToLower(rand.Text()), IPs: ips}
+}
+
+// Enrol asks a server for the first certificates. A refusal is an error that starts with its status.
+func (j Joiner) Enrol(ctx context.Context, via *Server, token string) error {
+	return j.post(ctx, via, "/v1/agent/enrol", "agent", token)
+}
+
+// Renew is Enrol for later certificates.
+func (j Joiner) Renew(ctx context.Context, via *Server) error {
+	return j.post(ctx, via, "/v1/agent/renew", j.Node, j.Password)
+}
+
+func (j Joiner) post(ctx context.Context, via *Server, path, user, password string) error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return err
+	}
+	body, err := json.Marshal(struct {
+		Joiner
+		PublicKey []byte `json:"publicKey"`
+	}{j, public})
+	if err != nil {
+		return err
+	}
+	status, reply, err := via.call(ctx, http.MethodPost, path, user, password, string(body))
+	return cmp.Or(err, Expect(status == http.StatusOK, "%d %s", status, reply))
+}
+
+func (s *Server) call(ctx context.Context, method, path, user, password, body string) (int, string, error) {
 	config, err := s.Trust(FileServerCA)
 	if err != nil {
 		return 0, "", err
@@ -46,7 +93,7 @@ func (s *Server) call(ctx context.Context, method, path, password, body string) 
 		return 0, "", err
 	}
 	if password != "" {
-		req.SetBasicAuth("server", password)
+		req.SetBasicAuth(user, password)
 	}
 	client := http.Client{Timeout: Deadline, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
 	resp, err := client.Do(req)

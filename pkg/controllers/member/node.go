@@ -3,12 +3,14 @@ package member
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/membership"
@@ -42,13 +44,22 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 		return nil
 	}
 
+	// The entry goes first, while the finalizer still guarantees another try after a crash.
+	if o.Outcome(c.summarize(node)).Phase == membership.Released && slices.Contains(node.Finalizers, names.Finalizer) {
+		if err := registry.Release(ctx, c.cluster, name); err != nil {
+			return err
+		}
+	}
 	var outcome membership.Outcome
 	before, after, err := c.kube.UpdateNode(ctx, node, func(n *corev1.Node) { outcome = o.render(n, c.summarize(n)) })
 	if err != nil || after == nil {
 		return err
 	}
 	if outcome.Phase == membership.Released {
-		return c.released(ctx, after, outcome)
+		if r := outcome.Refusal; r != nil {
+			c.event(after, r.Reason, "The Node is deleted and its member stays: "+r.Message)
+		}
+		return nil
 	}
 	// Asking again for the last voter is refused again, and deserves to be told so.
 	now := kube.Condition(after, names.ConditionMemberRemoved)
@@ -66,14 +77,6 @@ func (o *observation) shows(node membership.Node) bool {
 		}
 	}
 	return false
-}
-
-func (c *Controller) released(ctx context.Context, node *corev1.Node, outcome membership.Outcome) error {
-	if outcome.Refusal == nil {
-		return c.cluster.Unregister(ctx, node.Name)
-	}
-	c.event(node, outcome.Refusal.Reason, "The Node is deleted and its member stays: "+outcome.Refusal.Message)
-	return nil
 }
 
 func (c *Controller) event(node *corev1.Node, reason membership.Reason, message string) {

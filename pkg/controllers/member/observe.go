@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd"
@@ -70,7 +71,26 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 	for _, node := range c.cachedNodes(o.Ledger) {
 		o.Nodes = append(o.Nodes, c.summarize(node))
 	}
-	return o, nil
+	// After the Nodes: an entry goes before its Node does, so one of the two shows a deletion.
+	o.Unregistered, err = c.unregistered(ctx, o.Standbys)
+	return o, err
+}
+
+// unregistered returns the Nodes of the standbys that the registry has released.
+func (c *Controller) unregistered(ctx context.Context, standbys []membership.Standby) (nodes []string, err error) {
+	if len(standbys) == 0 {
+		return nil, nil
+	}
+	records, err := registry.ReadServers(ctx, c.cluster.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range standbys {
+		if records.Released(s.Node()) {
+			nodes = append(nodes, s.Node())
+		}
+	}
+	return nodes, nil
 }
 
 // withoutSafeguards does nothing in a release. With it the fault tests show that their checks can fail.

@@ -46,6 +46,9 @@ func (c *Controller) StandIn(ctx context.Context) {
 func (c *Controller) AwaitRegistration(ctx context.Context) {
 	var trouble logging.Once
 	for {
+		if _, err := c.owns.Await(ctx, func(owns bool) bool { return owns }); err != nil {
+			return
+		}
 		_, changed := c.seat.State.Watch()
 		done, err := c.register(ctx)
 		if err != nil && ctx.Err() == nil {
@@ -130,7 +133,7 @@ func (c *Controller) renderStatus(node *corev1.Node) {
 
 func (c *Controller) heartbeat(ctx context.Context) error {
 	node, err := c.kube.Nodes.Cache().Get(c.cfg.Name)
-	if apierrors.IsNotFound(err) { // deleted, or not in the cache yet
+	if apierrors.IsNotFound(err) || !c.owns.Get() { // deleted, or not in the cache yet
 		return nil
 	} else if err != nil {
 		return err

@@ -5,11 +5,13 @@ package metadata
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/kube"
@@ -22,13 +24,15 @@ type Controller struct {
 	cfg  *config.Server
 	kube *kube.Clients
 	seat *seat.Seat
+	// owns is set while the registry gives the node name to this server. Otherwise a Node of that name may be another host's.
+	owns watched.Value[bool]
 }
 
 // Register returns a controller whose handler runs with clients.
 func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, s *seat.Seat) *Controller {
 	c := &Controller{cfg: cfg, kube: clients, seat: s}
 	clients.Nodes.OnChange(ctx, "etcd-metadata", func(name string, node *corev1.Node) (*corev1.Node, error) {
-		if name != cfg.Name || node == nil || node.DeletionTimestamp != nil {
+		if name != cfg.Name || node == nil || node.DeletionTimestamp != nil || !c.owns.Get() {
 			return node, nil
 		}
 		_, _, err := clients.UpdateNode(ctx, node, c.render)
@@ -39,10 +43,34 @@ func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, s 
 
 // Run reconciles the Node whenever the server's member changes, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { c.followRegistry(ctx) })
 	for {
 		_, changed := c.seat.State.Watch()
 		c.kube.Nodes.EnqueueAfter(c.cfg.Name, 0)
 		if !watched.Pause(ctx, time.Hour, changed) {
+			return
+		}
+	}
+}
+
+// followRegistry keeps owns current, until ctx ends.
+func (c *Controller) followRegistry(ctx context.Context) {
+	self := c.seat.Self
+	for {
+		seen, changed := c.seat.Cluster.Seen.Watch()
+		if entry, _ := seen.Server(self.Node); entry.ID != self.ID {
+			c.owns.Set(false)
+		} else if !c.owns.Get() && seen.Serving {
+			// What was seen may be what this server remembers from its last run.
+			records, err := registry.ReadServers(ctx, c.seat.Cluster.Etcd)
+			if err == nil && records.Servers[self.Node].Value.ID == self.ID {
+				c.owns.Set(true)
+				c.kube.Nodes.EnqueueAfter(c.cfg.Name, 0)
+			}
+		}
+		if !watched.Pause(ctx, time.Second, changed) {
 			return
 		}
 	}

@@ -1,0 +1,100 @@
+package registry
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// copyInterval is how soon a new --tls-san of an older server is on record.
+const copyInterval = 10 * time.Second
+
+// Older records the certificate names of older servers, which publish none. It
+// reads them from their certificates, so that they are known while those servers are off.
+type Older struct {
+	Cluster *cluster.Cluster
+	// ServerCA is in PEM.
+	ServerCA []byte
+}
+
+// Run keeps the names current until ctx ends.
+func (o Older) Run(ctx context.Context) {
+	var trouble logging.Once
+	for {
+		if _, err := o.Cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving }); err != nil {
+			return
+		}
+		err := o.record(ctx, func(entry serverapi.Server, d Details) bool { return d.Copied || d.Version != entry.Version })
+		if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
+			trouble.Warnf("Cannot record the certificate names of older servers: %v", err)
+		}
+		if !watched.Pause(ctx, copyInterval, nil) {
+			return
+		}
+	}
+}
+
+// RecordMissing records the names of the servers that have none on record.
+func (o Older) RecordMissing(ctx context.Context) error {
+	return o.record(ctx, func(serverapi.Server, Details) bool { return false })
+}
+
+func (o Older) record(ctx context.Context, outdated func(serverapi.Server, Details) bool) error {
+	records, err := ReadServers(ctx, o.Cluster.Etcd)
+	if err != nil {
+		return err
+	}
+	var calls sync.WaitGroup
+	failures := make(chan error, len(records.Servers))
+	for node, stored := range records.Servers {
+		entry := stored.Value
+		old, known := records.Details(node)
+		// Another server may have the address of one from before a reset.
+		if entry.Cluster != o.Cluster.Known().ClusterID || (known && !outdated(entry, old)) {
+			continue
+		}
+		calls.Go(func() {
+			hosts := o.certificateHosts(ctx, entry.URL)
+			if hosts == nil || (old.Copied && slices.Equal(hosts, old.Hosts)) {
+				return
+			}
+			details := Details{ID: entry.ID, Version: entry.Version, Hosts: hosts, Copied: true}
+			if err := records.Change().putDetails(node, details).Commit(ctx, o.Cluster.Etcd); err != nil {
+				failures <- err
+			}
+		})
+	}
+	calls.Wait()
+	close(failures)
+	return <-failures
+}
+
+// certificateHosts returns nil for a server that does not answer.
+func (o Older) certificateHosts(ctx context.Context, url string) []string {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(o.ServerCA)
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: serverapi.TLSName}}
+	conn, err := dialer.DialContext(ctx, "tcp", strings.TrimPrefix(url, "https://"))
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = conn.Close() }()
+	cert := conn.(*tls.Conn).ConnectionState().PeerCertificates[0]
+	hosts := slices.Clone(cert.DNSNames)
+	for _, ip := range cert.IPAddresses {
+		hosts = append(hosts, ip.String())
+	}
+	return hosts
+}
