@@ -26,8 +26,12 @@ func Command() *cli.Command {
 // load first gives way to the data dir's release, which may know settings that this binary does not.
 func load(args []string, host config.Host) (*config.Server, error) {
 	if dir := host.ServerDataDir(args); dir != "" {
-		if err := release.Launch(datadir.Dir(dir)); err != nil {
-			return nil, err
+		if launchErr := release.Launch(datadir.Dir(dir)); launchErr != nil {
+			// A restore needs nothing of the data dir, so the installed binary can do it.
+			if cfg, err := config.LoadServer(args, host); err == nil && cfg.Restore.Path != "" {
+				return cfg, nil
+			}
+			return nil, launchErr
 		}
 	}
 	return config.LoadServer(args, host)

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -14,6 +15,7 @@ import (
 	"quorate.dev/quorate/cmd/upstream/credentials"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/operator"
 )
 
 func kubectl() int {
@@ -38,7 +40,15 @@ func etcdctl() int {
 
 func dataDir() (datadir.Dir, error) {
 	path, err := config.DataDir("")
-	return datadir.Dir(path), err
+	if err != nil {
+		return "", err
+	}
+	// Going on without this host's credentials could reach the other cluster through the user's own.
+	if err := operator.CheckLocal(context.Background(), datadir.Dir(path)); err != nil {
+		fmt.Fprintln(os.Stderr, "quorate:", err)
+		os.Exit(1)
+	}
+	return datadir.Dir(path), nil
 }
 
 // warn does not stop the client, which has commands that need no server.

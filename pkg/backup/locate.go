@@ -28,6 +28,24 @@ type Request struct {
 type Found struct {
 	Restored
 	catalog Catalog
+	reader  Reader
+}
+
+// Latest rebuilds the last point that the store has of a cluster. It reports false if that is the one that was found.
+func (f Found) Latest(ctx context.Context, lineage string) (latest Restored, newer bool, err error) {
+	var last Chain
+	var end Point
+	for _, c := range f.catalog.Chains {
+		if spans := c.Spans(); c.Timeline.Lineage == lineage && len(spans) > 0 && !spans[len(spans)-1].To.Time.Before(end.Time) {
+			last, end = c, spans[len(spans)-1].To
+		}
+	}
+	if end.Revision <= f.Revision {
+		return Restored{}, false, nil
+	}
+	f.reader.Progress = nil
+	latest, err = f.reader.Restore(ctx, last, config.Target{Revision: end.Revision})
+	return latest, true, err
 }
 
 // LastEpoch returns the highest epoch that the store has seen of a cluster.
@@ -62,6 +80,7 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 		if j := slices.IndexFunc(f.catalog.Snapshots, func(s Snapshot) bool { return s.Name == name }); j >= 0 {
 			plan.Base = f.catalog.Snapshots[j]
 		}
+		f.reader = r
 		f.Restored, err = r.Replay(ctx, plan, config.Target{})
 		return f, err
 	} else if err != nil && !isDir(location) && !strings.HasPrefix(location, "s3://") {
@@ -84,6 +103,7 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 	}
 	chain, err := choose(chains, q.To)
 	if err == nil {
+		f.reader = r
 		f.Restored, err = r.Restore(ctx, chain, q.To)
 	}
 	return f, err

@@ -5,9 +5,7 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
 	"time"
 
@@ -15,9 +13,12 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -41,17 +42,24 @@ type Cluster struct {
 	Pool      *etcd.Pool
 	API       *serverapi.Client
 
-	// Rivals lists the servers of another cluster with the same epoch.
+	// Rivals lists the servers of other clusters with the same keys.
 	Rivals watched.Value[[]string]
 	// Checked is set once the peers have been asked for a higher epoch.
 	Checked watched.Value[bool]
 
-	// known is what the server remembers, under remembering.
-	known       watched.Value[serverapi.Standing]
+	// remembering is held while known changes, and guards the four fields after it.
 	remembering sync.Mutex
-	trouble     logging.Once
+	known       watched.Value[serverapi.Standing]
+	epochs      epoch.Record
+	stretch     epoch.Stretch
+	callers     map[membership.ID]caller
+	files       *state.PeerFiles
 
-	dir       datadir.Dir
+	epochNews watched.Bell
+	// anyCluster is API for the one question that is put to other clusters too.
+	anyCluster *serverapi.Client
+	trouble    logging.Once
+
 	joinURL   string
 	upstreams watched.Value[[]proxy.Upstream]
 	bell      watched.Bell
@@ -61,10 +69,13 @@ type Cluster struct {
 // Connect starts the etcd proxy for the server that owns dir. joinURL, if set,
 // is one more server to ask when the remembered ones do not answer.
 func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
-	c := &Cluster{dir: dir, joinURL: joinURL, bell: watched.NewBell()}
-	remembered, err := datadir.ReadJSON[serverapi.Standing](dir.Peers())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	files, remembered, epochs, err := state.OpenPeerFiles(dir)
+	if err != nil {
 		return nil, err
+	}
+	c := &Cluster{
+		joinURL: joinURL, bell: watched.NewBell(),
+		files: files, epochs: epochs, callers: map[membership.ID]caller{}, epochNews: watched.NewBell(),
 	}
 	c.known.Set(remembered)
 	c.Seen.Set(Sighting{Standing: remembered})
@@ -74,9 +85,10 @@ func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
 		return nil, err
 	}
 	c.Pool = etcd.NewPool(tlsConfig)
-	if c.API, err = serverapi.NewClient(dir); err != nil {
+	if c.anyCluster, err = serverapi.NewClient(dir); err != nil {
 		return nil, err
 	}
+	c.API = c.anyCluster.Within(func() membership.ID { return c.Known().ClusterID })
 
 	socket, err := proxy.ListenSocket(dir.EtcdSocket())
 	if err != nil {

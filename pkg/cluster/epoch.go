@@ -2,12 +2,16 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -15,13 +19,21 @@ import (
 )
 
 const (
-	// epochPatience is the longest that a start waits for peers before it serves clients.
-	epochPatience = 2 * time.Second
+	// epochTimeout is the longest that a start waits for peers before it serves clients.
+	epochTimeout  = 2 * time.Second
 	epochInterval = 3 * time.Second
+	// callerLifetime is how long the claim of a server that called counts.
+	callerLifetime = 3 * epochInterval
+	// For announceTime after a reset, the former servers are called often enough to hear of it before they elect a leader.
+	announceTime     = 24 * time.Hour
+	announceInterval = 250 * time.Millisecond
 )
 
-// Known returns the cluster as this server remembers it.
-func (c *Cluster) Known() serverapi.Standing { return c.known.Get() }
+// A caller is the claim of a server that has called this one.
+type caller struct {
+	epoch.Claim
+	at time.Time
+}
 
 // Current reports whether the data of a cluster may be served: the peers have
 // been asked, and none knows of a later reset.
@@ -30,58 +42,138 @@ func (c *Cluster) Current(id membership.ID) bool {
 	return c.Checked.Get() && (known == 0 || known == id)
 }
 
-// remember takes a standing of this cluster, or of one that has succeeded it.
-func (c *Cluster) remember(s serverapi.Standing) {
+// WasResetBefore reports whether a reset is known to have made the cluster before a time.
+func (c *Cluster) WasResetBefore(t time.Time) bool {
+	reset := c.claim().Record.Reset
+	return reset.Cluster != 0 && reset.At.Before(t)
+}
+
+func (c *Cluster) claim() epoch.Claim {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
 	known := c.Known()
-	same := known.ClusterID == 0 || known.ClusterID == s.ClusterID
-	if s.Equal(known) || s.Epoch < known.Epoch || (s.Epoch == known.Epoch && !same) {
-		return
-	}
-	if !same && s.Origin != "" && s.Origin != known.Origin {
-		return // the destination of a move takes no server with it
-	}
-	if !same {
-		logrus.Warnf("The cluster has been reset (epoch %d); this server drops its part in the old one", s.Epoch)
-	}
-	c.known.Set(s)
-	c.Refresh()
-	if err := datadir.WriteJSON(c.dir.Peers(), s); err != nil {
-		c.trouble.Warnf("Cannot remember this server's peers: %v", err)
-	}
+	return epoch.Claim{Standing: known, Record: c.epochs.For(known.ClusterID), Serving: c.Seen.Get().Serving, Now: time.Now()}
 }
 
-// FollowEpoch asks the other servers whether the cluster has been reset, at
-// once and then every few seconds, until ctx ends.
+// ServeEpoch adds the route on which servers compare their epochs.
+func (c *Cluster) ServeEpoch(mux *serverapi.Mux) {
+	epoch.Compare.Serve(mux, func(_ context.Context, theirs epoch.Claim) (epoch.Claim, error) {
+		own, now := c.claim(), time.Now()
+		if id := theirs.Standing.ClusterID; id != own.Standing.ClusterID {
+			c.remembering.Lock()
+			defer c.remembering.Unlock()
+			if _, heard := c.callers[id]; !heard && theirs.Standing.Epoch >= own.Standing.Epoch {
+				c.epochNews.Ring()
+			}
+			c.callers[id] = caller{theirs.Received(now), now}
+		}
+		return own, nil
+	})
+}
+
+// FollowEpoch compares epochs with the other servers, at once and then every few seconds, until ctx ends.
 func (c *Cluster) FollowEpoch(ctx context.Context) {
+	var announcing sync.WaitGroup
+	defer announcing.Wait()
+	announcing.Go(func() { c.announceReset(ctx) })
 	var rivalry logging.Once
 	for {
-		rivals := c.askEpochs(ctx)
+		claims := c.askEpochs(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		rivals := c.weigh(claims)
 		c.Rivals.Set(rivals)
 		c.Checked.Set(true)
 		if len(rivals) > 0 {
-			rivalry.Warnf("%v belong to a rival reset of this cluster; run `quorate status`", rivals)
+			rivalry.Warnf("%v run another cluster with the same keys; run `quorate status`", rivals)
 		}
-		if !watched.Pause(ctx, epochInterval, nil) {
+		if !watched.Pause(ctx, epochInterval, c.epochNews) {
 			return
 		}
 	}
 }
 
-func (c *Cluster) askEpochs(ctx context.Context) (rivals []string) {
-	ctx, cancel := context.WithTimeout(ctx, epochPatience)
-	defer cancel()
-	for url, theirs := range serverapi.Recall.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
-		switch known := c.Known(); {
-		case theirs.Epoch > known.Epoch:
-			c.remember(theirs)
-		case theirs.Epoch == known.Epoch && theirs.ClusterID != known.ClusterID && theirs.ClusterID != 0 && known.ClusterID != 0:
-			rivals = append(rivals, url)
-		}
+// announceReset calls the servers from before a reset, which may not know this server's address.
+func (c *Cluster) announceReset(ctx context.Context) {
+	own := c.claim()
+	var calling sync.WaitGroup
+	defer calling.Wait()
+	for _, url := range own.Record.Reset.Former {
+		// Each has its own loop, so that a host that is gone delays no other.
+		calling.Go(func() {
+			for watched.Pause(ctx, announceInterval, nil) {
+				own := c.claim()
+				if reset := own.Record.Reset; time.Since(reset.At) > announceTime || !slices.Contains(reset.Missing(own.Standing), url) {
+					return
+				}
+				quick, cancel := context.WithTimeout(ctx, epochTimeout)
+				_, err := epoch.Compare.Call(quick, c.anyCluster, url, own)
+				if cancel(); err == nil || serverapi.Final(err) {
+					watched.Pause(ctx, epochInterval, nil)
+				}
+			}
+		})
 	}
-	slices.Sort(rivals)
-	return rivals
+}
+
+func (c *Cluster) askEpochs(ctx context.Context) (claims []epoch.Claim) {
+	ctx, cancel := context.WithTimeout(ctx, epochTimeout)
+	defer cancel()
+	own := c.claim()
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, url := range slices.Compact(slices.Sorted(slices.Values(append(c.ServerURLs(), own.Record.Reset.Former...)))) {
+		asking.Go(func() {
+			if theirs, err := c.askEpoch(ctx, url, own); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				theirs.URL = url
+				claims = append(claims, theirs.Received(time.Now()))
+			}
+		})
+	}
+	asking.Wait()
+	return claims
+}
+
+func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (epoch.Claim, error) {
+	theirs, err := epoch.Compare.Call(ctx, c.anyCluster, url, own)
+	if answer, ok := errors.AsType[*serverapi.Error](err); !ok || answer.Status != http.StatusNotFound {
+		return theirs, err
+	}
+	// A server of release v0.1 lacks the route, and cannot be told of a reset. While it has a quorum, it is a rival.
+	if theirs.Standing, err = serverapi.Recall.Call(ctx, c.anyCluster, url, serverapi.None{}); err != nil {
+		return theirs, err
+	}
+	if theirs.Standing.Epoch < own.Standing.Epoch {
+		_, noQuorum := serverapi.GetStanding.Call(ctx, c.anyCluster, url, serverapi.None{})
+		theirs.Serving = noQuorum == nil
+		theirs.Record = epoch.Record{Cluster: theirs.Standing.ClusterID, Rivals: []epoch.Rival{{Cluster: own.Standing.ClusterID}}}
+	}
+	return theirs, nil
+}
+
+// weigh acts on the claims of the servers that were asked and of those that have called. It returns the rivals.
+func (c *Cluster) weigh(claims []epoch.Claim) []string {
+	c.remembering.Lock()
+	defer c.remembering.Unlock()
+	maps.DeleteFunc(c.callers, func(_ membership.ID, from caller) bool { return time.Since(from.at) > callerLifetime })
+	for _, from := range c.callers {
+		claims = append(claims, from.Claim)
+	}
+	outcome := epoch.Decide(epoch.Own{Standing: c.Known(), Record: c.epochs, Stretch: c.stretch}, claims)
+	c.epochs = outcome.Record
+	if next := outcome.Join; next != nil {
+		if known := c.Known().ClusterID; known != 0 && known != next.ClusterID {
+			logrus.Warnf("The cluster has been reset (epoch %d); this server drops its part in the old one", next.Epoch)
+			c.stretch = epoch.Stretch{}
+		}
+		c.known.Set(*next)
+		c.Refresh()
+	}
+	c.save()
+	return outcome.Rivals
 }
 
 // RecordEpoch puts the epoch into etcd, so that a restore from a lone snapshot can go beyond it.

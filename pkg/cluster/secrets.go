@@ -6,6 +6,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -21,30 +22,71 @@ type Sealed struct {
 	Reached release.Versions `json:"-"`
 }
 
-// OpenSecrets unseals the secrets in a database that no member has open.
-func OpenSecrets(database string, tok token.Token) (sealed Sealed, err error) {
-	db, err := offline.Open(database)
-	if err != nil {
-		return sealed, err
+// Seal returns the record that holds the secrets in etcd.
+func (s Sealed) Seal() (b Bootstrap, err error) {
+	tokens := s.Secrets.Tokens
+	b.Generation = tokens.Generation
+	if b.Tokens, err = token.SealJSON(string(s.Secrets.CAs[datadir.EtcdPeerCA].Key), tokens); err != nil {
+		return b, err
 	}
-	defer db.Close()
-	bootstrap, err := BootstrapRecord.Read(db)
-	if err != nil {
-		return sealed, err
+	b.Secrets, err = token.SealJSON(tokens.Passwords[serverapi.ServerToken], s)
+	return b, err
+}
+
+// OpenTokens unseals the tokens with the key of etcd's peer CA, which every server has and no rotation changes.
+func (b Bootstrap) OpenTokens(peerKey []byte) (serverapi.Tokens, error) {
+	return token.UnsealJSON[serverapi.Tokens](string(peerKey), b.Tokens)
+}
+
+// ErrWrongToken means that a database's secrets were sealed with another token.
+var ErrWrongToken = errors.New("the token does not open this backup; give --token the server token that its cluster had at the time")
+
+// Contents is what a database says of its cluster.
+type Contents struct {
+	// Standing has the servers and the epoch, and no members.
+	Standing  serverapi.Standing
+	Bootstrap Bootstrap
+}
+
+// ContentsOf reads a database that no member has open.
+func ContentsOf(db *offline.DB) (c Contents, err error) {
+	if c.Standing, err = StandingIn(db); err != nil {
+		return c, err
 	}
-	if bootstrap.Secrets == nil {
+	if c.Standing.Epoch, err = EpochRecord.Read(db); err != nil {
+		return c, err
+	}
+	c.Bootstrap, err = BootstrapRecord.Read(db)
+	return c, err
+}
+
+// Open unseals the secrets.
+func (c Contents) Open(tok token.Token) (sealed Sealed, err error) {
+	if c.Bootstrap.Secrets == nil {
 		return sealed, errors.New("the backup holds no quorate cluster, or one in its first moments; quorate restores only its own")
 	}
-	sealed, err = token.UnsealJSON[Sealed](tok.Password, bootstrap.Secrets)
+	sealed, err = token.UnsealJSON[Sealed](tok.Password, c.Bootstrap.Secrets)
 	if errors.Is(err, token.ErrWrongToken) || (err == nil && tok.CAHash != "" && tok.CAHash != token.HashCA(sealed.Secrets.ServerCA())) {
-		return sealed, errors.New("the token does not open this backup; give --token the server token that its cluster had at the time")
+		return sealed, ErrWrongToken
 	} else if err != nil {
 		return sealed, err
 	}
-	standing, serversErr := StandingIn(db)
-	sealed.Reached = standing.Reached()
-	sealed.Epoch, err = EpochRecord.Read(db)
-	return sealed, errors.Join(err, serversErr, sealed.Secrets.Validate())
+	sealed.Reached, sealed.Epoch = c.Standing.Reached(), c.Standing.Epoch
+	return sealed, sealed.Secrets.Validate()
+}
+
+// OpenSecrets unseals the secrets in a database that no member has open.
+func OpenSecrets(database string, tok token.Token) (Sealed, error) {
+	db, err := offline.Open(database)
+	if err != nil {
+		return Sealed{}, err
+	}
+	defer db.Close()
+	contents, err := ContentsOf(db)
+	if err != nil {
+		return Sealed{}, err
+	}
+	return contents.Open(tok)
 }
 
 // StandingIn returns the servers in a database that no member has open.

@@ -55,6 +55,16 @@ type Restore struct {
 	// Path is empty for a reset from the member's own data.
 	Path string
 	To   Target
+	// ToText is To as it was given. Unlike To, it is the same each time that "10m" is read.
+	ToText string
+	// Copy asks for a separate cluster, which may run beside its source.
+	Copy bool
+}
+
+func setRestoreTarget(d *draft, text string) (err error) {
+	d.Restore.ToText = text
+	d.Restore.To, err = ParseTarget(text, time.Now())
+	return err
 }
 
 // Target is a point in a cluster's history. The zero value is the latest.
@@ -135,6 +145,8 @@ func (d *draft) completeBackup() error {
 		return errors.New("S3 needs both --etcd-s3-access-key and --etcd-s3-secret-key, or neither to use the host's role")
 	case d.Restore.Path != "" && !d.ClusterReset:
 		return fmt.Errorf("%s restores only together with --cluster-reset; add that, or remove the setting", d.where("cluster-reset-restore-path"))
+	case d.Restore.Copy && !d.ClusterReset:
+		return fmt.Errorf("%s makes a copy only together with --cluster-reset; to start the copy, remove the setting", d.where("cluster-reset-copy"))
 	case d.Restore.To != Target{} && d.Restore.Path == "":
 		return fmt.Errorf("%s needs backups to restore from; give --cluster-reset-restore-path", d.where("cluster-reset-restore-to"))
 	}

@@ -1,15 +1,13 @@
 package datadir
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 )
 
@@ -27,15 +25,24 @@ type marker struct {
 type Claim struct {
 	Dir
 	// ID tells this data dir from any other, and from itself after a wipe.
-	ID   string
-	lock *os.File
+	ID      string
+	lock    *os.File
+	lenient bool
 }
 
 // Open checks that dir is quorate's to use, and locks it if it exists. It
 // writes nothing, so that a start can still be refused without a trace.
-func Open(dir Dir) (*Claim, error) {
-	c := &Claim{Dir: dir, ID: RandomHex(16)}
-	if !Exists(string(dir)) {
+func Open(dir Dir) (*Claim, error) { return open(&Claim{Dir: dir}) }
+
+// OpenDamaged is Open for a restore, which also takes a data dir whose marker is missing or damaged.
+func OpenDamaged(dir Dir) (*Claim, error) { return open(&Claim{Dir: dir, lenient: true}) }
+
+func open(c *Claim) (*Claim, error) {
+	c.ID = RandomHex(16)
+	if err := c.checkLinks(); err != nil {
+		return nil, err
+	}
+	if !Exists(string(c.Dir)) {
 		return c, nil
 	}
 	if err := c.acquire(); err != nil {
@@ -55,7 +62,7 @@ func (c *Claim) Create() error {
 			return err
 		}
 	}
-	return WriteJSON(c.marker(), marker{Format: Format, ID: c.ID})
+	return WriteJSON(c.Marker(), marker{Format: Format, ID: c.ID})
 }
 
 // Close releases the lock.
@@ -65,7 +72,8 @@ func (c *Claim) Close() {
 	}
 }
 
-func (d Dir) marker() string { return d.Path("quorate.json") }
+// Marker is the file that makes a folder a quorate data dir.
+func (d Dir) Marker() string { return d.Path("quorate.json") }
 
 func (c *Claim) acquire() (err error) {
 	// Locking the folder itself needs no lock file, which would be a change on disk.
@@ -78,15 +86,19 @@ func (c *Claim) acquire() (err error) {
 		return fmt.Errorf("cannot lock data dir %s: %w; put it on a local file system", c.Dir, err)
 	}
 	m, err := c.readMarker()
-	if errors.Is(err, fs.ErrNotExist) {
-		return c.checkUnused()
+	switch {
+	case err == nil:
+		c.ID = cmp.Or(m.ID, c.ID)
+	case c.lenient && m.Format <= Format && c.looksLikeOurs():
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return c.checkUnused(".")
 	}
-	c.ID = m.ID
 	return err
 }
 
 func (d Dir) readMarker() (marker, error) {
-	m, err := ReadJSON[marker](d.marker())
+	m, err := ReadJSON[marker](d.Marker())
 	if err == nil && m.Format != Format {
 		err = fmt.Errorf("data dir %s has format %d and this quorate reads format %d; run the release that wrote it, or a later one", d, m.Format, Format)
 	}
@@ -97,26 +109,6 @@ func (d Dir) readMarker() (marker, error) {
 func (d Dir) CheckFormat() error {
 	_, err := d.readMarker()
 	return err
-}
-
-// checkUnused refuses a folder that holds more than people put there before a first start.
-func (d Dir) checkUnused() error {
-	return fs.WalkDir(os.DirFS(string(d)), ".", func(path string, e fs.DirEntry, err error) error {
-		switch {
-		case slices.Contains([]string{"lost+found", "server/manifests", "server/db/snapshots", "agent/images"}, path):
-			if e.IsDir() {
-				return fs.SkipDir
-			}
-			return nil
-		case err != nil:
-			return fmt.Errorf("cannot read data dir %s: %w; choose another --data-dir", d, err)
-		case e.IsDir(), path == "server/db", strings.HasPrefix(e.Name(), "."): // a volume may be mounted or linked in
-			return nil
-		case path == e.Name() && slices.Contains([]string{".yaml", ".yml", ".log"}, filepath.Ext(path)):
-			return nil
-		}
-		return fmt.Errorf("data dir %s is not quorate's: it holds %s, from another product such as K3s; choose an empty --data-dir", d, path)
-	})
 }
 
 // RandomHex returns n random bytes as hexadecimal digits.

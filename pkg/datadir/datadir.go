@@ -108,6 +108,9 @@ func (d Dir) Etcd() string { return d.Path("server", "db", "etcd") }
 // lies outside DB, so that wiping that folder cannot lead to a second cluster.
 func (d Dir) Peers() string { return d.Path("server", "peers.json") }
 
+// Epochs is the file with what a server knows of its cluster's last reset, and of rival clusters.
+func (d Dir) Epochs() string { return d.Path("server", "epochs.json") }
+
 // State is the file that ties a server to its cluster.
 func (d Dir) State() string { return d.Path("server", "state.json") }
 
@@ -131,7 +134,10 @@ func (d Dir) Restoring() string { return d.Path("server", "restoring") }
 
 // MoveIdentityAside moves the keys and tokens to a new folder, which it returns if there were any.
 func (d Dir) MoveIdentityAside(now time.Time) (aside string, err error) {
-	for _, name := range []string{"state.json", "peers.json", "versions.json", "tls", "cred", "token", "agent-token", "metrics-token"} {
+	for _, name := range []string{
+		"state.json", "peers.json", "epochs.json", "fence.json", "versions.json", "endpoints.json",
+		"tls", "cred", "token", "agent-token", "metrics-token",
+	} {
 		if Exists(d.Path("server", name)) {
 			if aside == "" {
 				if aside, err = os.MkdirTemp(d.Path("server"), fmt.Sprintf("former-%d-", now.Unix())); err != nil {

@@ -26,7 +26,7 @@ func TestClaim(t *testing.T) {
 	require.Equal(t, first.ID, second.ID)
 	second.Close()
 
-	require.NoError(t, WriteJSON(dir.marker(), marker{Format: Format + 1}))
+	require.NoError(t, WriteJSON(dir.Marker(), marker{Format: Format + 1}))
 	_, err = Open(dir)
 	require.ErrorContains(t, err, "run the release that wrote it")
 }

@@ -5,6 +5,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"google.golang.org/grpc"
 
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/watched"
@@ -38,6 +40,11 @@ type Member struct {
 
 // Start starts a member. It does not wait for a quorum.
 func Start(o Options) (*Member, error) {
+	if folder := (Folder{o.Dir}); len(o.Join) > 0 && !folder.HasLog() {
+		if err := cmp.Or(datadir.Remove(folder.file(supersededMark)), folder.mark(unservedMark)); err != nil {
+			return nil, err
+		}
+	}
 	cfg := o.embedConfig()
 	g := newGate()
 	g.stopping = o.Stopping

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ const stagedPrefix = "etcd-next-"
 
 // Scratch returns an empty folder beside the member's, for work that a crash may leave behind.
 func (f Folder) Scratch() (path string, remove func(), err error) {
-	path = filepath.Join(f.DB(), "etcd-tmp")
+	path = filepath.Join(f.Workspace(), "etcd-tmp")
 	if err := os.RemoveAll(path); err != nil {
 		return "", nil, err
 	}
@@ -145,7 +146,7 @@ func (f Folder) Stage(database string, revision int64, node, peerURL string, now
 	}); err != nil {
 		return s, fmt.Errorf("build the new member: %w", err)
 	}
-	if err := datadir.WriteFile(filepath.Join(dir, "name"), []byte(name), 0o600); err != nil {
+	if err := datadir.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600); err != nil {
 		return s, err
 	}
 	return s, syncTree(dir)
@@ -165,28 +166,49 @@ func syncTree(root string) error {
 }
 
 func (f Folder) staged(cluster membership.ID) string {
-	return filepath.Join(f.DB(), stagedPrefix+cluster.String())
+	return filepath.Join(f.Workspace(), stagedPrefix+cluster.String())
 }
 
 // Unstage puts the staged member of the server's cluster in place, if there is
 // one, and discards any other. It finishes a reset that a crash interrupted.
 func (f Folder) Unstage(cluster membership.ID) (aside string, err error) {
-	entries, err := os.ReadDir(f.DB())
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	for _, e := range entries {
-		if dir := filepath.Join(f.DB(), e.Name()); strings.HasPrefix(e.Name(), stagedPrefix) && dir != f.staged(cluster) {
-			err = errors.Join(err, os.RemoveAll(dir))
+	staged := f.staged(cluster)
+	if datadir.Exists(filepath.Join(staged, memberDir)) {
+		if aside, err = f.replaceWith(staged); err != nil {
+			return "", err
 		}
 	}
-	if err != nil || !datadir.Exists(f.staged(cluster)) {
+	entries, err := os.ReadDir(f.Workspace())
+	if errors.Is(err, fs.ErrNotExist) {
+		return aside, nil
+	}
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), stagedPrefix) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(f.Workspace(), e.Name())))
+		}
+	}
+	return aside, err
+}
+
+// replaceWith moves the staged data in last, so that a rerun after a crash repeats every step.
+func (f Folder) replaceWith(staged string) (aside string, err error) {
+	name, err := os.ReadFile(filepath.Join(staged, nameFile))
+	if err != nil {
 		return "", err
 	}
-	if datadir.Exists(f.Etcd()) {
+	if _, missing := os.Lstat(f.file(memberDir)); missing == nil {
+		if err := f.MarkSuperseded(); err != nil {
+			return "", err
+		}
 		if aside, err = f.MoveAside(time.Now()); err != nil {
 			return "", err
 		}
 	}
-	return aside, datadir.Rename(f.staged(cluster), f.Etcd())
+	if err := f.clearLabels(); err != nil {
+		return "", err
+	}
+	if err := cmp.Or(f.SetName(string(name)), f.mark(unservedMark)); err != nil {
+		return "", err
+	}
+	return aside, datadir.Rename(filepath.Join(staged, memberDir), f.file(memberDir))
 }

@@ -27,7 +27,7 @@ func (o Observation) problems(r Report) (problems []Problem) {
 	}
 	if len(o.Rivals) > 0 {
 		add("stop quorate on both sides, run `quorate server --cluster-reset` once more on the one to keep, and start that one first",
-			"The cluster was reset twice, and %s went on as another cluster.", strings.Join(o.Rivals, ", "))
+			"Another cluster with the same keys runs at %s. This one was reset twice, or was reset or restored while other servers went on.", strings.Join(o.Rivals, ", "))
 	}
 	if r.Probed.Tolerance() < 0 {
 		return append(problems, quorumProblem(r.Probed))

@@ -10,10 +10,7 @@ import (
 	"os"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
@@ -62,20 +59,16 @@ func (b *Backups) RequireCluster() error {
 
 // Capture takes an image through this host's etcd port.
 func (b *Backups) Capture(ctx context.Context) (backup.Image, error) {
-	if err := b.RequireCluster(); err != nil {
+	c, err := Open(b.Dir)
+	if err != nil {
 		return backup.Image{}, err
 	}
-	client, err := etcd.Dial(b.Dir)
+	// Dialling reads through a quorum, so the snapshot holds all that was acknowledged before.
+	client, err := c.dial(ctx)
 	if err != nil {
 		return backup.Image{}, err
 	}
 	defer func() { _ = client.Close() }()
-	// A read through a quorum, so that the snapshot holds all that was acknowledged before.
-	quick, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	if _, err := client.Get(quick, cluster.Prefix, clientv3.WithCountOnly()); err != nil {
-		return backup.Image{}, fmt.Errorf("this host's server is down or has no quorum (%w); run `quorate status`", err)
-	}
 	return backup.Capture(ctx, b.Dir.DB(), func(ctx context.Context) (io.ReadCloser, error) { return etcd.OpenSnapshot(ctx, client) })
 }
 

@@ -7,16 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
@@ -44,8 +49,39 @@ func Open(dir datadir.Dir) (*Client, error) {
 	if c.Known, err = datadir.ReadJSON[serverapi.Standing](dir.Peers()); err != nil {
 		return nil, err
 	}
-	c.API, err = serverapi.NewClient(dir)
-	return c, err
+	// Servers from before a reset belong to another cluster until they rejoin, and no command may reach that one.
+	c.Known.Servers = c.Known.Current()
+	if authorities, err := pki.LoadAuthorities(dir); err == nil {
+		if err := state.CheckClock(*authorities, time.Now()); err != nil {
+			return nil, err
+		}
+	}
+	api, err := serverapi.NewClient(dir)
+	if err != nil {
+		return nil, err
+	}
+	c.API = api.Within(func() membership.ID { return c.Known.ClusterID })
+	return c, nil
+}
+
+// CheckLocal refuses to go on if another cluster answers at the address of dir's server.
+func CheckLocal(ctx context.Context, dir datadir.Dir) error {
+	c, err := Open(dir)
+	if err != nil {
+		return nil //nolint:nilerr // without a server here, no other can be taken for it
+	}
+	defer c.API.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := serverapi.Identify.Call(ctx, c.API, c.local, serverapi.None{}); isOtherCluster(err) {
+		return err
+	}
+	return nil
+}
+
+func isOtherCluster(err error) bool {
+	answer, ok := errors.AsType[*serverapi.Error](err)
+	return ok && answer.Status == http.StatusMisdirectedRequest
 }
 
 // CallLocal calls a route on this host's server.
@@ -76,7 +112,7 @@ func (c *Client) Report(ctx context.Context) health.Report {
 	defer cancel()
 	report, err := serverapi.GetReport.Call(quick, c.API, c.local, serverapi.None{})
 	if err == nil {
-		return report
+		return c.explain(ctx, report)
 	}
 
 	// Members run only inside servers, so with no server there is no member.
@@ -94,12 +130,64 @@ func (c *Client) Report(ctx context.Context) health.Report {
 		}
 	}
 	report.Problems = append(report.Problems, health.Problem{What: "This host's server does not answer.", Next: "`systemctl status quorate` here"})
+	return c.explain(ctx, report)
+}
+
+// explain puts first what only looks like a lost quorum: a wrong clock, or a cluster that has gone on without this data dir.
+func (c *Client) explain(ctx context.Context, report health.Report) health.Report {
+	if report.Verdict != health.NoQuorum {
+		return report
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	urls := c.Known.URLs("")
+	causes := make([]health.Problem, len(urls))
+	var asking sync.WaitGroup
+	for i, url := range urls {
+		asking.Go(func() {
+			switch _, err := serverapi.Identify.Call(ctx, c.API, url, serverapi.None{}); {
+			case errors.Is(err, serverapi.ErrClock):
+				causes[i] = health.Problem{
+					What: fmt.Sprintf("This host's clock reads %s, when the certificate of %s is not valid.", time.Now().UTC().Format(time.RFC3339), url),
+					Next: "set the clocks of both: `timedatectl set-ntp true`",
+				}
+			case isOtherCluster(err):
+				causes[i] = health.Problem{
+					What: fmt.Sprintf("%s belongs to another cluster than this data dir, as one of them was reset or restored.", url),
+					Next: "run `quorate status` there; if that is the cluster to keep, start this server and it rejoins",
+				}
+			}
+		})
+	}
+	asking.Wait()
+	report.Problems = append(slices.DeleteFunc(causes, func(p health.Problem) bool { return p == health.Problem{} }), report.Problems...)
 	return report
+}
+
+// dial returns a client of this host's etcd port, once a quorum of the data dir's own cluster has answered there.
+func (c *Client) dial(ctx context.Context) (*clientv3.Client, error) {
+	client, err := etcd.Dial(c.Dir)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	reply, err := client.Get(ctx, cluster.Prefix, clientv3.WithCountOnly())
+	if err != nil {
+		err = fmt.Errorf("this host's server is down or has no quorum (%w); run `quorate status`", err)
+	} else if id := membership.ID(reply.Header.ClusterId); id != c.Known.ClusterID {
+		err = fmt.Errorf("the server on this host belongs to cluster %s, and this data dir to cluster %s; check --data-dir", id, c.Known.ClusterID)
+	}
+	if err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	return client, nil
 }
 
 // Agents returns the Node names of the agents that have enrolled.
 func (c *Client) Agents(ctx context.Context) (nodes []string, err error) {
-	client, err := etcd.Dial(c.Dir)
+	client, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

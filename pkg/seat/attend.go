@@ -67,6 +67,9 @@ func (s *Seat) serve(ctx context.Context, m *etcd.Member, self membership.Member
 	if self.Learner {
 		phase = Learner
 	} else if !s.voted || s.State.Get().Phase != Voter {
+		if err := s.folder.MarkServed(); err != nil {
+			return err
+		}
 		s.voted = true
 		logrus.Infof("Member %s (ID %s) is an etcd voter", m.Name, m.ID())
 		s.Cluster.Refresh()

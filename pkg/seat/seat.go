@@ -81,7 +81,8 @@ type Seat struct {
 	State watched.Value[State]
 
 	Values
-	folder etcd.Folder
+	folder  etcd.Folder
+	started time.Time
 	// joinedAs is the name of the last member that this run asked for.
 	joinedAs string
 	// voted is set once a member has been a ready voter in this run.
@@ -91,7 +92,7 @@ type Seat struct {
 
 // New returns a Seat that has yet to Run.
 func New(v Values) *Seat {
-	s := &Seat{Values: v, folder: etcd.Folder{Dir: v.Etcd.Dir}}
+	s := &Seat{Values: v, folder: etcd.Folder{Dir: v.Etcd.Dir}, started: time.Now()}
 	if v.Leave && !s.folder.HasLog() {
 		s.State.Set(disabled(""))
 	} else if v.StaysOut != "" && !v.Leave {
@@ -202,6 +203,11 @@ func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
 		}
 		return nil
 	}
+	if s.superseded(m) {
+		if err := s.folder.MarkSuperseded(); err != nil {
+			return err
+		}
+	}
 	if err := s.folder.Bury(); err != nil {
 		return err
 	}
@@ -215,6 +221,10 @@ func (s *Seat) afterStop(ctx context.Context, m *etcd.Member) error {
 	case s.Leave:
 		logrus.Infof("Member %s has left etcd, as --disable-etcd asks. This server serves the Kubernetes API through the other members.", m.Name)
 		s.State.Set(disabled(m.Name))
+	case s.superseded(m) && s.Cluster.WasResetBefore(s.started):
+		// It heard of the reset late, but this start is still the one that it needs.
+		logrus.Infof("Member %s belongs to the cluster as it was before the reset; joining again under a new name", m.Name)
+		s.voted = false
 	case slices.Contains(ledger.Benched, m.ID()) && !ledger.Ordered(s.Self.Node, m.ID()):
 		logrus.Infof("Member %s has left etcd, for the cluster's size or as it was replaced. This server is now a standby.", m.Name)
 		s.voted = false

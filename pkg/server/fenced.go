@@ -41,7 +41,7 @@ func (s *server) runFenced(ctx context.Context) error {
 	defer fail(nil)
 	s.end = fail
 	parts := process.NewGroup(fail)
-	parts.Try(func(ctx context.Context) error { return s.serve(ctx, mux) })
+	parts.Try(func(ctx context.Context) error { return s.serve(ctx, mux.Within(s.clusterID)) })
 	parts.Run(s.followMigration)
 	parts.Run(s.renewCertificates)
 	logrus.Warnf("Serving nothing, as %s. `quorate migrate abort` undoes that, if the destination has never served.", gone)

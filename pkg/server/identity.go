@@ -1,41 +1,29 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 	"quorate.dev/quorate/pkg/watched"
 )
 
-// state ties a data dir to its cluster. It is written after the secrets, so a
-// data dir without it has never run and may be filled again.
-type state struct {
-	Node     string             `json:"node"`
-	Settings serverapi.Settings `json:"settings"`
-	// Founding is set until the first member of a new cluster has run. No other
-	// data dir ever founds one.
-	Founding bool `json:"founding,omitempty"`
-	// Reset is the cluster that a reset made, until the server has been started on it.
-	Reset membership.ID `json:"reset,omitempty"`
-}
-
 // identity is which cluster a server belongs to, and the secrets that prove it.
 type identity struct {
 	dir         datadir.Dir
-	state       state
+	state       state.Server
 	authorities pki.Authorities
 	tokens      watched.Value[serverapi.Tokens]
 	// syncing is held while tokens are read from etcd or written there.
@@ -49,16 +37,16 @@ func establish(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (*
 	switch {
 	case err == nil && (!id.state.Founding || folder.HasLog()):
 		return id, id.resume(ctx, cfg)
-	case err != nil && !errors.Is(err, errNoIdentity):
+	case err != nil && !errors.Is(err, state.ErrNoIdentity):
 		return nil, err
 	}
 	// Nobody has seen the secrets of a founding that got no further than this.
-	peers, _ := datadir.ReadJSON[serverapi.Standing](claim.Peers())
+	peers, _ := state.Peers(claim.Dir)
 	if folder.HasLog() || (len(peers.Members) > 0 && cfg.JoinURL == "") {
 		return nil, fmt.Errorf("%s is missing although the data dir has belonged to a cluster; put it back, or empty the data dir and join with --server", claim.State())
 	}
 
-	id = &identity{dir: claim.Dir, state: state{Node: cfg.Name, Settings: settingsOf(cfg), Founding: cfg.JoinURL == ""}}
+	id = &identity{dir: claim.Dir, state: state.Server{Node: cfg.Name, Settings: state.SettingsOf(cfg), Founding: cfg.JoinURL == ""}}
 	var secrets serverapi.Secrets
 	if !id.state.Founding {
 		secrets, peers, err = apply(ctx, cfg, claim.ID)
@@ -77,40 +65,18 @@ func establish(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (*
 	return id, id.saveState()
 }
 
-var errNoIdentity = errors.New("the data dir belongs to no cluster")
-
 func loadIdentity(dir datadir.Dir) (*identity, error) {
-	id := &identity{dir: dir}
-	var err error
-	if id.state, err = datadir.ReadJSON[state](dir.State()); errors.Is(err, fs.ErrNotExist) {
-		return nil, errNoIdentity
-	} else if err != nil {
+	stored, err := state.Load(dir)
+	if err != nil {
 		return nil, err
 	}
-	authorities, err := pki.LoadAuthorities(dir)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster's keys: %w; copy that file from another server", err)
-	}
-	tokens, err := datadir.ReadJSON[serverapi.Tokens](dir.Tokens())
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster's tokens: %w; copy that file from another server", err)
-	}
-	id.authorities = *authorities
-	id.tokens.Set(tokens)
+	id := &identity{dir: dir, state: stored.Server, authorities: stored.Secrets.Authorities}
+	id.tokens.Set(stored.Secrets.Tokens)
 	return id, nil
 }
 
-// check refuses flags that contradict the data dir.
-func (id *identity) check(cfg *config.Server) error {
-	if id.state.Node != cfg.Name {
-		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", id.dir, id.state.Node, cfg.Name, id.state.Node)
-	}
-	id.state.Settings.SecretsEncryption = cfg.SecretsEncryption // the one that can be changed later
-	return checkSettings(settingsOf(cfg), id.state.Settings)
-}
-
 func (id *identity) resume(ctx context.Context, cfg *config.Server) error {
-	if err := id.check(cfg); err != nil {
+	if err := cmp.Or(id.state.Check(cfg), state.CheckClock(id.authorities, time.Now())); err != nil {
 		return err
 	}
 	if err := id.checkGiven(ctx, "--token", serverapi.ServerToken, cfg.Token); err != nil {
@@ -119,7 +85,7 @@ func (id *identity) resume(ctx context.Context, cfg *config.Server) error {
 	if err := id.checkGiven(ctx, "--agent-token", serverapi.AgentToken, cfg.AgentToken); err != nil {
 		return fmt.Errorf("%w; use the one in %s, or leave the flag out", err, id.dir.AgentToken())
 	}
-	id.state.Reset = 0
+	id.state.Reset, id.state.Restored = 0, ""
 	return errors.Join(id.saveState(), id.setTokens(id.tokens.Get()))
 }
 
@@ -133,18 +99,18 @@ func (id *identity) checkGiven(ctx context.Context, flag string, access serverap
 	switch tokens := id.tokens.Get(); {
 	case err != nil:
 		return fmt.Errorf("%s is malformed", flag)
+	case tokens.Was(tok.Password): // in a copy, it is the source's and pins another CA
+		logrus.Infof("%s has been rotated since it was set; this server goes by its data dir, and the flag can be left out", flag)
+		return nil
 	case tok.CAHash != "" && tok.CAHash != token.HashCA(id.authorities.ServerCA()):
 		return fmt.Errorf("the CA hash in %s is not this cluster's", flag)
 	case tokens.Is(access, tok.Password):
-		return nil
-	case tokens.Was(tok.Password):
-		logrus.Infof("%s has been rotated since it was set; this server goes by its data dir, and the flag can be left out", flag)
 		return nil
 	}
 
 	// It may have been rotated in while this server was off.
 	wrong := fmt.Errorf("%s is not this cluster's token", flag)
-	peers, _ := datadir.ReadJSON[serverapi.Standing](id.dir.Peers())
+	peers, _ := state.Peers(id.dir)
 	client, err := serverapi.NewClient(id.dir)
 	if err != nil || len(peers.URLs(id.state.Node)) == 0 {
 		return wrong
@@ -162,12 +128,12 @@ func (id *identity) checkGiven(ctx context.Context, flag string, access serverap
 	return nil
 }
 
-func (id *identity) saveState() error { return datadir.WriteJSON(id.dir.State(), id.state) }
+func (id *identity) saveState() error { return id.state.Save(id.dir) }
 
 func (id *identity) founded() error {
 	next := id.state
 	next.Founding = false
-	return datadir.WriteJSON(id.dir.State(), next)
+	return next.Save(id.dir)
 }
 
 func (id *identity) issuer() pki.Issuer {
@@ -185,12 +151,6 @@ func (id *identity) adopt(secrets serverapi.Secrets) error {
 
 // setTokens takes new tokens, and writes the files in which operators find them.
 func (id *identity) setTokens(t serverapi.Tokens) error {
-	ca := id.authorities.ServerCA()
 	id.tokens.Set(t)
-	return errors.Join(
-		datadir.WriteJSON(id.dir.Tokens(), t),
-		datadir.WriteFile(id.dir.Token(), []byte(token.Format(ca, token.Server, t.Passwords[serverapi.ServerToken])+"\n"), 0o600),
-		datadir.WriteFile(id.dir.AgentToken(), []byte(token.Format(ca, token.Agent, t.Passwords[serverapi.AgentToken])+"\n"), 0o600),
-		datadir.WriteFile(id.dir.MetricsToken(), []byte(t.Passwords[serverapi.MetricsToken]+"\n"), 0o600),
-	)
+	return state.SaveTokens(id.dir, id.secrets())
 }

@@ -2,9 +2,7 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"reflect"
 	"sync"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -42,10 +41,7 @@ type migration struct {
 }
 
 func (s *server) loadMigration() error {
-	known, err := datadir.ReadJSON[serverapi.Migration](s.dir.Fence())
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
+	known, err := state.Fence(s.dir)
 	s.migration.told = map[string]string{}
 	s.migration.known.Set(known)
 	return err
@@ -152,13 +148,4 @@ func (m *migration) noteTold(node, id string) {
 	if delete(m.told, node); id != "" {
 		m.told[node] = id
 	}
-}
-
-// checkNotFenced refuses to bring a cluster back to life here that may be serving elsewhere.
-func (s *server) checkNotFenced(others ...serverapi.Migration) error {
-	known, _ := datadir.ReadJSON[serverapi.Standing](s.dir.Peers())
-	if e := s.migration.known.Get().Merge(known.ClusterID, others...).Export; e.Fenced {
-		return fmt.Errorf("%s; run `quorate migrate abort` first, or use an empty --data-dir", e.Explain())
-	}
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -14,6 +13,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/recovery"
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
 	spec "quorate.dev/quorate/pkg/controllers/cluster"
@@ -28,6 +29,7 @@ import (
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/release"
@@ -69,24 +71,19 @@ type server struct {
 // Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
 // with cfg or the host is reported before the data dir is touched.
 func Run(ctx context.Context, cfg *config.Server) error {
+	if cfg.ClusterReset {
+		return recovery.Reset(ctx, cfg, os.Stdin, os.Stdout)
+	}
 	s, claim, err := open(cfg)
 	if err != nil {
 		return err
 	}
 	defer claim.Close()
-	switch fenced := s.checkNotFenced(); {
-	case cfg.ClusterReset && fenced != nil:
-		return fenced
-	case cfg.Restore.Path != "":
-		return s.restore(ctx, os.Stdout, claim)
-	case datadir.Exists(s.dir.Restoring()):
-		return fmt.Errorf("a restore into %s was interrupted; run it again", s.dir)
+	if datadir.Exists(s.dir.Restoring()) {
+		return recovery.ErrInterrupted(s.dir)
 	}
 	if err := s.releases.Shelf.CheckOwn(); err != nil {
 		return err
-	}
-	if cfg.ClusterReset {
-		return s.reset(ctx, os.Stdout)
 	}
 	if err := s.preflight(ctx); err != nil {
 		return err
@@ -103,6 +100,11 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	logrus.Infof("Starting quorate %s as Node %s on %s, with data in %s", version.Quorate, cfg.Name, cfg.IP(), s.dir)
+	cfg.Backup = state.Identity{Server: s.identity.state, Secrets: s.identity.secrets()}.Stores(cfg.Backup)
+	if s.identity.state.Copied && cfg.JoinURL != "" {
+		logrus.Info("This server began a copy, so it ignores --server, which may name the source")
+		cfg.JoinURL = ""
+	}
 	if _, err := s.plane.EnsureCredentials(s.identity.issuer(), time.Now()); err != nil {
 		return err
 	}
@@ -170,7 +172,8 @@ func (s *server) run(ctx context.Context) error {
 	network.Run(s.followMigration)
 	network.Run(s.announceServers)
 	mux := s.routes(network.Context)
-	network.Try(func(ctx context.Context) error { return s.serve(ctx, mux) })
+	s.cluster.ServeEpoch(mux)
+	network.Try(func(ctx context.Context) error { return s.serve(ctx, mux.Within(s.clusterID)) })
 	network.Try(s.serveEtcdPort)
 	if s.needsBalancer() {
 		network.Try(s.serveBalancer)
@@ -258,7 +261,7 @@ func (s *server) assemble(ctx context.Context) error {
 	s.health = health.Register(ctx, health.Values{Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat, APIReady: apiReady, Describe: s.describe})
 	s.members = member.Register(ctx, s.cluster, s.kube, member.Repair{NotReady: s.health.NotReady, SteadyAfter: s.cfg.Heartbeat.Unknown})
 	s.snapshots = snapshot.New(snapshot.Values{
-		Cluster: s.cluster, Kube: s.kube, Settings: s.cfg.Backup, Dir: s.dir, Node: s.cfg.Name, Lineage: s.identity.lineage(), APIReady: apiReady,
+		Cluster: s.cluster, Kube: s.kube, Settings: s.cfg.Backup, Dir: s.dir, Node: s.cfg.Name, Lineage: state.Fingerprint(s.identity.authorities.ServerCA()), APIReady: apiReady,
 	})
 	s.spec = &spec.Controller{Values: spec.Values{
 		Cluster: s.cluster, Kube: s.kube, Members: s.members, Shelf: s.releases.Shelf, Snapshot: s.snapshots.Save, APIReady: apiReady,
@@ -272,6 +275,8 @@ func (s *server) assemble(ctx context.Context) error {
 	s.seat = seat.New(values)
 	return nil
 }
+
+func (s *server) clusterID() membership.ID { return s.cluster.Known().ClusterID }
 
 func (s *server) etcdOptions() etcd.Options {
 	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Tuning: s.tuning}

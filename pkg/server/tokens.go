@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,30 +10,16 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
 	"quorate.dev/quorate/pkg/watched"
 )
 
 // tokenInterval is how soon a rotation reaches the token files. Admission does not wait for it.
 const tokenInterval = 5 * time.Second
-
-// serversSecret is known to every server that has ever joined, and never changes.
-func (id *identity) serversSecret() string {
-	return string(id.authorities.CAs[datadir.EtcdPeerCA].Key)
-}
-
-func (id *identity) seal(t serverapi.Tokens) (b cluster.Bootstrap, err error) {
-	b.Generation = t.Generation
-	if b.Tokens, err = token.SealJSON(id.serversSecret(), t); err != nil {
-		return b, err
-	}
-	b.Secrets, err = token.SealJSON(t.Passwords[serverapi.ServerToken], cluster.Sealed{Secrets: serverapi.Secrets{Authorities: id.authorities, Tokens: t}, Settings: id.state.Settings})
-	return b, err
-}
 
 // syncTokens takes the tokens that etcd holds, or in a new cluster puts the secrets there.
 func (s *server) syncTokens(ctx context.Context) error {
@@ -51,10 +38,20 @@ func (s *server) withTokens(ctx context.Context, then func(revision int64) error
 	if stored.Revision == 0 {
 		return s.storeTokens(ctx, 0, id.tokens.Get())
 	}
-	if stored.Value.Generation != id.tokens.Get().Generation {
-		tokens, err := token.UnsealJSON[serverapi.Tokens](id.serversSecret(), stored.Value.Tokens)
+	if own := id.tokens.Get(); stored.Value.Generation != own.Generation {
+		tokens, err := stored.Value.OpenTokens(id.authorities.CAs[datadir.EtcdPeerCA].Key)
 		if err != nil {
 			return fmt.Errorf("read the cluster's tokens: %w", err)
+		}
+		if merged := state.MergeTokens(tokens, own); merged.Generation != tokens.Generation {
+			logrus.Warn("A restore has brought back tokens from before a rotation; putting the newer ones back in force")
+			if err := s.storeTokens(ctx, stored.Revision, merged); err != nil {
+				return err
+			}
+			if stored, err = cluster.BootstrapRecord.Get(ctx, s.cluster.Etcd); err != nil || stored.Value.Generation != merged.Generation {
+				return cmp.Or(err, cluster.ErrConflict)
+			}
+			return then(stored.Revision)
 		}
 		logrus.Info("A token has been rotated; updating the token files")
 		if err := id.setTokens(tokens); err != nil {
@@ -65,7 +62,7 @@ func (s *server) withTokens(ctx context.Context, then func(revision int64) error
 }
 
 func (s *server) storeTokens(ctx context.Context, revision int64, t serverapi.Tokens) error {
-	sealed, err := s.identity.seal(t)
+	sealed, err := cluster.Sealed{Secrets: serverapi.Secrets{Authorities: s.identity.authorities, Tokens: t}, Settings: s.identity.state.Settings}.Seal()
 	if err == nil {
 		err = cluster.BootstrapRecord.Swap(ctx, s.cluster.Etcd, revision, sealed)
 	}

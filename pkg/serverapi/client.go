@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -14,16 +15,34 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/token"
 )
 
 const maxReply = 16 << 20
 
+// ErrClock means that a server's certificate is not valid at the time that this host's clock shows.
+var ErrClock = errors.New("this host's clock disagrees with that server's certificate; set the clocks of both")
+
 // Client calls the server API of any server of one cluster.
 type Client struct {
 	http   *http.Client
 	caller Caller
+	// cluster, if set, returns the only cluster whose servers may answer.
+	cluster func() membership.ID
+}
+
+// Within returns a client whose calls are refused by the servers of any other cluster, even one with the same keys.
+func (c *Client) Within(cluster func() membership.ID) *Client {
+	return &Client{http: c.http, caller: c.caller, cluster: cluster}
+}
+
+// NewCertificateClient returns a client that trusts a server CA, and presents a certificate from etcd's peer CA.
+func NewCertificateClient(serverCA []byte, cert tls.Certificate) *Client {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(serverCA)
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{cert}})}
 }
 
 // NewClient returns a client with the credentials of the server that owns dir.
@@ -130,8 +149,13 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 	if c.caller.Password != "" {
 		req.SetBasicAuth(c.caller.User, c.caller.Password)
 	}
+	if c.cluster != nil {
+		req.Header.Set(clusterHeader, c.cluster().String())
+	}
 	resp, err := c.http.Do(req)
-	if err != nil {
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return nil, fmt.Errorf("%w (%w)", ErrClock, err)
+	} else if err != nil {
 		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()

@@ -122,6 +122,8 @@ type Settings struct {
 	NodePortRange     string                `json:"nodePortRange"`
 	Flannel           config.FlannelBackend `json:"flannel"`
 	SecretsEncryption bool                  `json:"secretsEncryption"`
+	// CopyOf is the CA fingerprint of the cluster that this one is a copy of, if any.
+	CopyOf string `json:"copyOf,omitempty"`
 }
 
 // Secrets are what a server needs beyond etcd's contents to be part of a cluster.

@@ -1,4 +1,4 @@
-package server
+package recovery
 
 import (
 	"cmp"
@@ -6,18 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/component"
 	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/migrate"
+	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
@@ -34,25 +31,23 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 	return []component.Migrator{
 		// The CAs, the service account key, the key that encrypts Secrets, and the tokens.
 		component.Value("keys", func() (serverapi.Secrets, error) {
-			id, err := loadIdentity(dir)
-			if err != nil {
-				return serverapi.Secrets{}, err
-			}
-			return id.secrets(), nil
+			id, err := state.Load(dir)
+			return id.Secrets, err
 		}, func(secrets serverapi.Secrets) error {
 			if tok, _ := token.Parse(cfg.Token, token.Server); tok.CAHash != "" && tok.CAHash != token.HashCA(secrets.ServerCA()) {
 				return errors.New("the CA hash in --token is not this cluster's")
 			}
+			etcdState.authorities = secrets.Authorities
 			return secrets.Validate()
-		}, (&identity{dir: dir}).adopt),
+		}, func(secrets serverapi.Secrets) error { return state.SaveSecrets(dir, secrets) }),
 
 		component.Value("settings", func() (serverapi.Settings, error) {
-			own, err := datadir.ReadJSON[state](dir.State())
+			own, err := state.Load(dir)
 			return own.Settings, err
 		}, func(settings serverapi.Settings) error {
-			return checkSettings(settingsOf(cfg), settings)
+			return state.CheckSettings(state.SettingsOf(cfg), settings)
 		}, func(settings serverapi.Settings) error {
-			return datadir.WriteJSON(dir.State(), state{Node: cfg.Name, Settings: settings})
+			return state.Server{Node: cfg.Name, Settings: settings}.Save(dir)
 		}),
 
 		component.Folder("manifests", dir.Manifests()),
@@ -72,8 +67,11 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 type etcdMigrator struct {
 	source migrate.Source
 	// destination and origin are for a restore.
-	destination *server
+	destination *host
 	origin      string
+	// authorities and servers are the source's, once the bundle has been verified.
+	authorities pki.Authorities
+	servers     []string
 }
 
 func (*etcdMigrator) Name() string { return "etcd" }
@@ -83,65 +81,44 @@ func (m *etcdMigrator) Migrate(ctx context.Context, to io.Writer) error {
 }
 
 func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (func() error, error) {
-	s := m.destination
-	var files [2]*datadir.Scratch
-	for i := range files {
-		var err error
-		if files[i], err = datadir.NewScratch(s.dir.DB()); err != nil {
-			return nil, err
-		}
-		context.AfterFunc(ctx, files[i].Close)
-	}
-	if _, err := io.Copy(files[0], from); err != nil {
-		return nil, err
-	}
-	db, err := offline.Open(files[0].Path())
+	h := m.destination
+	snapshot, err := datadir.NewScratch(h.scratch())
 	if err != nil {
 		return nil, err
 	}
-	defer db.Close()
-	if err := cmp.Or(forgetServers(db), db.WriteTo(files[1].Path())); err != nil {
+	defer snapshot.Close()
+	if _, err := io.Copy(snapshot, from); err != nil {
 		return nil, err
 	}
+	file, revision, err := rewrite(snapshot.Path(), h.scratch(), func(db *offline.DB) error {
+		source, err := cluster.StandingIn(db)
+		if err != nil {
+			return err
+		}
+		if err := release.Check(source.Reached(), release.Own()); err != nil {
+			return fmt.Errorf("this binary cannot follow the source's: %w", err)
+		}
+		m.servers = source.URLs("")
+		return forgetHosts(db, func(string) bool { return false })
+	})
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, file.Close)
 	return func() error {
-		id, err := loadIdentity(s.dir)
-		known, peersErr := datadir.ReadJSON[serverapi.Standing](s.dir.Peers())
+		id, err := state.Load(h.dir)
+		known, peersErr := state.Peers(h.dir)
 		if err = cmp.Or(err, peersErr); err == nil {
 			known.Origin = m.origin
-			_, _, err = s.replaceMember(id, known, files[1].Path(), db.Revision())
+			_, _, err = h.replaceMember(&id.Server, history{last: known, urls: m.servers}, database{file.Path(), revision})
 		}
 		return err
 	}, nil
 }
 
-// forgetServers deletes the source's servers from a database, before anything has run on it.
-func forgetServers(db *offline.DB) error {
-	source, err := cluster.StandingIn(db)
-	if err != nil {
-		return err
-	}
-	const leases = "/registry/leases/kube-system/"
-	named := []string{leases + controlplane.ControllerManager, leases + controlplane.Scheduler}
-	for _, e := range source.Servers {
-		named = append(named, "/registry/minions/"+e.Node, "/registry/leases/kube-node-lease/"+e.Node, leases+e.Member)
-	}
-	if err := release.Check(source.Reached(), release.Own()); err != nil {
-		return fmt.Errorf("this binary cannot follow the source's: %w", err)
-	}
-	var gone []string
-	err = db.Each(func(kv *mvccpb.KeyValue) error {
-		key := string(kv.Key)
-		if slices.Contains(named, key) || cluster.IsServerKey(key) || strings.HasPrefix(key, offline.EndpointsPrefix) || strings.HasPrefix(key, leases+"apiserver-") {
-			gone = append(gone, key)
-		}
-		return nil
-	})
-	return cmp.Or(err, db.Delete(gone))
-}
-
 // Export fences a cluster and writes its bundle.
 func Export(ctx context.Context, source migrate.Source, to migrate.Destination, newServers []string) (id string, err error) {
-	if _, err := loadIdentity(source.Dir); err != nil {
+	if _, err := state.Load(source.Dir); err != nil {
 		return "", err
 	}
 	return source.Export(ctx, to, newServers, migrators(source.Dir, nil, &etcdMigrator{source: source}))

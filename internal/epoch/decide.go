@@ -1,0 +1,169 @@
+package epoch
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// Own is what a server knows of itself.
+type Own struct {
+	Standing serverapi.Standing
+	Record   Record
+	// Stretch is the latest of this run.
+	Stretch Stretch
+}
+
+// Outcome is what the server is to do.
+type Outcome struct {
+	// Join, if set, is the cluster that the server belongs to from now on.
+	Join *serverapi.Standing
+	// Record is to be kept.
+	Record Record
+	// Rivals lists the URLs of the servers to report.
+	Rivals []string
+}
+
+// Decide weighs what other servers have said, after Claim.Received.
+func Decide(own Own, claims []Claim) Outcome {
+	id := own.Standing.ClusterID
+	out := Outcome{Record: own.Record.For(id)}
+	if own.Stretch.To.Sub(own.Stretch.From) > Grace {
+		out.Record.ServedUntil = own.Stretch.To.Round(0)
+	}
+	others := summarize(claims)
+	if i := slices.IndexFunc(others, func(c other) bool { return c.standing.ClusterID == id }); i >= 0 {
+		peers := others[i]
+		others = slices.Delete(others, i, i+1)
+		out.Record = learn(out.Record, peers)
+		if peers.standing.Epoch > own.Standing.Epoch { // this server has lost count
+			own.Standing.Epoch, out.Join = peers.standing.Epoch, &peers.standing
+		}
+	}
+	own.Record = out.Record
+	for _, c := range others {
+		verdict := judge(own, c)
+		switch {
+		case verdict == join:
+			return Outcome{Join: &c.standing, Record: Record{Reset: c.reset}.For(c.standing.ClusterID)}
+		case verdict != ignore && id != 0:
+			out.Record = out.Record.with(Rival{c.standing.ClusterID, c.standing.Epoch, c.urls, verdict == refuse})
+			out.Rivals = union(out.Rivals, c.urls)
+		}
+	}
+	return out
+}
+
+// An other is all that has been heard from the servers of one cluster.
+type other struct {
+	standing serverapi.Standing
+	reset    Reset
+	rivals   []Rival
+	urls     []string
+	serving  bool
+	// asked is set if one of them answered at a URL that this server remembers.
+	asked bool
+}
+
+// summarize groups the claims by cluster, the highest epoch first.
+func summarize(claims []Claim) (all []other) {
+	for _, c := range claims {
+		if c.Standing.ClusterID == 0 {
+			continue
+		}
+		i := slices.IndexFunc(all, func(o other) bool { return o.standing.ClusterID == c.Standing.ClusterID })
+		if i < 0 {
+			i, all = len(all), append(all, other{standing: c.Standing})
+		}
+		o := &all[i]
+		if c.Standing.Epoch > o.standing.Epoch {
+			o.standing = c.Standing
+		}
+		if c.Record.Reset.Cluster != 0 {
+			o.reset = c.Record.Reset
+		}
+		if c.URL != "" {
+			o.asked, o.urls = true, union(o.urls, []string{c.URL})
+		}
+		o.urls = union(o.urls, serverapi.Standing{Servers: c.Standing.Current()}.URLs(""))
+		o.rivals, o.serving = append(o.rivals, c.Record.Rivals...), o.serving || c.Serving
+	}
+	slices.SortStableFunc(all, func(a, b other) int { return cmp.Compare(b.standing.Epoch, a.standing.Epoch) })
+	return all
+}
+
+// learn takes over what the servers of the same cluster know, so that they all decide alike.
+func learn(r Record, peers other) Record {
+	if r.Reset.Cluster == 0 {
+		r.Reset = peers.reset
+	}
+	for _, rival := range peers.rivals {
+		r = r.with(rival)
+	}
+	return r
+}
+
+type verdict int
+
+const (
+	ignore verdict = iota
+	// report shows a rival, and refuse also rules out ever joining it.
+	report
+	refuse
+	join
+)
+
+func judge(own Own, c other) verdict {
+	known, _ := own.Record.rival(c.standing.ClusterID)
+	switch {
+	case c.standing.Epoch < own.Standing.Epoch:
+		// Its servers are about to join this cluster, unless they say otherwise.
+		if c.serving && slices.ContainsFunc(c.rivals, func(r Rival) bool { return r.Cluster == own.Standing.ClusterID }) {
+			return report
+		}
+		return ignore
+	case c.standing.Epoch == own.Standing.Epoch:
+		return report
+	case c.standing.Origin != "" && c.standing.Origin != own.Standing.Origin:
+		return report // the destination of a move takes no server with it
+	case slices.Contains(c.reset.Overrules, own.Standing.ClusterID):
+		return join
+	case known.Refused:
+		return refuse
+	case c.reset.Cluster == 0 && !c.asked:
+		// An earlier release has made it, perhaps as a copy, and never told this cluster.
+		return report
+	case c.reset.Cluster != 0 && own.hasServedSince(c.reset.At):
+		return refuse
+	}
+	return join
+}
+
+// hasServedSince reports whether the cluster was alive at the time of a reset, or has come to life since.
+func (own Own) hasServedSince(reset time.Time) bool {
+	return own.Record.ServedUntil.After(reset) || own.Record.Reset.At.After(reset) ||
+		(own.Stretch.From.Before(reset) && own.Stretch.To.After(reset))
+}
+
+// maxFormer bounds the URLs that a cluster goes on calling.
+const maxFormer = 32
+
+// Succeed returns the Reset of a new cluster. former lists the servers that may not know of it, the likeliest first.
+func Succeed(cluster membership.ID, now time.Time, former []string, overrules []membership.ID) Reset {
+	reset := Reset{Cluster: cluster, At: now.Round(0), Overrules: overrules}
+	for _, url := range former {
+		if len(reset.Former) < maxFormer && !slices.Contains(reset.Former, url) {
+			reset.Former = append(reset.Former, url)
+		}
+	}
+	return reset
+}
+
+// Missing returns the URLs of the former servers that have not joined the cluster.
+func (r Reset) Missing(s serverapi.Standing) []string {
+	current := serverapi.Standing{Servers: s.Current()}.URLs("")
+	return slices.DeleteFunc(slices.Clone(r.Former), func(url string) bool { return slices.Contains(current, url) })
+}

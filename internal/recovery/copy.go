@@ -1,0 +1,75 @@
+package recovery
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/etcd/offline"
+	"quorate.dev/quorate/pkg/failpoint"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// makeCopy makes a database that of a separate cluster. With keys of its own, it can neither
+// reach its source nor be reached by it, whatever either is later told to do.
+func (h *host) makeCopy(source cluster.Sealed, from database) error {
+	own, err := copyOf(source, time.Now())
+	if err != nil {
+		return err
+	}
+	bootstrap, err := own.Seal()
+	if err != nil {
+		return err
+	}
+	file, revision, err := rewrite(from.path, h.scratch(), func(db *offline.DB) error {
+		if err := forgetHosts(db, belongsToSource); err != nil {
+			return err
+		}
+		return put(db, cluster.BootstrapRecord, bootstrap)
+	})
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return h.replaceIdentity(func() error {
+		if err := state.SaveSecrets(h.dir, own.Secrets); err != nil {
+			return err
+		}
+		failpoint.Reach("restore-keys")
+		return h.replaceCluster(&state.Server{Node: h.cfg.Name, Settings: own.Settings, Copied: true}, history{}, database{file.Path(), revision})
+	})
+}
+
+// copyOf returns new secrets for a copy. Only the key that its Secrets are encrypted with stays.
+func copyOf(source cluster.Sealed, now time.Time) (cluster.Sealed, error) {
+	authorities, err := pki.NewAuthorities(now)
+	if err != nil {
+		return cluster.Sealed{}, err
+	}
+	authorities.EncryptionKey = source.Secrets.EncryptionKey
+	// As after a rotation, the source's tokens admit nobody and may stay in the server's flags.
+	tokens := source.Secrets.Tokens
+	for _, access := range slices.Sorted(maps.Keys(tokens.Passwords)) {
+		tokens = tokens.Rotated(serverapi.Password{Access: access, Text: token.NewPassword()})
+	}
+	settings := source.Settings
+	settings.CopyOf = state.Fingerprint(source.Secrets.ServerCA())
+	return cluster.Sealed{Secrets: serverapi.Secrets{Authorities: *authorities, Tokens: tokens}, Settings: settings}, nil
+}
+
+// belongsToSource reports whether a key leads to the source's hosts, or trusts them.
+// With the agents' Nodes in it, the copy's Pod network would be routed to the source's Pods.
+func belongsToSource(key string) bool {
+	return slices.Contains([]string{
+		string(cluster.BootstrapRecord), string(cluster.EpochRecord),
+		"/registry/services/endpoints/default/kubernetes", "/registry/endpointslices/default/kubernetes",
+		"/registry/configmaps/kube-system/extension-apiserver-authentication",
+	}, key) || slices.ContainsFunc([]string{
+		cluster.AgentsPrefix, "/registry/minions/", "/registry/csinodes/", "/registry/leases/kube-node-lease/",
+	}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}

@@ -1,0 +1,97 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/backup/store"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/migrate"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// Import makes a data dir that of the first server of the cluster in a bundle.
+func Import(ctx context.Context, cfg *config.Server, from string, out io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	h, err := open(cfg, out, datadir.Open)
+	if err != nil {
+		return err
+	}
+	defer h.claim.Close()
+	bundle, err := h.readBundle(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer bundle.Close()
+	if !datadir.Exists(h.dir.Restoring()) {
+		if known, _ := state.Peers(h.dir); known.Origin == bundle.ID {
+			h.say("Export %s has been restored into %s already.", bundle.ID, h.dir)
+			return nil
+		} else if datadir.Exists(h.dir.State()) || datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData() {
+			return fmt.Errorf("data dir %s is in use by another server or an agent; give an empty --data-dir", h.dir)
+		}
+	}
+	data := &etcdMigrator{destination: h, origin: bundle.ID}
+	apply, err := bundle.Verify(ctx, migrators(h.dir, cfg, data), h.say)
+	if err == nil {
+		err = h.checkFirstImport(ctx, data)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	h.say("Verified export %s", bundle.ID)
+	if err := h.replaceIdentity(apply); err != nil {
+		return err
+	}
+	h.say("Start `quorate server` with the same settings, and join further servers to it. Agents follow by themselves.")
+	return nil
+}
+
+// importTimeout is short, as the API is down meanwhile and the source is often out of reach.
+const importTimeout = time.Second
+
+// checkFirstImport refuses a bundle that has been restored elsewhere. The fenced servers know where to look.
+func (h *host) checkFirstImport(ctx context.Context, data *etcdMigrator) error {
+	if err := state.CheckClock(data.authorities, time.Now()); err != nil {
+		return err
+	}
+	s, err := takeSurvey(ctx, data.authorities, appendNew(data.servers, h.cfg.JoinURL), importTimeout)
+	switch {
+	case err != nil || s.quorumAt == "":
+		return err
+	case s.alive.Origin == data.origin:
+		return fmt.Errorf("export %s has been restored already, and serves at %[2]s; to join it, start this server with --server %[2]s", data.origin, s.quorumAt)
+	}
+	h.say("Warning: the source serves at %s, so this export was aborted. Starting this server makes a second cluster with the same keys.", s.quorumAt)
+	return nil
+}
+
+func (h *host) readBundle(ctx context.Context, from string) (*migrate.Bundle, error) {
+	if h.cfg.Disable.Etcd {
+		return nil, errors.New("the first server needs an etcd member; remove --disable-etcd")
+	}
+	tok, err := token.Parse(h.cfg.Token, token.Server)
+	if err != nil {
+		return nil, fmt.Errorf("--token: %w", err)
+	}
+	holder, name, err := store.Split(from, 1, h.cfg.Backup.S3)
+	if err != nil {
+		return nil, err
+	}
+	file, err := holder.Open(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the bundle: %w; check --from", err)
+	}
+	defer func() { _ = file.Close() }()
+	bundle, err := migrate.ReadBundle(file, tok.Password, h.scratch())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", holder.URL(name), err)
+	}
+	return bundle, nil
+}

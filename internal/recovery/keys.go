@@ -1,0 +1,173 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd/offline"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+// keys holds all that may open a database's secrets.
+//
+// The secrets are sealed with the server token of their time, and that token is sealed with the key of
+// etcd's peer CA, which no rotation changes. So one data dir, or one token, opens a cluster's whole history.
+type keys struct {
+	passwords, peerKeys []string
+}
+
+func (all memories) keys(given token.Token) (k keys) {
+	k.passwords = appendNew(nil, given.Password)
+	for _, m := range all {
+		k.passwords = appendNew(appendNew(k.passwords, m.tokens.Passwords[serverapi.ServerToken]), m.password)
+		k.peerKeys = appendNew(k.peerKeys, m.peerKey)
+	}
+	return k
+}
+
+func appendNew(list []string, s string) []string {
+	if s == "" || slices.Contains(list, s) {
+		return list
+	}
+	return append(list, s)
+}
+
+func (k keys) empty() bool { return len(k.passwords)+len(k.peerKeys) == 0 }
+
+func (k keys) open(c cluster.Contents) (sealed cluster.Sealed, err error) {
+	for _, password := range k.passwords {
+		if sealed, err = c.Open(token.Token{Password: password}); !errors.Is(err, cluster.ErrWrongToken) {
+			return sealed, err
+		}
+	}
+	for _, key := range k.peerKeys {
+		if tokens, err := c.Bootstrap.OpenTokens([]byte(key)); err == nil {
+			return c.Open(token.Token{Password: tokens.Passwords[serverapi.ServerToken]})
+		}
+	}
+	return sealed, cluster.ErrWrongToken
+}
+
+// A source is a point of the backups, opened, with what the same store knows of later times.
+type source struct {
+	cluster.Contents
+	sealed cluster.Sealed
+	// tokens are the newest that the store or the data dir knows.
+	tokens serverapi.Tokens
+	// later is nil if the store holds nothing newer, or if laterErr kept it from being read.
+	later    *later
+	laterErr error
+}
+
+// later is the latest point of a store.
+type later struct {
+	backup.Point
+	cluster.Contents
+	// changed counts the keys that were written after the point that is restored.
+	changed int
+}
+
+func (s source) fingerprint() string { return state.Fingerprint(s.sealed.Secrets.ServerCA()) }
+
+func (s source) peerKey() []byte { return s.sealed.Secrets.CAs[datadir.EtcdPeerCA].Key }
+
+// openSource opens what was found with the given token, which may be empty, or with what the data dir remembers.
+func openSource(ctx context.Context, found backup.Found, given token.Token, remembered memories) (s source, err error) {
+	if s.Contents, _, err = readContents(found.Path(), 0); err != nil {
+		return s, err
+	}
+	k := remembered.keys(given)
+	s.sealed, err = k.open(s.Contents)
+	if err != nil && !errors.Is(err, cluster.ErrWrongToken) {
+		return s, err
+	}
+	fingerprint := cmp.Or(found.Plan.Base.Timeline.Lineage, backup.Lineage(given.CAHash), remembered.fingerprint())
+	if err == nil {
+		fingerprint = s.fingerprint()
+	}
+	s.later, s.laterErr = readLater(ctx, found, fingerprint)
+	if err != nil && s.later != nil { // the token may be from after a rotation
+		if newer, laterErr := k.open(s.later.Contents); laterErr == nil {
+			s.sealed, err = keys{peerKeys: []string{string(newer.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(s.Contents)
+		}
+	}
+	if err != nil {
+		return s, err
+	}
+
+	s.tokens = s.sealed.Secrets.Tokens
+	if s.later != nil {
+		newer, err := s.later.Bootstrap.OpenTokens(s.peerKey())
+		if err != nil {
+			return s, fmt.Errorf("the later backups in this store are not those of the same cluster: %w", err)
+		}
+		s.tokens = state.MergeTokens(s.tokens, newer)
+	}
+	s.tokens = remembered.of(s.fingerprint()).newestTokens(s.tokens)
+	return s, s.checkGiven(given)
+}
+
+// checkGiven refuses a token that the restored server would refuse at its start.
+func (s source) checkGiven(given token.Token) error {
+	if given.Password == "" {
+		return nil
+	}
+	sameCA := given.CAHash == "" || given.CAHash == token.HashCA(s.sealed.Secrets.ServerCA())
+	if s.tokens.Was(given.Password) || (sameCA && s.tokens.Is(serverapi.ServerToken, given.Password)) {
+		return nil
+	}
+	return errors.New("the token does not open this backup, though this data dir's own keys do; correct --token, or leave it out")
+}
+
+func readLater(ctx context.Context, found backup.Found, fingerprint string) (*later, error) {
+	latest, newer, err := found.Latest(ctx, fingerprint)
+	if !newer || err != nil {
+		return nil, err
+	}
+	defer latest.Close()
+	contents, changed, err := readContents(latest.Path(), found.Revision)
+	if err != nil {
+		return nil, err
+	}
+	return &later{latest.Point, contents, changed}, nil
+}
+
+// readContents reads a database, and counts the keys that were written after a revision.
+func readContents(path string, after int64) (c cluster.Contents, changed int, err error) {
+	db, err := offline.Open(path)
+	if err != nil {
+		return c, 0, err
+	}
+	defer db.Close()
+	if c, err = cluster.ContentsOf(db); err != nil || after == 0 {
+		return c, 0, err
+	}
+	err = db.Each(func(kv *mvccpb.KeyValue) error {
+		if kv.ModRevision > after {
+			changed++
+		}
+		return nil
+	})
+	return c, changed, err
+}
+
+// CheckOpens reports whether a restore into dir could open what was found. tok may be empty.
+// It returns false, and no error, if there is nothing to try.
+func CheckOpens(ctx context.Context, dir datadir.Dir, found backup.Found, tok token.Token) (bool, error) {
+	remembered := recall(dir)
+	if remembered.keys(tok).empty() {
+		return false, nil
+	}
+	_, err := openSource(ctx, found, tok, remembered)
+	return err == nil, err
+}

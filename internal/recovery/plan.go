@@ -1,0 +1,100 @@
+package recovery
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/config"
+)
+
+// A plan is what a restore is about to do.
+type plan struct {
+	request config.Restore
+	point   backup.Point
+	skipped []error
+	source  source
+	// replacesData is set if the data dir has a member's, and remembersTokens if it has the cluster's tokens.
+	replacesData, remembersTokens bool
+}
+
+// minutesLimit is the highest revision that could have been meant as a number of minutes.
+const minutesLimit = 10_000
+
+func (p plan) describe(now time.Time) (lines []string) {
+	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
+	add("About to restore %s, which is %s.", p.point, humanize.RelTime(p.point.Time, now, "ago", "ahead of this host's clock"))
+	if n := p.request.To.Revision; n != 0 && n <= minutesLimit {
+		add("A number alone is a revision. For %[1]d minutes ago, give --cluster-reset-restore-to %[1]dm.", n)
+	}
+	fate := "This drops"
+	if p.request.Copy {
+		fate = "The copy lacks"
+	}
+	switch later := p.source.later; {
+	case later != nil:
+		add("%s all that came later. The backups go on for %s, to %s, and %d keys were written in that time.",
+			fate, later.Time.Sub(p.point.Time).Round(time.Second), later.Point, later.changed)
+	case p.source.laterErr != nil:
+		add("%s all that came later. The later backups cannot be read: %v.", fate, p.source.laterErr)
+	default:
+		add("%s whatever the cluster accepted later. This store holds nothing newer.", fate)
+	}
+	if p.replacesData {
+		add("This server's present data will be moved aside.")
+	}
+	for _, skipped := range p.skipped {
+		add("Warning: %v; other files took its place.", skipped)
+	}
+	if !p.request.Copy {
+		lines = append(lines, p.describeTokens()...)
+	}
+	return lines
+}
+
+func (p plan) describeTokens() (lines []string) {
+	then := p.source.sealed.Secrets.Tokens
+	for _, access := range slices.Sorted(maps.Keys(then.Passwords)) {
+		if !p.source.tokens.Is(access, then.Passwords[access]) {
+			lines = append(lines, fmt.Sprintf("The %s token was rotated after that point. The newer one stays in force, and the old one stays out.", access))
+		}
+	}
+	if !p.remembersTokens {
+		known := p.point
+		if p.source.later != nil {
+			known = p.source.later.Point
+		}
+		lines = append(lines, fmt.Sprintf("Warning: this host knows the tokens only up to %s. A token that was rotated out later "+
+			"is valid again, until a server that saw the rotation rejoins. If you rotated one, run `quorate token rotate` again.", known))
+	}
+	return lines
+}
+
+// confirmTimeout is how long the question waits for an answer.
+const confirmTimeout = 10 * time.Minute
+
+func (h *host) confirm(ctx context.Context) error {
+	_, _ = fmt.Fprint(h.out, "Go ahead? Type yes: ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(h.terminal).ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case text := <-answer:
+		if text == "yes" || text == "y" {
+			return nil
+		}
+	case <-ctx.Done():
+	case <-time.After(confirmTimeout):
+	}
+	return errors.New("the restore was not confirmed; nothing was changed; to run it without the question, add </dev/null")
+}

@@ -1,0 +1,67 @@
+package recovery
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd/offline"
+)
+
+// rewrite changes a scratch database, and returns the result in a file that holds no trace of what was deleted.
+func rewrite(path, scratch string, change func(*offline.DB) error) (_ *datadir.Scratch, revision int64, err error) {
+	db, err := offline.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer db.Close()
+	if err := change(db); err != nil {
+		return nil, 0, err
+	}
+	file, err := datadir.NewScratch(scratch)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer file.CloseOn(&err)
+	return file, db.Revision(), db.WriteTo(file.Path())
+}
+
+// forgetHosts deletes the source's servers from a database, and the keys that also picks.
+func forgetHosts(db *offline.DB, also func(key string) bool) error {
+	source, err := cluster.StandingIn(db)
+	if err != nil {
+		return err
+	}
+	const leases = "/registry/leases/kube-system/"
+	named := []string{leases + controlplane.ControllerManager, leases + controlplane.Scheduler}
+	for _, e := range source.Servers {
+		named = append(named, "/registry/minions/"+e.Node, "/registry/leases/kube-node-lease/"+e.Node, leases+e.Member)
+	}
+	var gone []string
+	err = db.Each(func(kv *mvccpb.KeyValue) error {
+		key := string(kv.Key)
+		if slices.Contains(named, key) || cluster.IsServerKey(key) || also(key) ||
+			strings.HasPrefix(key, offline.EndpointsPrefix) || strings.HasPrefix(key, leases+"apiserver-") {
+			gone = append(gone, key)
+		}
+		return nil
+	})
+	return cmp.Or(err, db.Delete(gone))
+}
+
+// put creates a record, in a revision of its own.
+func put[T any](db *offline.DB, record cluster.Record[T], value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	revision := db.Revision() + 1
+	kv := &mvccpb.KeyValue{Key: []byte(record), Value: data, CreateRevision: revision, ModRevision: revision, Version: 1}
+	return db.Apply(revision, []*mvccpb.Event{{Type: mvccpb.Event_PUT, Kv: kv}})
+}

@@ -1,0 +1,137 @@
+package recovery
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	certutil "k8s.io/client-go/util/cert"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// surveyTimeout outlasts an election, which the stop of this very server may have begun.
+const surveyTimeout = 5 * time.Second
+
+// A survey is what a cluster's servers have answered.
+type survey struct {
+	// quorumAt is the URL of one that has a quorum, if any does, and alive its cluster.
+	quorumAt string
+	alive    serverapi.Standing
+	// standings and moves are what the others remember.
+	standings []serverapi.Standing
+	moves     []serverapi.Migration
+	// clock is set if a server could not be asked because of the time.
+	clock error
+}
+
+type surveyor struct {
+	client *serverapi.Client
+	stop   context.CancelFunc
+	calls  sync.WaitGroup
+
+	mu    sync.Mutex
+	asked map[string]bool
+	survey
+}
+
+// takeSurvey asks the servers at urls, and every server that they name, until one has a quorum.
+func takeSurvey(ctx context.Context, authorities pki.Authorities, urls []string, timeout time.Duration) (survey, error) {
+	client, err := newClient(authorities)
+	if err != nil {
+		return survey{}, err
+	}
+	defer client.Close()
+	asking, stop := context.WithTimeout(ctx, timeout)
+	defer stop()
+	s := &surveyor{client: client, stop: stop, asked: map[string]bool{}}
+	s.note(asking, urls, func() {})
+	s.calls.Wait()
+	return s.survey, ctx.Err()
+}
+
+// note records an answer, and goes on to the servers that it names.
+func (s *surveyor) note(ctx context.Context, urls []string, record func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	record()
+	for _, url := range urls {
+		if !s.asked[url] {
+			s.asked[url] = true
+			s.calls.Go(func() { s.ask(ctx, url) })
+		}
+	}
+}
+
+func (s *surveyor) ask(ctx context.Context, url string) {
+	known, err := serverapi.Recall.Call(ctx, s.client, url, serverapi.None{})
+	if errors.Is(err, serverapi.ErrClock) {
+		s.note(ctx, nil, func() { s.clock = err })
+	}
+	// A fenced server answers this alone.
+	if where, err := serverapi.Locate.Call(ctx, s.client, url, ""); err == nil {
+		s.note(ctx, where.Export.NewServers, func() { s.moves = append(s.moves, where.Migration) })
+	}
+	if err != nil {
+		return
+	}
+	s.note(ctx, known.URLs(""), func() { s.standings = append(s.standings, known) })
+	_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		alive, err := serverapi.GetStanding.Call(ctx, s.client, url, serverapi.None{})
+		if err == nil {
+			s.note(ctx, nil, func() { s.quorumAt, s.alive = url, alive })
+			s.stop()
+		}
+		return err == nil, nil
+	})
+}
+
+// newClient issues itself a certificate, as the data dir may have none or an expired one.
+// It is valid for as long as the CA is, so that no server turns it down because of a clock.
+func newClient(authorities pki.Authorities) (*serverapi.Client, error) {
+	cas, err := certutil.ParseCertsPEM(authorities.CAs[datadir.EtcdPeerCA].Cert)
+	if err != nil {
+		return nil, err
+	}
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	issuer := pki.Issuer{Authorities: &authorities, Lifetime: cas[0].NotAfter.Sub(cas[0].NotBefore)}
+	cert, err := issuer.Sign(pki.Leaf{CA: datadir.EtcdPeerCA, User: "quorate-recovery"}, public, cas[0].NotBefore)
+	if err != nil {
+		return nil, err
+	}
+	block, _ := pem.Decode(cert)
+	return serverapi.NewCertificateClient(authorities.ServerCA(), tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: private}), nil
+}
+
+// checkAlone asks a cluster's servers, and returns its history if it may be replaced.
+func (h *host) checkAlone(ctx context.Context, authorities pki.Authorities, past history) (history, error) {
+	if err := state.CheckClock(authorities, time.Now()); err != nil {
+		return past, err
+	}
+	// Whatever answers at this server's own address runs from another data dir.
+	s, err := takeSurvey(ctx, authorities, appendNew(append(slices.Clone(past.urls), h.url()), h.cfg.JoinURL), surveyTimeout)
+	if err != nil {
+		return past, err
+	}
+	return past.check(s)
+}
+
+// url is that of this server's server API.
+func (h *host) url() string {
+	return "https://" + netip.AddrPortFrom(controlplane.New(h.cfg).HostIP(), h.cfg.ServerPort).String()
+}
