@@ -52,7 +52,7 @@ linters:
               desc: only cmd/upstream may import it, so that the rest builds in seconds
         imports-point-down:
           list-mode: lax
-          files: ["${base-path}/pkg/**"]
+          files: ["${base-path}/pkg/**", "${base-path}/internal/**"]
           deny:
             - pkg: quorate.dev/quorate/cmd
               desc: cmd imports pkg, never the reverse

@@ -637,11 +637,14 @@ visit() (
 		true,server)
 			visit true "$path/db" "$path/tls" "$path/cred" "$path/manifests" "$path/releases" "$path/run" \
 				"$path/token" "$path/agent-token" "$path/metrics-token" "$path/stay-out" "$path/restoring" \
-				"$path/state.json" "$path/peers.json" "$path/fence.json" "$path/versions.json" "$path/endpoints.json" \
-				"$path"/former-[0-9]*
+				"$path/state.json" "$path/peers.json" "$path/epochs.json" "$path/fence.json" "$path/versions.json" \
+				"$path/endpoints.json" "$path"/former-[0-9]*
 			;;
 		true,db) visit true "$path/etcd" "$path/snapshots" "$path/export" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
-		true,etcd) visit true "$path/member" "$path/name" "$path/tombstone" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
+		true,etcd)
+			visit true "$path/member" "$path/name" "$path/tombstone" "$path/unserved" "$path/superseded" \
+				"$path"/etcd-backup-* "$path"/etcd-next-* "$path/etcd-tmp"
+			;;
 		esac
 	done
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/operator"
 	"quorate.dev/quorate/pkg/progress"
@@ -25,7 +25,7 @@ type verdict struct {
 	Keys     int    `json:"keys"`
 	Snapshot string `json:"snapshot"`
 	Deltas   int    `json:"deltas"`
-	// TokenChecked is set if there was a token, which opens the backup.
+	// TokenChecked is set if the given token, or this data dir's keys, open the backup.
 	TokenChecked bool `json:"tokenChecked"`
 }
 
@@ -52,13 +52,11 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 			return fmt.Errorf("--to: %w", err)
 		}
 	}
-	text := c.String("token")
-	if own, err := os.ReadFile(b.Dir.Token()); err == nil && text == "" {
-		text = string(own)
-	}
-	tok, err := token.Parse(text, token.Server)
-	if err != nil && text != "" {
-		return err
+	var tok token.Token
+	if text := c.String("token"); text != "" {
+		if tok, err = token.Parse(text, token.Server); err != nil {
+			return err
+		}
 	}
 	q.Lineage = cmp.Or(backup.Lineage(tok.CAHash), q.Lineage)
 
@@ -69,11 +67,9 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 		return err
 	}
 	defer found.Close()
-	v := verdict{found.Point, found.Keys, found.Plan.Base.Name, len(found.Plan.Deltas), text != ""}
-	if v.TokenChecked {
-		if _, err := cluster.OpenSecrets(found.Path(), tok); err != nil {
-			return err
-		}
+	v := verdict{Point: found.Point, Keys: found.Keys, Snapshot: found.Plan.Base.Name, Deltas: len(found.Plan.Deltas)}
+	if v.TokenChecked, err = recovery.CheckOpens(c.Context, b.Dir, found, tok); err != nil {
+		return err
 	}
 	err = cmdutil.Print(c, v, func(io.Writer) {
 		cmdutil.Say(c, "Reached %s with %d keys, from %s and %d deltas.", v.Point, v.Keys, v.Snapshot, v.Deltas)
@@ -82,7 +78,7 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 		}
 	})
 	if len(found.Skipped) > 0 {
-		err = fmt.Errorf("a restore works, by going round damage: %w; take a new snapshot", errors.Join(found.Skipped...))
+		err = fmt.Errorf("a restore works, as other files replace the damaged ones: %w; take a new snapshot", errors.Join(found.Skipped...))
 	}
 	return err
 }

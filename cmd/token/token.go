@@ -22,7 +22,7 @@ func Command() *cli.Command {
 		Usage: "Replace the cluster's tokens",
 		Subcommands: []*cli.Command{{
 			Name: "rotate", Usage: "Replace the server token, or another, on all servers",
-			Description: "Hosts that have joined keep working. Backups made before still open with the old token, and the CAs stay.",
+			Description: "Hosts that have joined keep working. The CAs stay, and the old token still opens the backups made before.",
 			Flags: []cli.Flag{
 				cmdutil.DataDirFlag(),
 				&cli.BoolFlag{Name: "agent", Usage: "replace the agent token"},
@@ -70,7 +70,7 @@ func rotate(c *cli.Context) error {
 	}
 	cmdutil.Say(c, "Replaced the %s token. The new one is in %s, on every server within seconds.", access, file)
 	if access == serverapi.ServerToken {
-		cmdutil.Say(c, "Keep the old one for as long as you keep backups made before now: only it opens them.")
+		cmdutil.Say(c, "Any server's data dir, or the new token, restores the whole backup folder. Keep the old token only for snapshots that you copied elsewhere.")
 	}
 	return nil
 }

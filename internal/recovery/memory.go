@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/datadir"
@@ -46,7 +47,7 @@ func recall(dir datadir.Dir) (all memories) {
 func readMemory(dir datadir.Dir, root string) (m memory) {
 	in := func(path string) string { return filepath.Join(root, strings.TrimPrefix(path, dir.Path("server"))) }
 	text := func(path string) []byte {
-		data, _ := os.ReadFile(in(path))
+		data, _ := limited.ReadFile(in(path), limited.MaxText)
 		return data
 	}
 	tok, _ := token.Parse(string(text(dir.Token())), token.Server)

@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
@@ -46,7 +47,7 @@ func forgetHosts(db *offline.DB, also func(key string) bool) error {
 	var gone []string
 	err = db.Each(func(kv *mvccpb.KeyValue) error {
 		key := string(kv.Key)
-		if slices.Contains(named, key) || cluster.IsServerKey(key) || also(key) ||
+		if slices.Contains(named, key) || registry.IsServerKey(key) || also(key) ||
 			strings.HasPrefix(key, offline.EndpointsPrefix) || strings.HasPrefix(key, leases+"apiserver-") {
 			gone = append(gone, key)
 		}

@@ -28,6 +28,11 @@ const (
 	requestTimeout = 3 * time.Second
 )
 
+// IsServerKey reports whether a key is one of a server's records.
+func IsServerKey(key string) bool {
+	return strings.HasPrefix(key, serversPrefix) || strings.HasPrefix(key, detailsPrefix)
+}
+
 // Details is what is known of a server beyond its entry. Older servers neither
 // write nor delete it, so it counts only beside an entry with the same ID.
 type Details struct {

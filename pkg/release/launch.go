@@ -51,6 +51,9 @@ func Launch(dir datadir.Dir) error {
 	installed, path := Installed()
 	// Only a start that gets the data dir is a try.
 	claim, lockErr := datadir.Open(dir)
+	if lockErr == nil {
+		defer claim.Close()
+	}
 	for {
 		after, release := state.next(installed)
 		if lockErr == nil && after != state {
@@ -62,9 +65,6 @@ func Launch(dir datadir.Dir) error {
 			}
 		}
 		if release == "" {
-			if lockErr == nil {
-				claim.Close()
-			}
 			return nil
 		}
 		err := syscall.Exec(shelf.path(release, binaryName), os.Args, append(os.Environ(), installedVariable+"="+installed+" "+path))

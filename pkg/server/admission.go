@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/join"
 	"quorate.dev/quorate/pkg/pki"
-	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
@@ -57,7 +56,7 @@ func newPassword(flag, given string) (string, error) {
 }
 
 // apply asks the server at --server for admission until it gets an answer.
-func apply(ctx context.Context, cfg *config.Server, id string) (serverapi.Secrets, serverapi.Standing, error) {
+func apply(ctx context.Context, cfg *config.Server, id string) (serverapi.Admission, error) {
 	application := admission.Application{
 		Application: serverapi.Application{Node: cfg.Name, ID: id}, Hosts: servedHosts(controlplane.New(cfg)),
 	}
@@ -68,12 +67,15 @@ func apply(ctx context.Context, cfg *config.Server, id string) (serverapi.Secret
 	if err == nil {
 		join.WarnIfUnpinned(&cfg.Node)
 	}
-	return reply.Secrets, reply.Standing, err
+	return reply, err
 }
 
 func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	if err := a.Secrets.Validate(); err != nil {
 		return fmt.Errorf("%s sent unusable keys (%w); check that it runs the same release", cfg.JoinURL, err)
+	}
+	if err := state.CheckClock(a.Secrets.Authorities, time.Now()); err != nil {
+		return err
 	}
 	if tok, err := token.Parse(cfg.AgentToken, token.Agent); cfg.AgentToken != "" && (err != nil || !a.Secrets.Tokens.Knows(serverapi.AgentToken, tok.Password)) {
 		return errors.New("--agent-token is not this cluster's agent token; give the same as the other servers, or leave the flag out")
@@ -81,40 +83,5 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	if err := release.Check(a.Standing.Reached(), release.Own()); err != nil {
 		return fmt.Errorf("this binary cannot join: %w", err)
 	}
-	return checkSettings(settingsOf(cfg), a.Settings)
-}
-
-func settingsOf(cfg *config.Server) serverapi.Settings {
-	n := cfg.Network
-	return serverapi.Settings{
-		ClusterCIDRs: n.ClusterCIDRs, ServiceCIDRs: n.ServiceCIDRs, ClusterDNS: n.ClusterDNS,
-		ClusterDomain: n.ClusterDomain, NodePortRange: n.NodePortRange, Flannel: n.Flannel, SecretsEncryption: cfg.SecretsEncryption,
-	}
-}
-
-// checkSettings names every setting in which this server differs from its cluster.
-func checkSettings(own, cluster serverapi.Settings) error {
-	var have, want []string
-	ownFlags := settingsAsFlags(own)
-	for i, flag := range settingsAsFlags(cluster) {
-		if ownFlags[i] != flag {
-			have, want = append(have, ownFlags[i]), append(want, flag)
-		}
-	}
-	if len(want) == 0 {
-		return nil
-	}
-	return fmt.Errorf("this server has %s, and all servers must match; start it with %s", strings.Join(have, " "), strings.Join(want, " "))
-}
-
-func settingsAsFlags(s serverapi.Settings) []string {
-	return []string{
-		"--cluster-cidr=" + process.Join(s.ClusterCIDRs),
-		"--service-cidr=" + process.Join(s.ServiceCIDRs),
-		"--cluster-dns=" + process.Join(s.ClusterDNS),
-		"--cluster-domain=" + s.ClusterDomain,
-		"--service-node-port-range=" + s.NodePortRange,
-		"--flannel-backend=" + string(s.Flannel),
-		fmt.Sprint("--secrets-encryption=", s.SecretsEncryption),
-	}
+	return state.CheckSettings(state.SettingsOf(cfg), a.Settings)
 }

@@ -49,7 +49,9 @@ func establish(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (*
 	id = &identity{dir: claim.Dir, state: state.Server{Node: cfg.Name, Settings: state.SettingsOf(cfg), Founding: cfg.JoinURL == ""}}
 	var secrets serverapi.Secrets
 	if !id.state.Founding {
-		secrets, peers, err = apply(ctx, cfg, claim.ID)
+		var admitted serverapi.Admission
+		admitted, err = apply(ctx, cfg, claim.ID)
+		secrets, peers, id.state.Settings.CopyOf = admitted.Secrets, admitted.Standing, admitted.Settings.CopyOf
 	} else if secrets, err = newSecrets(cfg); err == nil {
 		err = listenForOldPeers(ctx, cfg.IP())
 	}

@@ -202,6 +202,8 @@ func TestSnapshotCommands(t *testing.T) {
 	harness.Step(t, "with its token another cluster takes the data dir over", func(t *testing.T) {
 		a.Stop(t)
 		a.Token = other.Token
+		requireRestoreRefused(t, a, foreign, "still has a quorum")
+		other.Stop(t)
 		require.Contains(t, a.Restore(t, foreign), "former-")
 		a.Start(t)
 		require.Equal(t, "another cluster's", a.GetKey(t, "key"))

@@ -92,6 +92,8 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 		x.Quorate(t, x.ImportArgs(bundle)...)
 		require.Contains(t, x.Quorate(t, x.ImportArgs(bundle)...), "already")
 		x.Start(t)
+		z := destination.Add(t, harness.EtcdOnly)
+		require.NoError(t, z.Exits(1, z.ImportArgs(bundle), "restored already", "--server "+x.URL(harness.ServerPort))(t.Context()))
 		y.Start(t)
 	})
 

@@ -107,6 +107,7 @@ var losses = []action{
 	}, func(w *world, s *harness.Server) bool {
 		w.lose(s)
 		s.Wipe(w.t)
+		w.wiped = true
 		return true
 	}),
 	on("corrupt a data dir", func(w *world, s *harness.Server) bool { return isSpare(w, s) && isVoter(w, s) }, func(w *world, s *harness.Server) bool {
@@ -148,9 +149,9 @@ func (w *world) annotate(s *harness.Server) bool {
 }
 
 func (w *world) declare(size int) error {
-	spec := `{"spec": {"size": null}}`
+	spec := `{"spec": {"size": null, "paused": null}}`
 	if size > 0 {
-		spec = fmt.Sprintf(`{"spec": {"size": %d}}`, size)
+		spec = fmt.Sprintf(`{"spec": {"size": %d, "paused": null}}`, size)
 	}
 	return w.ask(func(ctx context.Context, kube *kubernetes.Clientset) error {
 		return kube.RESTClient().Patch(types.MergePatchType).AbsPath("/apis/quorate.dev/v1alpha1/etcdclusters/default").Body([]byte(spec)).Do(ctx).Error()

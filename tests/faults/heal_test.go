@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -159,7 +161,7 @@ func (w *world) checkHashes() error {
 	})
 }
 
-// checkBackups restores a voter's folder on a spare host, and compares it with the cluster.
+// checkBackups makes a copy from a voter's folder on a spare host, and compares it with the cluster.
 func (w *world) checkBackups() error {
 	t, s := w.t, w.pick(w.judge.votes)
 	spans := s.WaitBackedUp(t, "file://", s.PutKey(t, "round", "is over")).Spans
@@ -168,7 +170,7 @@ func (w *world) checkBackups() error {
 	defer func() { _ = os.RemoveAll(dir) }()
 	restore := []string{
 		"server", "--disable-agent", "--node-name=spare", "--node-ip=127.0.0.2", "--config", s.Config, "--data-dir", dir, "--token", w.Token,
-		"--cluster-reset", "--cluster-reset-restore-path", s.Path("server/db/snapshots"), "--cluster-reset-restore-to", fmt.Sprint(revision),
+		"--cluster-reset", "--cluster-reset-copy", "--cluster-reset-restore-path", s.Path("server/db/snapshots"), "--cluster-reset-restore-to", fmt.Sprint(revision),
 	}
 	for failpoint, kind := range w.armed {
 		if kind == "kill in a restore" {
@@ -188,6 +190,8 @@ func (w *world) checkBackups() error {
 		return err
 	}
 	restored := harness.ReadDatabase(t, filepath.Join(dir, harness.FileMember, "snap/db"))
+	maps.DeleteFunc(restored, func(key string, _ *mvccpb.KeyValue) bool { return isDroppedFromACopy(key) })
+	live.Kvs = slices.DeleteFunc(live.Kvs, func(kv *mvccpb.KeyValue) bool { return isDroppedFromACopy(string(kv.Key)) })
 	for _, kv := range live.Kvs {
 		if !proto.Equal(kv, restored[string(kv.Key)]) {
 			return fmt.Errorf("the backups of %s differ at revision %d in %s", s.Name, revision, kv.Key)

@@ -28,8 +28,12 @@ type history struct {
 
 // A judge watches the member list through every server, all the time.
 type judge struct {
-	mu        sync.Mutex
-	cluster   uint64
+	mu sync.Mutex
+	// cluster is the only one that may answer, and replaced lists those before it.
+	cluster  uint64
+	replaced []uint64
+	// since is when the last of those was killed. What was asked earlier may still be answered by it.
+	since     time.Time
 	histories map[string]*history
 	// smallest is the lowest size declared in this round, or zero.
 	smallest int
@@ -55,6 +59,7 @@ func startJudge(t *testing.T, servers []*harness.Server) *judge {
 			}
 			return err
 		})
+		harness.Repeat(t, time.Second, func(ctx context.Context) error { return j.probeWrites(ctx, s) })
 	}
 	return j
 }
@@ -107,15 +112,35 @@ func (j *judge) verdict() error {
 	return j.broken
 }
 
+// expectNewCluster is called while no server runs. From then on the old cluster may not answer again.
+func (j *judge) expectNewCluster() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.replaced, j.cluster, j.members, j.answered = append(j.replaced, j.cluster), 0, nil, time.Time{}
+	j.since = time.Now()
+}
+
+func (j *judge) blame(format string, args ...any) {
+	j.broken = errors.Join(j.broken, fmt.Errorf(time.Now().Format("15:04:05.000 ")+format, args...))
+}
+
+// checkCluster holds the promise that there is never more than one.
+func (j *judge) checkCluster(id uint64, deed string) {
+	if !slices.Contains(j.replaced, id) {
+		j.cluster = cmp.Or(j.cluster, id)
+	}
+	if j.cluster != id {
+		j.blame("a second cluster, %x, %s", id, deed)
+	}
+}
+
 func (j *judge) see(asked time.Time, list *clientv3.MemberListResponse) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	blame := func(format string, args ...any) {
-		j.broken = errors.Join(j.broken, fmt.Errorf(time.Now().Format("15:04:05.000 ")+format, args...))
+	if asked.Before(j.since) {
+		return
 	}
-	if j.cluster = cmp.Or(j.cluster, list.Header.ClusterId); j.cluster != list.Header.ClusterId {
-		blame("a second cluster, %x, has answered", list.Header.ClusterId)
-	}
+	j.checkCluster(list.Header.ClusterId, "has answered")
 	if asked.Before(j.answered) { // it may be older than the last
 		return
 	}
@@ -140,12 +165,12 @@ func (j *judge) see(asked time.Time, list *clientv3.MemberListResponse) {
 		case h.requests > 0:
 			h.requests, h.out = h.requests-1, j.smallest == 0
 		default:
-			blame("voter %s was removed, and nothing asked for that", m.Name)
+			j.blame("voter %s was removed, and nothing asked for that", m.Name)
 		}
 	}
 	for _, m := range arrived {
 		if h := j.of(m.Node()); h.out && !h.restarted {
-			blame("%s is back from its removal without a restart", m.Node())
+			j.blame("%s is back from its removal without a restart", m.Node())
 		}
 	}
 	j.members, j.answered = now, time.Now()

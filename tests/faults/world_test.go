@@ -35,11 +35,16 @@ type world struct {
 	judge  *judge
 	// favourite is the server to ask first.
 	favourite int
+	// former lists the tokens that were rotated out, and rotating is the next one, if a rotation has begun.
+	former   []string
+	rotating string
 
 	// The rest describes the present round.
 	paused, cut, full, damaged map[*harness.Server]bool
 	// down holds the servers that are not running for a reason.
 	down map[*harness.Server]bool
+	// wiped is set once a data dir has been.
+	wiped bool
 	// armed holds the kind of action that armed each failpoint.
 	armed map[string]string
 }
@@ -76,12 +81,12 @@ func newWorld(t *testing.T, seed uint64, roles ...harness.Role) *world {
 // play plays one round, and returns the first promise that was broken.
 func (w *world) play(actions func()) error {
 	w.paused, w.cut, w.full, w.damaged, w.down = map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}
-	w.armed = map[string]string{}
+	w.armed, w.wiped = map[string]string{}, false
 	w.judge.newRound(w.size)
 	clients := startClients(w.t, w.kube, w.random.Uint64())
 	defer clients.stop()
 	actions()
-	for _, check := range []func() error{w.heal, w.judge.verdict, clients.verdict, w.checkHashes, w.checkBackups} {
+	for _, check := range []func() error{w.heal, w.judge.verdict, clients.verdict, w.finishRotation, w.checkTokens, w.checkHashes, w.checkBackups} {
 		if err := check(); err != nil {
 			return errors.Join(err, w.judge.verdict())
 		}

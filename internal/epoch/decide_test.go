@@ -1,0 +1,70 @@
+package epoch
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+func TestDecide(t *testing.T) {
+	const old, next membership.ID = 1, 2
+	reset := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	around := func(from, to time.Duration) Stretch { return Stretch{reset.Add(from), reset.Add(to)} }
+	for name, tc := range map[string]struct {
+		change func(*Own, *Claim)
+		want   verdict
+	}{
+		"off at the time of the reset":   {func(*Own, *Claim) {}, join},
+		"started with the others since":  {func(o *Own, _ *Claim) { o.Stretch = around(time.Minute, time.Minute+Grace) }, join},
+		"served only before":             {func(o *Own, _ *Claim) { o.Stretch = around(-time.Hour, -time.Second) }, join},
+		"had a quorum during the reset":  {func(o *Own, _ *Claim) { o.Stretch = around(-time.Second, time.Second) }, refuse},
+		"has served for long since":      {func(o *Own, _ *Claim) { o.Stretch = around(time.Minute, time.Hour) }, refuse},
+		"did so in an earlier run":       {func(o *Own, _ *Claim) { o.Record.ServedUntil = reset.Add(time.Hour) }, refuse},
+		"was itself made by a later one": {func(o *Own, _ *Claim) { o.Record.Reset = Reset{Cluster: old, At: reset.Add(time.Hour)} }, refuse},
+		"has refused before":             {func(o *Own, _ *Claim) { o.Record.Rivals = []Rival{{Cluster: next, Refused: true}} }, refuse},
+		"has been overruled": {func(o *Own, c *Claim) {
+			o.Stretch, c.Record.Reset.Overrules = around(-time.Hour, time.Hour), []membership.ID{old}
+		}, join},
+		"the same epoch":                   {func(o *Own, _ *Claim) { o.Standing.Epoch = 1 }, report},
+		"the destination of a move":        {func(_ *Own, c *Claim) { c.Standing.Origin = "export" }, report},
+		"an older release's, at a peer":    {func(_ *Own, c *Claim) { c.Record = Record{} }, join},
+		"an older release's, which called": {func(_ *Own, c *Claim) { c.Record, c.URL = Record{}, "" }, report},
+		"a lower epoch":                    {func(o *Own, _ *Claim) { o.Standing.Epoch = 2 }, ignore},
+		"a lower epoch that stays": {func(o *Own, c *Claim) {
+			o.Standing.Epoch, c.Serving, c.Record.Rivals = 2, true, []Rival{{Cluster: old}}
+		}, report},
+	} {
+		t.Run(name, func(t *testing.T) {
+			own := Own{Standing: serverapi.Standing{ClusterID: old}, Record: Record{Cluster: old}}
+			claim := Claim{
+				URL:      "https://x",
+				Standing: serverapi.Standing{ClusterID: next, Epoch: 1, Servers: []serverapi.Server{{Node: "x", URL: "https://x", Cluster: next}}},
+				Record:   Record{Cluster: next, Reset: Reset{Cluster: next, At: reset}},
+			}
+			tc.change(&own, &claim)
+			out := Decide(own, []Claim{claim})
+			rival, _ := out.Record.rival(next)
+			require.Equal(t, tc.want == join, out.Join != nil, "joins")
+			require.Equal(t, tc.want == report || tc.want == refuse, len(out.Rivals) > 0, "reports")
+			require.Equal(t, tc.want == refuse, rival.Refused, "refuses for good")
+		})
+	}
+}
+
+func TestAServerTakesOverItsPeersRefusal(t *testing.T) {
+	own := Own{Standing: serverapi.Standing{ClusterID: 1}}
+	peer := Claim{Standing: own.Standing, Record: Record{Cluster: 1, Rivals: []Rival{{Cluster: 2, Epoch: 1, Refused: true}}}}
+	rival := Claim{URL: "https://x", Standing: serverapi.Standing{ClusterID: 2, Epoch: 1}}
+	require.NotNil(t, Decide(own, []Claim{rival}).Join)
+	require.Nil(t, Decide(own, []Claim{rival, peer}).Join)
+}
+
+func TestTheTimeOfAResetIsReadOnItsOwnClock(t *testing.T) {
+	now, theirs := time.Unix(1000, 0), time.Unix(5000, 0)
+	claim := Claim{Standing: serverapi.Standing{ClusterID: 2}, Now: theirs, Record: Record{Reset: Reset{Cluster: 2, At: theirs.Add(-time.Minute)}}}
+	require.Equal(t, now.Add(-time.Minute), claim.Received(now).Record.Reset.At)
+}
