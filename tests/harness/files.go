@@ -81,6 +81,7 @@ func Blocks(t testing.TB, page, language string) map[string][]string {
 	var heading string
 	var inBlock bool
 	for _, line := range Lines(ReadFile(t, "../../docs/"+page)) {
+		line = strings.TrimSpace(line) // a block may be part of a numbered step
 		if title, ok := strings.CutPrefix(line, "## "); ok {
 			heading = title
 		} else if strings.HasPrefix(line, "```") {
