@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench]
+  build-tags: [bench, mutants]
   # Wait for another run on this machine instead of failing.
   allow-serial-runners: true
 
@@ -73,3 +73,20 @@ linters:
             - strings$
             - time$
             - quorate.dev/quorate/pkg/apis/names$
+        # The same for the other deciders. They may name the types of packages that do I/O.
+        pure-deciders:
+          list-mode: strict
+          files: ["**/internal/{aside,epoch,resetplan,seatplan}/*.go", "!$test"]
+          allow:
+            - cmp$
+            - errors$
+            - fmt$
+            - reflect$
+            - slices$
+            - strings$
+            - time$
+            - quorate.dev/quorate/internal/epoch$
+            - quorate.dev/quorate/internal/state$
+            - quorate.dev/quorate/pkg/datadir$
+            - quorate.dev/quorate/pkg/membership$
+            - quorate.dev/quorate/pkg/serverapi$

@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/serverapi"
 )
 
 // The scripts pass the words typed so far to `quorate __complete`, and fall back on file names.
@@ -93,7 +93,7 @@ func complete(commands []*cli.Command, words []string) []string {
 // nodes lists the servers from this host's memory, which is instant.
 func nodes() (names []string) {
 	dir, _ := config.DataDir("")
-	known, _ := datadir.ReadJSON[serverapi.Standing](datadir.Dir(dir).Peers())
+	known, _ := state.Open(datadir.Dir(dir)).Peers()
 	for _, s := range known.Servers {
 		names = append(names, s.Node)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/state"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
@@ -53,6 +54,10 @@ func remove(c *cli.Context) error {
 	if report.Verdict == health.NoQuorum {
 		return errors.New("etcd has no quorum, so no member can be removed; run `quorate status`")
 	}
+	// This host's server is off the list once its Node is deleted, and uninstalling still asks for its removal.
+	if own, _ := state.Open(client.Dir).Read(); own.Node != "" {
+		report.Known = append(report.Known, own.Node)
+	}
 	var requests []membership.Request
 	staying := report.Probed.Voters()
 	for _, word := range c.Args().Slice() {
@@ -83,15 +88,15 @@ func remove(c *cli.Context) error {
 }
 
 func rehearse(c *cli.Context, client *operator.Client, requests []membership.Request) error {
-	ruling, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.Submission{Requests: requests, DryRun: true})
+	reply, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.Submission{Requests: requests, DryRun: true})
 	if err != nil {
 		return err
 	}
-	for _, step := range ruling.Steps {
+	for _, step := range reply.Steps {
 		cmdutil.Say(c, "Would %s", step)
 	}
-	cmdutil.Say(c, "Fault tolerance: %s before, %s after", cmdutil.Failures(ruling.Before.Tolerance()), cmdutil.Failures(ruling.After.Tolerance()))
-	if err := obstacle(ruling); err != nil {
+	cmdutil.Say(c, "Fault tolerance: %s before, %s after", cmdutil.Failures(reply.Before.Tolerance()), cmdutil.Failures(reply.After.Tolerance()))
+	if err := obstacle(reply); err != nil {
 		return fmt.Errorf("would be refused: %w", err)
 	}
 	return nil
@@ -99,7 +104,7 @@ func rehearse(c *cli.Context, client *operator.Client, requests []membership.Req
 
 var errUnderway = errors.New("etcd takes a change only when its voters have been connected for 5 s")
 
-// obstacle returns why a ruling's requests are not all met, or nil.
+// obstacle returns why a reply's requests are not all met, or nil.
 func obstacle(r serverapi.Ruling) (err error) {
 	for _, v := range r.Verdicts {
 		if v.Refusal != nil {
@@ -117,17 +122,17 @@ func pursue(c *cli.Context, client *operator.Client, requests []membership.Reque
 	defer cancel()
 	var said string
 	for {
-		ruling, err := operator.Call(ctx, client, serverapi.Submit, serverapi.Submission{Requests: requests})
-		for _, step := range ruling.Steps {
+		reply, err := operator.Call(ctx, client, serverapi.Submit, serverapi.Submission{Requests: requests})
+		for _, step := range reply.Steps {
 			cmdutil.Say(c, "Done: %s", step)
 		}
 		if err == nil {
-			err = obstacle(ruling)
+			err = obstacle(reply)
 		}
 		if refusal, ok := errors.AsType[*membership.Refusal](err); err == nil || serverapi.Final(err) || (ok && refusal.Reason == membership.LastVoter) {
-			return ruling.After, err
+			return reply.After, err
 		}
-		if ctx.Err() == nil && len(ruling.Steps) == 0 && err.Error() != said {
+		if ctx.Err() == nil && len(reply.Steps) == 0 && err.Error() != said {
 			said = err.Error()
 			cmdutil.Say(c, "Waiting: %s", said)
 		}

@@ -142,7 +142,7 @@ func (g *Gate) withAll(ctx context.Context, use func(*snapshot) error) error {
 	const timeout = 15 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	standing, err := g.cluster.Standing(ctx)
+	list, err := g.cluster.Standing(ctx)
 	if err != nil {
 		return err
 	}
@@ -155,7 +155,7 @@ func (g *Gate) withAll(ctx context.Context, use func(*snapshot) error) error {
 	for {
 		records, err := registry.ReadAll(ctx, g.cluster.Etcd)
 		if err == nil {
-			err = use(g.snapshot(records, standing.Members))
+			err = use(g.snapshot(records, list.Members))
 		}
 		if !errors.Is(err, cluster.ErrConflict) {
 			return err

@@ -11,8 +11,8 @@ import (
 
 // Own is what a server knows of itself.
 type Own struct {
-	Standing serverapi.Standing
-	Record   Record
+	Peers  serverapi.Standing
+	Record Record
 	// Stretch is the latest of this run.
 	Stretch Stretch
 }
@@ -29,18 +29,18 @@ type Outcome struct {
 
 // Decide weighs what other servers have said, after Claim.Received.
 func Decide(own Own, claims []Claim) Outcome {
-	id := own.Standing.ClusterID
+	id := own.Peers.ClusterID
 	out := Outcome{Record: own.Record.For(id)}
 	if own.Stretch.To.Sub(own.Stretch.From) > Grace {
 		out.Record.ServedUntil = own.Stretch.To.Round(0)
 	}
 	others := summarize(claims)
-	if i := slices.IndexFunc(others, func(c other) bool { return c.standing.ClusterID == id }); i >= 0 {
+	if i := slices.IndexFunc(others, func(c other) bool { return c.list.ClusterID == id }); i >= 0 {
 		peers := others[i]
 		others = slices.Delete(others, i, i+1)
 		out.Record = learn(out.Record, peers)
-		if peers.standing.Epoch > own.Standing.Epoch { // this server has lost count
-			own.Standing.Epoch, out.Join = peers.standing.Epoch, &peers.standing
+		if peers.list.Epoch > own.Peers.Epoch { // this server has lost count
+			own.Peers.Epoch, out.Join = peers.list.Epoch, &peers.list
 		}
 	}
 	own.Record = out.Record
@@ -48,9 +48,9 @@ func Decide(own Own, claims []Claim) Outcome {
 		verdict := judge(own, c)
 		switch {
 		case verdict == join:
-			return Outcome{Join: &c.standing, Record: Record{Reset: c.reset}.For(c.standing.ClusterID)}
+			return Outcome{Join: &c.list, Record: Record{Reset: c.reset}.For(c.list.ClusterID)}
 		case verdict != ignore && id != 0:
-			out.Record = out.Record.with(Rival{c.standing.ClusterID, c.standing.Epoch, c.urls, verdict == refuse})
+			out.Record = out.Record.with(Rival{c.list.ClusterID, c.list.Epoch, c.urls, verdict == refuse})
 			out.Rivals = union(out.Rivals, c.urls)
 		}
 	}
@@ -59,11 +59,11 @@ func Decide(own Own, claims []Claim) Outcome {
 
 // An other is all that has been heard from the servers of one cluster.
 type other struct {
-	standing serverapi.Standing
-	reset    Reset
-	rivals   []Rival
-	urls     []string
-	serving  bool
+	list    serverapi.Standing
+	reset   Reset
+	rivals  []Rival
+	urls    []string
+	serving bool
 	// asked is set if one of them answered at a URL that this server remembers.
 	asked bool
 }
@@ -71,16 +71,16 @@ type other struct {
 // summarize groups the claims by cluster, the highest epoch first.
 func summarize(claims []Claim) (all []other) {
 	for _, c := range claims {
-		if c.Standing.ClusterID == 0 {
+		if c.Peers.ClusterID == 0 {
 			continue
 		}
-		i := slices.IndexFunc(all, func(o other) bool { return o.standing.ClusterID == c.Standing.ClusterID })
+		i := slices.IndexFunc(all, func(o other) bool { return o.list.ClusterID == c.Peers.ClusterID })
 		if i < 0 {
-			i, all = len(all), append(all, other{standing: c.Standing})
+			i, all = len(all), append(all, other{list: c.Peers})
 		}
 		o := &all[i]
-		if c.Standing.Epoch > o.standing.Epoch {
-			o.standing = c.Standing
+		if c.Peers.Epoch > o.list.Epoch {
+			o.list = c.Peers
 		}
 		if c.Record.Reset.Cluster != 0 {
 			o.reset = c.Record.Reset
@@ -88,10 +88,10 @@ func summarize(claims []Claim) (all []other) {
 		if c.URL != "" {
 			o.asked, o.urls = true, union(o.urls, []string{c.URL})
 		}
-		o.urls = union(o.urls, serverapi.Standing{Servers: c.Standing.Current()}.URLs(""))
+		o.urls = union(o.urls, serverapi.Standing{Servers: c.Peers.Current()}.URLs(""))
 		o.rivals, o.serving = append(o.rivals, c.Record.Rivals...), o.serving || c.Serving
 	}
-	slices.SortStableFunc(all, func(a, b other) int { return cmp.Compare(b.standing.Epoch, a.standing.Epoch) })
+	slices.SortStableFunc(all, func(a, b other) int { return cmp.Compare(b.list.Epoch, a.list.Epoch) })
 	return all
 }
 
@@ -117,19 +117,19 @@ const (
 )
 
 func judge(own Own, c other) verdict {
-	known, _ := own.Record.rival(c.standing.ClusterID)
+	known, _ := own.Record.rival(c.list.ClusterID)
 	switch {
-	case c.standing.Epoch < own.Standing.Epoch:
+	case c.list.Epoch < own.Peers.Epoch:
 		// Its servers are about to join this cluster, unless they say otherwise.
-		if c.serving && slices.ContainsFunc(c.rivals, func(r Rival) bool { return r.Cluster == own.Standing.ClusterID }) {
+		if c.serving && slices.ContainsFunc(c.rivals, func(r Rival) bool { return r.Cluster == own.Peers.ClusterID }) {
 			return report
 		}
 		return ignore
-	case c.standing.Epoch == own.Standing.Epoch:
+	case c.list.Epoch == own.Peers.Epoch:
 		return report
-	case c.standing.Origin != "" && c.standing.Origin != own.Standing.Origin:
+	case c.list.Origin != "" && c.list.Origin != own.Peers.Origin:
 		return report // the destination of a move takes no server with it
-	case slices.Contains(c.reset.Overrules, own.Standing.ClusterID):
+	case slices.Contains(c.reset.Overrules, own.Peers.ClusterID):
 		return join
 	case known.Refused:
 		return refuse

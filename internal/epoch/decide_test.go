@@ -1,6 +1,7 @@
 package epoch
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -29,21 +30,21 @@ func TestDecide(t *testing.T) {
 		"has been overruled": {func(o *Own, c *Claim) {
 			o.Stretch, c.Record.Reset.Overrules = around(-time.Hour, time.Hour), []membership.ID{old}
 		}, join},
-		"the same epoch":                   {func(o *Own, _ *Claim) { o.Standing.Epoch = 1 }, report},
-		"the destination of a move":        {func(_ *Own, c *Claim) { c.Standing.Origin = "export" }, report},
+		"the same epoch":                   {func(o *Own, _ *Claim) { o.Peers.Epoch = 1 }, report},
+		"the destination of a move":        {func(_ *Own, c *Claim) { c.Peers.Origin = "export" }, report},
 		"an older release's, at a peer":    {func(_ *Own, c *Claim) { c.Record = Record{} }, join},
 		"an older release's, which called": {func(_ *Own, c *Claim) { c.Record, c.URL = Record{}, "" }, report},
-		"a lower epoch":                    {func(o *Own, _ *Claim) { o.Standing.Epoch = 2 }, ignore},
+		"a lower epoch":                    {func(o *Own, _ *Claim) { o.Peers.Epoch = 2 }, ignore},
 		"a lower epoch that stays": {func(o *Own, c *Claim) {
-			o.Standing.Epoch, c.Serving, c.Record.Rivals = 2, true, []Rival{{Cluster: old}}
+			o.Peers.Epoch, c.Serving, c.Record.Rivals = 2, true, []Rival{{Cluster: old}}
 		}, report},
 	} {
 		t.Run(name, func(t *testing.T) {
-			own := Own{Standing: serverapi.Standing{ClusterID: old}, Record: Record{Cluster: old}}
+			own := Own{Peers: serverapi.Standing{ClusterID: old}, Record: Record{Cluster: old}}
 			claim := Claim{
-				URL:      "https://x",
-				Standing: serverapi.Standing{ClusterID: next, Epoch: 1, Servers: []serverapi.Server{{Node: "x", URL: "https://x", Cluster: next}}},
-				Record:   Record{Cluster: next, Reset: Reset{Cluster: next, At: reset}},
+				URL:    "https://x",
+				Peers:  serverapi.Standing{ClusterID: next, Epoch: 1, Servers: []serverapi.Server{{Node: "x", URL: "https://x", Cluster: next}}},
+				Record: Record{Cluster: next, Reset: Reset{Cluster: next, At: reset}},
 			}
 			tc.change(&own, &claim)
 			out := Decide(own, []Claim{claim})
@@ -56,15 +57,31 @@ func TestDecide(t *testing.T) {
 }
 
 func TestAServerTakesOverItsPeersRefusal(t *testing.T) {
-	own := Own{Standing: serverapi.Standing{ClusterID: 1}}
-	peer := Claim{Standing: own.Standing, Record: Record{Cluster: 1, Rivals: []Rival{{Cluster: 2, Epoch: 1, Refused: true}}}}
-	rival := Claim{URL: "https://x", Standing: serverapi.Standing{ClusterID: 2, Epoch: 1}}
+	own := Own{Peers: serverapi.Standing{ClusterID: 1}}
+	peer := Claim{Peers: own.Peers, Record: Record{Cluster: 1, Rivals: []Rival{{Cluster: 2, Epoch: 1, Refused: true}}}}
+	rival := Claim{URL: "https://x", Peers: serverapi.Standing{ClusterID: 2, Epoch: 1}}
 	require.NotNil(t, Decide(own, []Claim{rival}).Join)
 	require.Nil(t, Decide(own, []Claim{rival, peer}).Join)
 }
 
 func TestTheTimeOfAResetIsReadOnItsOwnClock(t *testing.T) {
 	now, theirs := time.Unix(1000, 0), time.Unix(5000, 0)
-	claim := Claim{Standing: serverapi.Standing{ClusterID: 2}, Now: theirs, Record: Record{Reset: Reset{Cluster: 2, At: theirs.Add(-time.Minute)}}}
+	claim := Claim{Peers: serverapi.Standing{ClusterID: 2}, Now: theirs, Record: Record{Reset: Reset{Cluster: 2, At: theirs.Add(-time.Minute)}}}
 	require.Equal(t, now.Add(-time.Minute), claim.Received(now).Record.Reset.At)
+}
+
+func TestAFailedWriteIsRepeated(t *testing.T) {
+	var writes int
+	write := func(serverapi.Standing, Record) error {
+		if writes++; writes == 1 {
+			return errors.New("the disk is full")
+		}
+		return nil
+	}
+	var m Memory
+	require.True(t, m.Confirm(serverapi.Standing{ClusterID: 7}, time.Unix(1, 0)))
+	require.Error(t, m.Save(write))
+	require.NoError(t, m.Save(write))
+	require.NoError(t, m.Save(write))
+	require.Equal(t, 2, writes)
 }

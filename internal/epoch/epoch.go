@@ -83,8 +83,8 @@ func union(a, b []string) []string {
 
 // A Claim is what one server says of its cluster.
 type Claim struct {
-	Standing serverapi.Standing `json:"standing"`
-	Record   Record             `json:"record"`
+	Peers  serverapi.Standing `json:"peers"`
+	Record Record             `json:"record"`
 	// Serving is set if the server has a quorum in reach.
 	Serving bool `json:"serving,omitempty"`
 	// Now is the server's clock, by which the times in its Record are to be read.
@@ -95,7 +95,7 @@ type Claim struct {
 
 // Received returns the claim with the time of its reset on the receiver's clock.
 func (c Claim) Received(now time.Time) Claim {
-	c.Record = c.Record.For(c.Standing.ClusterID)
+	c.Record = c.Record.For(c.Peers.ClusterID)
 	if c.Record.Reset.Cluster != 0 {
 		c.Record.Reset.At = now.Round(0).Add(c.Record.Reset.At.Sub(c.Now))
 	}

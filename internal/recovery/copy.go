@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd/offline"
@@ -37,11 +39,11 @@ func (h *host) makeCopy(source cluster.Sealed, from database) error {
 	}
 	defer file.Close()
 	return h.replaceIdentity(func() error {
-		if err := state.SaveSecrets(h.dir, own.Secrets); err != nil {
+		if err := h.saveSecrets(own.Secrets); err != nil {
 			return err
 		}
 		failpoint.Reach("restore-keys")
-		return h.replaceCluster(&state.Server{Node: h.cfg.Name, Settings: own.Settings, Copied: true}, history{}, database{file.Path(), revision})
+		return h.replaceCluster(state.Server{Node: h.cfg.Name, Settings: own.Settings, Copied: true}, resetplan.History{}, database{file.Path(), revision})
 	})
 }
 
@@ -58,7 +60,7 @@ func copyOf(source cluster.Sealed, now time.Time) (cluster.Sealed, error) {
 		tokens = tokens.Rotated(serverapi.Password{Access: access, Text: token.NewPassword()})
 	}
 	settings := source.Settings
-	settings.CopyOf = state.Fingerprint(source.Secrets.ServerCA())
+	settings.CopyOf = identity.Fingerprint(source.Secrets.ServerCA())
 	return cluster.Sealed{Secrets: serverapi.Secrets{Authorities: *authorities, Tokens: tokens}, Settings: settings}, nil
 }
 

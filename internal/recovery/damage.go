@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"quorate.dev/quorate/internal/state"
@@ -35,17 +36,14 @@ func damaged(d datadir.Dir) (paths []string) {
 		}
 	}
 
-	_, peersErr := state.Peers(d)
-	_, epochsErr := state.Epochs(d)
-	_, fenceErr := state.Fence(d)
 	// If it names a newer release than the one that runs, that one could not be started.
 	running, releaseErr := release.Shelf{Dir: d}.State()
-	unreadable := map[string]bool{
-		d.Peers(): peersErr != nil, d.Epochs(): epochsErr != nil, d.Fence(): fenceErr != nil,
-		filepath.Join(releases, "state.json"): releaseErr != nil || release.Older(version.Quorate, running.Current),
+	unreadable := state.Open(d).Damaged()
+	if releaseErr != nil || release.Older(version.Quorate, running.Current) {
+		unreadable = append(unreadable, filepath.Join(releases, "state.json"))
 	}
 	for _, path := range files(d) {
-		if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || unreadable[path]) {
+		if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || slices.Contains(unreadable, path)) {
 			paths = append(paths, path)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -29,11 +29,11 @@ func Import(ctx context.Context, cfg *config.Server, from string, out io.Writer)
 		return err
 	}
 	defer bundle.Close()
-	if !datadir.Exists(h.dir.Restoring()) {
-		if known, _ := state.Peers(h.dir); known.Origin == bundle.ID {
+	if stored, _ := h.store.Read(); !stored.Restoring { // a damaged state.json still counts as established
+		if stored.Peers.Origin == bundle.ID {
 			h.say("Export %s has been restored into %s already.", bundle.ID, h.dir)
 			return nil
-		} else if datadir.Exists(h.dir.State()) || datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData() {
+		} else if stored.Established || datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData() {
 			return fmt.Errorf("data dir %s is in use by another server or an agent; give an empty --data-dir", h.dir)
 		}
 	}
@@ -58,17 +58,17 @@ const importTimeout = time.Second
 
 // checkFirstImport refuses a bundle that has been restored elsewhere. The fenced servers know where to look.
 func (h *host) checkFirstImport(ctx context.Context, data *etcdMigrator) error {
-	if err := state.CheckClock(data.authorities, time.Now()); err != nil {
+	if err := identity.CheckClock(data.authorities, time.Now()); err != nil {
 		return err
 	}
 	s, err := takeSurvey(ctx, data.authorities, appendNew(data.servers, h.cfg.JoinURL), importTimeout)
 	switch {
-	case err != nil || s.quorumAt == "":
+	case err != nil || s.QuorumAt == "":
 		return err
-	case s.alive.Origin == data.origin:
-		return fmt.Errorf("export %s has been restored already, and serves at %[2]s; to join it, start this server with --server %[2]s", data.origin, s.quorumAt)
+	case s.Alive.Origin == data.origin:
+		return fmt.Errorf("export %s has been restored already, and serves at %[2]s; to join it, start this server with --server %[2]s", data.origin, s.QuorumAt)
 	}
-	h.say("Warning: the source serves at %s, so this export was aborted. Starting this server makes a second cluster with the same keys.", s.quorumAt)
+	h.say("Warning: the source serves at %s, so this export was aborted. Starting this server makes a second cluster with the same keys.", s.QuorumAt)
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
@@ -29,7 +29,7 @@ type keys struct {
 func (all memories) keys(given token.Token) (k keys) {
 	k.passwords = appendNew(nil, given.Password)
 	for _, m := range all {
-		k.passwords = appendNew(appendNew(k.passwords, m.tokens.Passwords[serverapi.ServerToken]), m.password)
+		k.passwords = appendNew(appendNew(k.passwords, m.Tokens.Passwords[serverapi.ServerToken]), m.password)
 		k.peerKeys = appendNew(k.peerKeys, m.peerKey)
 	}
 	return k
@@ -77,7 +77,7 @@ type later struct {
 	changed int
 }
 
-func (s source) fingerprint() string { return state.Fingerprint(s.sealed.Secrets.ServerCA()) }
+func (s source) fingerprint() string { return identity.Fingerprint(s.sealed.Secrets.ServerCA()) }
 
 func (s source) peerKey() []byte { return s.sealed.Secrets.CAs[datadir.EtcdPeerCA].Key }
 
@@ -111,7 +111,7 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 		if err != nil {
 			return s, fmt.Errorf("the later backups in this store are not those of the same cluster: %w", err)
 		}
-		s.tokens = state.MergeTokens(s.tokens, newer)
+		s.tokens = identity.MergeTokens(s.tokens, newer)
 	}
 	s.tokens = remembered.of(s.fingerprint()).newestTokens(s.tokens)
 	return s, s.checkGiven(given)

@@ -2,13 +2,10 @@ package recovery
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/datadir"
@@ -19,12 +16,10 @@ import (
 
 // A memory is whatever can still be read of one identity that a data dir has had. Any part may be missing.
 type memory struct {
+	state.Contents
 	fingerprint string
 	// peerKey is that of etcd's peer CA, and password the one in server/token.
 	peerKey, password string
-	tokens            serverapi.Tokens
-	peers             serverapi.Standing
-	epochs            epoch.Record
 }
 
 // memories holds the present identity, and then those that were moved aside, the newest first.
@@ -32,22 +27,16 @@ type memory struct {
 type memories []memory
 
 func recall(dir datadir.Dir) (all memories) {
-	server := dir.Path("server")
-	all = append(all, readMemory(dir, server))
-	entries, _ := os.ReadDir(server)
-	for _, e := range slices.Backward(entries) {
-		if strings.HasPrefix(e.Name(), "former-") {
-			all = append(all, readMemory(dir, filepath.Join(server, e.Name())))
-		}
+	for _, files := range state.Identities(dir) {
+		all = append(all, readMemory(dir, files))
 	}
 	return all
 }
 
-// readMemory reads a folder that is laid out as the data dir's server folder. It passes over what is damaged.
-func readMemory(dir datadir.Dir, root string) (m memory) {
-	in := func(path string) string { return filepath.Join(root, strings.TrimPrefix(path, dir.Path("server"))) }
+// readMemory passes over what is damaged.
+func readMemory(dir datadir.Dir, files state.Former) (m memory) {
 	text := func(path string) []byte {
-		data, _ := limited.ReadFile(in(path), limited.MaxText)
+		data, _ := files.Read(path)
 		return data
 	}
 	tok, _ := token.Parse(string(text(dir.Token())), token.Server)
@@ -55,15 +44,21 @@ func readMemory(dir datadir.Dir, root string) (m memory) {
 		m.password = tok.Password
 	}
 	if m.fingerprint = backup.Lineage(tok.CAHash); m.fingerprint == "" {
-		if _, err := pki.ReadCert(in(dir.CA(datadir.ServerCA).Cert)); err == nil {
-			m.fingerprint = state.Fingerprint(text(dir.CA(datadir.ServerCA).Cert))
+		if _, err := pki.ReadCert(files.Path(dir.CA(datadir.ServerCA).Cert)); err == nil {
+			m.fingerprint = identity.Fingerprint(text(dir.CA(datadir.ServerCA).Cert))
 		}
 	}
 	m.peerKey = string(text(dir.CA(datadir.EtcdPeerCA).Key))
-	m.tokens, _ = datadir.ReadJSON[serverapi.Tokens](in(dir.Tokens()))
-	m.peers, _ = datadir.ReadJSON[serverapi.Standing](in(dir.Peers()))
-	m.epochs, _ = datadir.ReadJSON[epoch.Record](in(dir.Epochs()))
+	m.Contents, _ = state.OpenOn(dir, files).Read()
 	return m
+}
+
+func (all memories) history(stored []serverapi.Standing, settles bool) resetplan.History {
+	var remembered []state.Contents
+	for _, m := range all {
+		remembered = append(remembered, m.Contents)
+	}
+	return resetplan.NewHistory(remembered, stored, settles)
 }
 
 // of returns the memories of one cluster, and those that do not say which cluster they are of.
@@ -82,8 +77,8 @@ func (all memories) fingerprint() (latest string) {
 // newestTokens returns a backup's tokens with the rotations that the data dir has seen since.
 func (all memories) newestTokens(t serverapi.Tokens) serverapi.Tokens {
 	for _, m := range all {
-		t = state.MergeTokens(t, m.tokens)
-		if m.password != "" && len(m.tokens.Passwords) == 0 && !t.Knows(serverapi.ServerToken, m.password) {
+		t = identity.MergeTokens(t, m.Tokens)
+		if m.password != "" && len(m.Tokens.Passwords) == 0 && !t.Knows(serverapi.ServerToken, m.password) {
 			t = t.Rotated(serverapi.Password{Access: serverapi.ServerToken, Text: m.password})
 		}
 	}
@@ -91,5 +86,5 @@ func (all memories) newestTokens(t serverapi.Tokens) serverapi.Tokens {
 }
 
 func (all memories) hasTokens() bool {
-	return slices.ContainsFunc(all, func(m memory) bool { return len(m.tokens.Passwords) > 0 })
+	return slices.ContainsFunc(all, func(m memory) bool { return len(m.Tokens.Passwords) > 0 })
 }

@@ -1,12 +1,13 @@
 package recovery
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/component"
@@ -31,7 +32,7 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 	return []component.Migrator{
 		// The CAs, the service account key, the key that encrypts Secrets, and the tokens.
 		component.Value("keys", func() (serverapi.Secrets, error) {
-			id, err := state.Load(dir)
+			id, err := identity.Read(dir)
 			return id.Secrets, err
 		}, func(secrets serverapi.Secrets) error {
 			if tok, _ := token.Parse(cfg.Token, token.Server); tok.CAHash != "" && tok.CAHash != token.HashCA(secrets.ServerCA()) {
@@ -39,24 +40,26 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 			}
 			etcdState.authorities = secrets.Authorities
 			return secrets.Validate()
-		}, func(secrets serverapi.Secrets) error { return state.SaveSecrets(dir, secrets) }),
+		}, func(secrets serverapi.Secrets) error { return etcdState.destination.saveSecrets(secrets) }),
 
 		component.Value("settings", func() (serverapi.Settings, error) {
-			own, err := state.Load(dir)
+			own, err := identity.Read(dir)
 			return own.Settings, err
 		}, func(settings serverapi.Settings) error {
-			return state.CheckSettings(state.SettingsOf(cfg), settings)
+			return identity.CheckSettings(identity.SettingsOf(cfg), settings)
 		}, func(settings serverapi.Settings) error {
-			return state.Server{Node: cfg.Name, Settings: settings}.Save(dir)
+			etcdState.server = state.Server{Node: cfg.Name, Settings: settings}
+			return nil
 		}),
 
 		component.Folder("manifests", dir.Manifests()),
 
 		component.Value("backup-position", func() (position, error) {
-			known, err := datadir.ReadJSON[serverapi.Standing](dir.Peers())
+			known, err := state.Open(dir).Peers()
 			return position{known.Epoch}, err
 		}, func(position) error { return nil }, func(p position) error {
-			return datadir.WriteJSON(dir.Peers(), serverapi.Standing{Epoch: p.Epoch})
+			etcdState.epoch = p.Epoch
+			return nil
 		}),
 
 		etcdState,
@@ -72,6 +75,9 @@ type etcdMigrator struct {
 	// authorities and servers are the source's, once the bundle has been verified.
 	authorities pki.Authorities
 	servers     []string
+	// server and epoch come from the parts before this one, and are written with the new member.
+	server state.Server
+	epoch  uint64
 }
 
 func (*etcdMigrator) Name() string { return "etcd" }
@@ -106,19 +112,15 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 	}
 	context.AfterFunc(ctx, file.Close)
 	return func() error {
-		id, err := state.Load(h.dir)
-		known, peersErr := state.Peers(h.dir)
-		if err = cmp.Or(err, peersErr); err == nil {
-			known.Origin = m.origin
-			_, _, err = h.replaceMember(&id.Server, history{last: known, urls: m.servers}, database{file.Path(), revision})
-		}
+		past := resetplan.History{Last: serverapi.Standing{Epoch: m.epoch, Origin: m.origin}, URLs: m.servers}
+		_, _, err := h.replaceMember(m.server, past, database{file.Path(), revision})
 		return err
 	}, nil
 }
 
 // Export fences a cluster and writes its bundle.
 func Export(ctx context.Context, source migrate.Source, to migrate.Destination, newServers []string) (id string, err error) {
-	if _, err := state.Load(source.Dir); err != nil {
+	if _, err := identity.Read(source.Dir); err != nil {
 		return "", err
 	}
 	return source.Export(ctx, to, newServers, migrators(source.Dir, nil, &etcdMigrator{source: source}))

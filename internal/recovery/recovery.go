@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/term"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
@@ -25,6 +26,7 @@ type host struct {
 	cfg    *config.Server
 	claim  *datadir.Claim
 	dir    datadir.Dir
+	store  state.Store
 	folder etcd.Folder
 	out    io.Writer
 	// terminal is where the operator can be asked, or nil.
@@ -39,7 +41,7 @@ func open(cfg *config.Server, out io.Writer, claimDir func(datadir.Dir) (*datadi
 	if cfg.WithNodeID {
 		cfg.Name += "-" + claim.ID[:8]
 	}
-	return &host{cfg: cfg, claim: claim, dir: claim.Dir, folder: etcd.Folder{Dir: claim.Dir}, out: out}, nil
+	return &host{cfg: cfg, claim: claim, dir: claim.Dir, store: state.Open(claim.Dir), folder: etcd.Folder{Dir: claim.Dir}, out: out}, nil
 }
 
 // Reset does what --cluster-reset and the flags that go with it ask for. If in and out are

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -17,11 +18,11 @@ import (
 // reset turns this server's member into a cluster of one.
 func (h *host) reset(ctx context.Context) error {
 	remembered := recall(h.dir)
-	own, err := h.checkResettable(remembered[0].peers)
+	own, err := h.checkResettable()
 	if err != nil {
 		return err
 	}
-	if _, err := h.folder.Unstage(remembered[0].peers.ClusterID); err != nil {
+	if _, err := h.folder.Unstage(remembered[0].Peers.ClusterID); err != nil {
 		return err
 	}
 	if err := h.checkMember(ctx); err != nil {
@@ -52,7 +53,7 @@ func (h *host) reset(ctx context.Context) error {
 		h.say("Kept this member's data, up to revision %d.", db.revision)
 		return h.makeCopy(sealed, db)
 	}
-	past := newHistory(remembered.of(state.Fingerprint(own.Secrets.ServerCA())), []serverapi.Standing{contents.Standing}, true)
+	past := remembered.of(identity.Fingerprint(own.Secrets.ServerCA())).history([]serverapi.Standing{contents.Standing}, true)
 	if past, err = h.checkAlone(ctx, own.Secrets.Authorities, past); err != nil {
 		return err
 	}
@@ -60,32 +61,34 @@ func (h *host) reset(ctx context.Context) error {
 	if err := h.setAsideDamage(); err != nil {
 		return err
 	}
-	return h.replaceCluster(&own.Server, past, db)
+	return h.replaceCluster(own.Server, past, db)
 }
 
 // checkResettable returns the data dir's identity. A copy can do without one, as it makes its own.
-func (h *host) checkResettable(known serverapi.Standing) (own state.Identity, err error) {
+func (h *host) checkResettable() (own identity.Stored, err error) {
 	copying := h.cfg.Restore.Copy
-	if datadir.Exists(h.dir.Restoring()) {
-		if copying {
-			return own, nil
-		}
-		return own, ErrInterrupted(h.dir)
-	}
-	if own, err = state.Load(h.dir); errors.Is(err, state.ErrNoIdentity) {
+	stored, _ := h.store.Read() // a reset writes the peers and epochs afresh, and the rest is checked below
+	switch {
+	case stored.Restoring && copying:
+		return own, nil
+	case stored.Restoring:
+		return own, state.ErrInterrupted(h.dir)
+	case !stored.Established:
 		return own, fmt.Errorf("data dir %s holds no cluster to reset; give the --data-dir of a server that was a voter", h.dir)
-	} else if err != nil {
+	case stored.Node == "" || stored.Tokens.Passwords == nil:
+		return identity.Read(h.dir) // it says which file is damaged
+	}
+	if own, err = identity.Load(h.dir, stored); err != nil {
+		return own, err
+	}
+	if err := resetplan.CheckReset(stored, copying); err != nil {
 		return own, err
 	}
 	if !copying {
-		fence, err := state.Fence(h.dir)
-		if err = cmp.Or(err, checkNotFenced(fence), own.Check(h.cfg)); err != nil {
+		_, fenceErr := h.store.Fence()
+		if err := cmp.Or(fenceErr, identity.CheckFlags(&own.Server, h.cfg)); err != nil {
 			return own, err
 		}
-	}
-	// Left in a config file, the flag would otherwise reset at every restart.
-	if own.Reset != 0 && own.Reset == known.ClusterID && (!copying || own.Copied) {
-		return own, errors.New("this server has been reset and not started since; start it without --cluster-reset")
 	}
 	return own, release.Shelf{Dir: h.dir}.CheckOwn()
 }

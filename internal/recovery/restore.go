@@ -9,9 +9,10 @@ import (
 	"reflect"
 	"time"
 
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/progress"
 	"quorate.dev/quorate/pkg/release"
@@ -23,8 +24,10 @@ import (
 // restore makes a point of the backups a cluster of one on this host. Until all
 // has been checked, only files without a name are written.
 func (h *host) restore(ctx context.Context) error {
-	own, remembered := h.soundIdentity(), recall(h.dir)
-	if err := h.checkRestorable(own); err != nil {
+	remembered := recall(h.dir)
+	own := h.soundIdentity(remembered[0].Contents)
+	// If the fence's file is damaged, the other servers say whether there is one.
+	if err := resetplan.CheckRestore(remembered[0].Contents, h.request(), own != nil && h.folder.HasLog(), h.cfg.Restore.Copy); err != nil {
 		return err
 	}
 	found, src, err := h.find(ctx, own, remembered)
@@ -38,7 +41,7 @@ func (h *host) restore(ctx context.Context) error {
 	// A data dir that is sound and of the same cluster keeps its files. Any other is given new ones.
 	keeps := own != nil && reflect.DeepEqual(own.Secrets.Authorities, src.sealed.Secrets.Authorities) && !h.cfg.Restore.Copy
 	if keeps {
-		if err := own.Check(h.cfg); err != nil {
+		if err := identity.CheckFlags(&own.Server, h.cfg); err != nil {
 			return err
 		}
 	}
@@ -57,16 +60,16 @@ func (h *host) restore(ctx context.Context) error {
 		err = h.makeCopy(src.sealed, db)
 	case keeps:
 		next.Copied = own.Copied
-		if err = cmp.Or(h.setAsideDamage(), state.SaveTokens(h.dir, secrets)); err == nil {
-			err = h.replaceCluster(&next, past, db)
+		if err = cmp.Or(h.setAsideDamage(), h.store.SetTokens(secrets)); err == nil {
+			err = h.replaceCluster(next, past, db)
 		}
 	default:
 		err = h.replaceIdentity(func() error {
-			if err := state.SaveSecrets(h.dir, secrets); err != nil {
+			if err := h.saveSecrets(secrets); err != nil {
 				return err
 			}
 			failpoint.Reach("restore-keys")
-			return h.replaceCluster(&next, past, db)
+			return h.replaceCluster(next, past, db)
 		})
 	}
 	if err != nil {
@@ -76,9 +79,9 @@ func (h *host) restore(ctx context.Context) error {
 }
 
 // soundIdentity returns the data dir's identity, or nil if any of it is missing or damaged.
-func (h *host) soundIdentity() *state.Identity {
-	own, err := state.Load(h.dir)
-	if err != nil || own.Node == "" || h.dir.CheckFormat() != nil || datadir.Exists(h.dir.Restoring()) {
+func (h *host) soundIdentity(stored state.Contents) *identity.Stored {
+	own, err := identity.Load(h.dir, stored)
+	if err != nil || own.Node == "" || own.Secrets.Tokens.Passwords == nil || h.dir.CheckFormat() != nil || stored.Restoring {
 		return nil
 	}
 	return &own
@@ -90,19 +93,7 @@ func (h *host) request() string {
 	return token.Digest(fmt.Sprintf("%q %q %t", r.Path, r.ToText, r.Copy))
 }
 
-func (h *host) checkRestorable(own *state.Identity) error {
-	// Left in a config file, the flags would otherwise restore at every restart.
-	if own != nil && own.Restored == h.request() && h.folder.HasLog() {
-		return errors.New("this server has been restored with these flags and not started since; start it without the --cluster-reset flags, also in config.yaml")
-	}
-	if h.cfg.Restore.Copy {
-		return nil
-	}
-	fence, _ := state.Fence(h.dir) // if it is damaged, the other servers say
-	return checkNotFenced(fence)
-}
-
-func (h *host) find(ctx context.Context, own *state.Identity, remembered memories) (found backup.Found, src source, err error) {
+func (h *host) find(ctx context.Context, own *identity.Stored, remembered memories) (found backup.Found, src source, err error) {
 	var given token.Token
 	if h.cfg.Token != "" {
 		if given, err = token.Parse(h.cfg.Token, token.Server); err != nil {
@@ -139,20 +130,20 @@ func (h *host) checkSource(src *source) error {
 // checkSettings refuses flags that contradict a cluster's settings, and takes over the one that may change.
 func (h *host) checkSettings(settings *serverapi.Settings) error {
 	settings.SecretsEncryption = h.cfg.SecretsEncryption
-	return state.CheckSettings(state.SettingsOf(h.cfg), *settings)
+	return identity.CheckSettings(identity.SettingsOf(h.cfg), *settings)
 }
 
 // approve makes sure that no live cluster is in the way, shows the plan, and on a terminal has it confirmed.
-func (h *host) approve(ctx context.Context, found backup.Found, src source, remembered memories) (past history, err error) {
+func (h *host) approve(ctx context.Context, found backup.Found, src source, remembered memories) (past resetplan.History, err error) {
 	stored := []serverapi.Standing{src.Standing, {Epoch: found.LastEpoch(src.fingerprint())}}
 	if src.later != nil {
 		stored = append([]serverapi.Standing{src.later.Standing}, stored...)
 	}
-	check := func() (history, error) {
+	check := func() (resetplan.History, error) {
 		if h.cfg.Restore.Copy {
-			return history{}, nil
+			return resetplan.History{}, nil
 		}
-		return h.checkAlone(ctx, src.sealed.Secrets.Authorities, newHistory(remembered, stored, false))
+		return h.checkAlone(ctx, src.sealed.Secrets.Authorities, remembered.history(stored, false))
 	}
 	if past, err = check(); err != nil {
 		return past, err
@@ -173,16 +164,10 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 	return check() // servers may have started while the operator read
 }
 
-// finishRestore arms the guard against a repeat. It comes last, so that a restore that was interrupted can be run again.
 func (h *host) finishRestore() error {
 	// The versions that the former data needed go with it.
 	if err := os.RemoveAll(h.dir.Versions()); err != nil {
 		return err
 	}
-	own, err := state.Load(h.dir)
-	if err != nil {
-		return err
-	}
-	own.Restored = h.request()
-	return own.Server.Save(h.dir)
+	return h.store.Restored(h.request())
 }

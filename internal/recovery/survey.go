@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	certutil "k8s.io/client-go/util/cert"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
-	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/pki"
@@ -25,18 +25,6 @@ import (
 // surveyTimeout outlasts an election, which the stop of this very server may have begun.
 const surveyTimeout = 5 * time.Second
 
-// A survey is what a cluster's servers have answered.
-type survey struct {
-	// quorumAt is the URL of one that has a quorum, if any does, and alive its cluster.
-	quorumAt string
-	alive    serverapi.Standing
-	// standings and moves are what the others remember.
-	standings []serverapi.Standing
-	moves     []serverapi.Migration
-	// clock is set if a server could not be asked because of the time.
-	clock error
-}
-
 type surveyor struct {
 	client *serverapi.Client
 	stop   context.CancelFunc
@@ -44,14 +32,14 @@ type surveyor struct {
 
 	mu    sync.Mutex
 	asked map[string]bool
-	survey
+	resetplan.Survey
 }
 
 // takeSurvey asks the servers at urls, and every server that they name, until one has a quorum.
-func takeSurvey(ctx context.Context, authorities pki.Authorities, urls []string, timeout time.Duration) (survey, error) {
+func takeSurvey(ctx context.Context, authorities pki.Authorities, urls []string, timeout time.Duration) (resetplan.Survey, error) {
 	client, err := newClient(authorities)
 	if err != nil {
-		return survey{}, err
+		return resetplan.Survey{}, err
 	}
 	defer client.Close()
 	asking, stop := context.WithTimeout(ctx, timeout)
@@ -59,7 +47,7 @@ func takeSurvey(ctx context.Context, authorities pki.Authorities, urls []string,
 	s := &surveyor{client: client, stop: stop, asked: map[string]bool{}}
 	s.note(asking, urls, func() {})
 	s.calls.Wait()
-	return s.survey, ctx.Err()
+	return s.Survey, ctx.Err()
 }
 
 // note records an answer, and goes on to the servers that it names.
@@ -78,20 +66,20 @@ func (s *surveyor) note(ctx context.Context, urls []string, record func()) {
 func (s *surveyor) ask(ctx context.Context, url string) {
 	known, err := serverapi.Recall.Call(ctx, s.client, url, serverapi.None{})
 	if errors.Is(err, serverapi.ErrClock) {
-		s.note(ctx, nil, func() { s.clock = err })
+		s.note(ctx, nil, func() { s.Clock = err })
 	}
 	// A fenced server answers this alone.
 	if where, err := serverapi.Locate.Call(ctx, s.client, url, ""); err == nil {
-		s.note(ctx, where.Export.NewServers, func() { s.moves = append(s.moves, where.Migration) })
+		s.note(ctx, where.Export.NewServers, func() { s.Moves = append(s.Moves, where.Migration) })
 	}
 	if err != nil {
 		return
 	}
-	s.note(ctx, known.URLs(""), func() { s.standings = append(s.standings, known) })
+	s.note(ctx, known.URLs(""), func() { s.Lists = append(s.Lists, known) })
 	_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		alive, err := serverapi.GetStanding.Call(ctx, s.client, url, serverapi.None{})
 		if err == nil {
-			s.note(ctx, nil, func() { s.quorumAt, s.alive = url, alive })
+			s.note(ctx, nil, func() { s.QuorumAt, s.Alive = url, alive })
 			s.stop()
 		}
 		return err == nil, nil
@@ -119,16 +107,16 @@ func newClient(authorities pki.Authorities) (*serverapi.Client, error) {
 }
 
 // checkAlone asks a cluster's servers, and returns its history if it may be replaced.
-func (h *host) checkAlone(ctx context.Context, authorities pki.Authorities, past history) (history, error) {
-	if err := state.CheckClock(authorities, time.Now()); err != nil {
+func (h *host) checkAlone(ctx context.Context, authorities pki.Authorities, past resetplan.History) (resetplan.History, error) {
+	if err := identity.CheckClock(authorities, time.Now()); err != nil {
 		return past, err
 	}
 	// Whatever answers at this server's own address runs from another data dir.
-	s, err := takeSurvey(ctx, authorities, appendNew(append(slices.Clone(past.urls), h.url()), h.cfg.JoinURL), surveyTimeout)
+	s, err := takeSurvey(ctx, authorities, appendNew(append(slices.Clone(past.URLs), h.url()), h.cfg.JoinURL), surveyTimeout)
 	if err != nil {
 		return past, err
 	}
-	return past.check(s)
+	return past.Check(s)
 }
 
 // url is that of this server's server API.

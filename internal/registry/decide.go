@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -63,3 +64,68 @@ func (o OwnNode) Saw(cluster membership.ID, uid string) OwnNode {
 // ExistedIn reports whether the Node has been seen in a cluster. A restore
 // makes another cluster, which may lack the Node although nobody deleted it.
 func (o OwnNode) ExistedIn(cluster membership.ID) bool { return o.uid != "" && o.cluster == cluster }
+
+// An Update is what to do with a server's entry.
+type Update int
+
+// The updates.
+const (
+	Keep Update = iota
+	Write
+	Drop
+	// MarkDeleted keeps the entry, and notes in its details that the Node is gone.
+	MarkDeleted
+)
+
+// AfterDeletion returns what the leader does with the entry under the name of a deleted Node.
+func (r Records) AfterDeletion(list serverapi.Standing, node string) Update {
+	entry, listed := r.Servers[node]
+	details, known := r.Details(node)
+	_, hasMember := list.Members.OfNode(node)
+	switch {
+	case !listed:
+		return Keep
+	case !Needed(list, entry.Value):
+		return Drop
+	case hasMember, !known, details.NodeDeleted, details.Copied: // an older server would never clear the mark
+		return Keep
+	}
+	return MarkDeleted
+}
+
+// OwnView is all that a server goes by in keeping its own entry.
+type OwnView struct {
+	Self    serverapi.Server
+	Known   serverapi.Standing
+	Records Records
+	// Registered is set once the server has written its entry in this run.
+	Registered bool
+	Node       OwnNode
+	// NodeUnknown is set if the server suspects that its Node was deleted, and cannot find out.
+	NodeUnknown bool
+}
+
+// SuspectsDeletion reports whether the server has to read its Node afresh. The leader
+// releases the entry of a deleted Node, perhaps before this server's cache shows the deletion.
+func (v OwnView) SuspectsDeletion() bool {
+	return v.Registered && v.Records.Released(v.Self.Node) && v.Node.ExistedIn(v.Known.ClusterID)
+}
+
+// Next returns what to do, and the entry as it should be.
+func (v OwnView) Next() (Update, serverapi.Server) {
+	stored, listed := v.Records.Servers[v.Self.Node]
+	entry, self := stored.Value, v.Self
+	self.Cluster, self.Member = v.Known.ClusterID, cmp.Or(self.Member, entry.Member)
+	switch needed := Needed(v.Known, self); {
+	case !v.Registered:
+	case v.Node.Deleted && listed && entry.ID != self.ID: // another server has the name now
+		return Keep, self
+	case v.Node.Deleted && !needed && listed:
+		return Drop, self
+	case v.Node.Deleted && !needed, v.NodeUnknown && (listed || !needed):
+		return Keep, self
+	case entry == self && v.Records.Released(self.Node) == v.Node.Deleted:
+		return Keep, self
+	}
+	return Write, self
+}

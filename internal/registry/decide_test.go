@@ -31,7 +31,7 @@ func TestMayJoin(t *testing.T) {
 	records := func(entry serverapi.Server, d Details) Records {
 		return Records{
 			Servers: map[string]cluster.Stored[serverapi.Server]{entry.Node: {Value: entry}},
-			details: map[string]cluster.Stored[Details]{entry.Node: {Value: d}},
+			Extra:   map[string]cluster.Stored[Details]{entry.Node: {Value: d}},
 		}
 	}
 	require.True(t, records(self, Details{ID: "own"}).MayJoin(self, 1))

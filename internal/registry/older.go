@@ -27,21 +27,33 @@ type Older struct {
 	ServerCA []byte
 }
 
-// Run keeps the names current until ctx ends.
+// Run keeps the names current until ctx ends. It asks etcd nothing while all servers publish their own.
 func (o Older) Run(ctx context.Context) {
 	var trouble logging.Once
+	outdated := func(entry serverapi.Server, d Details) bool { return d.Copied || d.Version != entry.Version }
 	for {
-		if _, err := o.Cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving }); err != nil {
-			return
+		keys, changed := o.Cluster.Records.Watch()
+		if records, _ := recordsIn(keys); len(o.due(records, outdated)) > 0 {
+			if err := o.record(ctx, outdated); err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
+				trouble.Warnf("Cannot record the certificate names of older servers: %v", err)
+			}
 		}
-		err := o.record(ctx, func(entry serverapi.Server, d Details) bool { return d.Copied || d.Version != entry.Version })
-		if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
-			trouble.Warnf("Cannot record the certificate names of older servers: %v", err)
-		}
-		if !watched.Pause(ctx, copyInterval, nil) {
+		if !watched.Pause(ctx, copyInterval, changed) {
 			return
 		}
 	}
+}
+
+// due returns the servers whose names are not on record, or are outdated.
+func (o Older) due(records Records, outdated func(serverapi.Server, Details) bool) (due []serverapi.Server) {
+	for node, stored := range records.Servers {
+		old, known := records.Details(node)
+		// Another server may have the address of one from before a reset.
+		if stored.Value.Cluster == o.Cluster.Known().ClusterID && (!known || outdated(stored.Value, old)) {
+			due = append(due, stored.Value)
+		}
+	}
+	return due
 }
 
 // RecordMissing records the names of the servers that have none on record.
@@ -56,20 +68,15 @@ func (o Older) record(ctx context.Context, outdated func(serverapi.Server, Detai
 	}
 	var calls sync.WaitGroup
 	failures := make(chan error, len(records.Servers))
-	for node, stored := range records.Servers {
-		entry := stored.Value
-		old, known := records.Details(node)
-		// Another server may have the address of one from before a reset.
-		if entry.Cluster != o.Cluster.Known().ClusterID || (known && !outdated(entry, old)) {
-			continue
-		}
+	for _, entry := range o.due(records, outdated) {
+		old, _ := records.Details(entry.Node)
 		calls.Go(func() {
 			hosts := o.certificateHosts(ctx, entry.URL)
 			if hosts == nil || (old.Copied && slices.Equal(hosts, old.Hosts)) {
 				return
 			}
 			details := Details{ID: entry.ID, Version: entry.Version, Hosts: hosts, Copied: true}
-			if err := records.Change().putDetails(node, details).Commit(ctx, o.Cluster.Etcd); err != nil {
+			if err := records.Change().putDetails(entry.Node, details).Commit(ctx, o.Cluster.Etcd); err != nil {
 				failures <- err
 			}
 		})

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/mirror"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -64,8 +64,9 @@ func AgentRecord(node string) cluster.Record[Agent] {
 type Records struct {
 	Servers map[string]cluster.Stored[serverapi.Server]
 	Agents  map[string]cluster.Stored[Agent]
+	// Extra holds the servers' details, stale ones too. [Records.Details] picks those that count.
+	Extra map[string]cluster.Stored[Details]
 
-	details  map[string]cluster.Stored[Details]
 	revision int64
 }
 
@@ -91,28 +92,38 @@ func read(ctx context.Context, kv clientv3.KV, agents ...clientv3.Op) (r Records
 	if err != nil {
 		return r, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
-	var errs [3]error
+	keys := mirror.Copy{}
+	for _, part := range reply.Responses {
+		for _, kv := range part.GetResponseRange().GetKvs() {
+			keys[string(kv.Key)] = kv
+		}
+	}
+	r, err = recordsIn(keys)
 	r.revision = reply.Header.Revision
-	r.Servers, errs[0] = decode[serverapi.Server](reply.Responses, serversPrefix)
-	r.details, errs[1] = decode[Details](reply.Responses, detailsPrefix)
-	r.Agents, errs[2] = decode[Agent](reply.Responses, cluster.AgentsPrefix)
+	return r, err
+}
+
+// recordsIn decodes records. No change can rest on them, as they lack a revision.
+func recordsIn(keys mirror.Copy) (r Records, err error) {
+	var errs [3]error
+	r.Servers, errs[0] = decode[serverapi.Server](keys, serversPrefix)
+	r.Extra, errs[1] = decode[Details](keys, detailsPrefix)
+	r.Agents, errs[2] = decode[Agent](keys, cluster.AgentsPrefix)
 	return r, errors.Join(errs[:]...)
 }
 
-func decode[T any](replies []*etcdserverpb.ResponseOp, prefix string) (map[string]cluster.Stored[T], error) {
+func decode[T any](keys mirror.Copy, prefix string) (map[string]cluster.Stored[T], error) {
 	all := map[string]cluster.Stored[T]{}
-	for _, reply := range replies {
-		for _, kv := range reply.GetResponseRange().GetKvs() {
-			node, ok := strings.CutPrefix(string(kv.Key), prefix)
-			if !ok {
-				continue
-			}
-			stored := cluster.Stored[T]{Revision: kv.ModRevision}
-			if err := json.Unmarshal(kv.Value, &stored.Value); err != nil {
-				return nil, fmt.Errorf("etcd key %s: %w", kv.Key, err)
-			}
-			all[node] = stored
+	for key, kv := range keys {
+		node, ok := strings.CutPrefix(key, prefix)
+		if !ok {
+			continue
 		}
+		stored := cluster.Stored[T]{Revision: kv.ModRevision}
+		if err := json.Unmarshal(kv.Value, &stored.Value); err != nil {
+			return nil, fmt.Errorf("etcd key %s: %w", key, err)
+		}
+		all[node] = stored
 	}
 	return all, nil
 }
@@ -120,7 +131,7 @@ func decode[T any](replies []*etcdserverpb.ResponseOp, prefix string) (map[strin
 // Details returns those of the server that has a node name.
 func (r Records) Details(node string) (Details, bool) {
 	entry, listed := r.Servers[node]
-	if stored, ok := r.details[node]; ok && listed && stored.Value.ID == entry.Value.ID {
+	if stored, ok := r.Extra[node]; ok && listed && stored.Value.ID == entry.Value.ID {
 		return stored.Value, true
 	}
 	return Details{}, false

@@ -40,16 +40,15 @@ func release(ctx context.Context, c *cluster.Cluster, node string, meant func(se
 	if err != nil || !listed || !meant(entry.Value) {
 		return err
 	}
-	standing, err := c.Standing(ctx)
+	list, err := c.Standing(ctx)
 	if err != nil {
 		return err
 	}
-	if Needed(standing, entry.Value) {
-		details, known := records.Details(node)
-		// An older server would never clear the mark.
-		if _, hasMember := standing.Members.OfNode(node); hasMember || !known || details.Copied || details.NodeDeleted {
-			return nil
-		}
+	switch records.AfterDeletion(list, node) {
+	case Keep:
+		return nil
+	case MarkDeleted:
+		details, _ := records.Details(node)
 		details.NodeDeleted = true
 		return records.Change().putDetails(node, details).Commit(ctx, c.Etcd)
 	}
@@ -61,7 +60,7 @@ func release(ctx context.Context, c *cluster.Cluster, node string, meant func(se
 	return nil
 }
 
-// Sweep drops, while this server leads, the entries of servers that have no Node
+// Sweep is for the leader. It drops the entries of servers that have no Node
 // and do not answer. They would halt upgrades, with no Node left to delete. They
 // come from servers that gave up joining, and from older ones, which register
 // again after their Node is deleted. It returns when ctx ends.
@@ -71,7 +70,7 @@ func Sweep(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) {
 	for watched.Pause(ctx, sweepInterval, nil) {
 		before := silentSince
 		silentSince = map[serverapi.Server]time.Time{}
-		if !c.Local.Get().Leads() || !clients.Nodes.Informer().HasSynced() {
+		if !clients.Nodes.Informer().HasSynced() {
 			continue
 		}
 		known := c.Known()

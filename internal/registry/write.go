@@ -44,7 +44,7 @@ func (c *Change) DropAgent(node string) *Change {
 
 // PutServer writes a server's entry and details. It also drops the details that older servers have left behind.
 func (c *Change) PutServer(entry serverapi.Server, d Details) *Change {
-	for node := range c.base.details {
+	for node := range c.base.Extra {
 		if _, listed := c.base.Servers[node]; !listed && node != entry.Node {
 			c.dropServer(node)
 		}

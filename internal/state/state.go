@@ -1,21 +1,22 @@
-// Package state reads and writes the files that tie a server to its cluster.
+// Package state owns the files that tie a server to its cluster: state.json, peers.json,
+// epochs.json, fence.json, the tokens, and the marks stay-out and restoring.
 //
-// A file that is missing reads as the zero value, unless the server cannot do
-// without it. One that is damaged is an error.
+// A file that is missing reads as the zero value, and one that is damaged is an error.
+// Each method that writes is named after an event, and orders its writes so that a crash
+// between any two leaves a data dir that starts as before, starts as after, or is refused.
+// A Store caches nothing, so calling a method again repeats a write that has failed.
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 
-	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
 )
 
 // Server is the contents of state.json. It is written after the secrets, so a
@@ -28,79 +29,99 @@ type Server struct {
 	Founding bool `json:"founding,omitempty"`
 	// Reset is the cluster that a reset made, until the server has been started on it.
 	Reset membership.ID `json:"reset,omitempty"`
-	// Restored stands for the flags of a restore that has finished, for just as long.
+	// Restored is a digest of the flags of a restore that has finished, for just as long.
 	Restored string `json:"restored,omitempty"`
 	// Copied is set on the first server of a copy, whose --server may still name the source.
 	Copied bool `json:"copied,omitempty"`
 }
 
-// Identity is which cluster a server belongs to, and the secrets that prove it.
-type Identity struct {
+// Contents is all that the files say.
+type Contents struct {
 	Server
-	Secrets serverapi.Secrets
+	// Established is set if state.json exists.
+	Established bool
+	// Peers is the cluster as the server last knew it.
+	Peers  serverapi.Standing
+	Epochs epoch.Record
+	Fence  serverapi.Migration
+	Tokens serverapi.Tokens
+	// SelfRestart is set if quorate itself has restarted a voter or a removed server. StayOut is the latter's status text.
+	SelfRestart bool
+	StayOut     string
+	// Restoring is set while a restore gives the data dir another identity.
+	Restoring bool
 }
 
-// ErrNoIdentity means that no server has run in a data dir.
-var ErrNoIdentity = errors.New("the data dir belongs to no cluster")
+// A Store reads and writes one data dir's state files. Only the process that has claimed the data dir may write.
+type Store struct {
+	dir   datadir.Dir
+	files Files
+}
 
-// Load reads a data dir's identity.
-func Load(dir datadir.Dir) (id Identity, err error) {
-	if id.Server, err = datadir.ReadJSON[Server](dir.State()); errors.Is(err, fs.ErrNotExist) {
-		return id, ErrNoIdentity
-	} else if err != nil {
-		return id, err
+// Open returns the store of a data dir.
+func Open(dir datadir.Dir) Store { return Store{dir, disk{}} }
+
+// OpenOn is Open for a data dir that is not on disk.
+func OpenOn(dir datadir.Dir, files Files) Store { return Store{dir, files} }
+
+// Read returns what the files say. If some are damaged, it returns the rest with the first error.
+func (s Store) Read() (c Contents, err error) {
+	var errs [7]error
+	c.Established, errs[0] = s.readJSON(s.dir.State(), &c.Server)
+	c.Peers, errs[1] = s.Peers()
+	c.Epochs, errs[2] = s.Epochs()
+	c.Fence, errs[3] = s.Fence()
+	if c.Tokens, errs[4] = s.Tokens(); errs[4] == nil && c.Established && c.Tokens.Passwords == nil {
+		errs[4] = fmt.Errorf("%s is missing", s.dir.Tokens())
 	}
-	authorities, err := pki.LoadAuthorities(dir)
-	if err != nil {
-		return id, fmt.Errorf("cannot read the cluster's keys: %w; copy that file from another server, or restore a backup", err)
+	if errs[4] != nil {
+		errs[4] = fmt.Errorf("cannot read the cluster's tokens: %w; copy that file from another server, or restore a backup", errs[4])
 	}
-	id.Secrets.Authorities = *authorities
-	if id.Secrets.Tokens, err = datadir.ReadJSON[serverapi.Tokens](dir.Tokens()); err != nil {
-		return id, fmt.Errorf("cannot read the cluster's tokens: %w; copy that file from another server, or restore a backup", err)
-	}
-	return id, nil
+	var text []byte
+	text, c.SelfRestart, errs[5] = s.read(s.dir.StayOut())
+	c.StayOut = string(text)
+	_, c.Restoring, errs[6] = s.read(s.dir.Restoring())
+	return c, cmp.Or(errs[:]...)
 }
 
-// Check refuses flags that contradict the data dir, and takes over the one setting that may change.
-func (s *Server) Check(cfg *config.Server) error {
-	if s.Node != cfg.Name {
-		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", cfg.DataDir, s.Node, cfg.Name, s.Node)
-	}
-	s.Settings.SecretsEncryption = cfg.SecretsEncryption
-	return CheckSettings(SettingsOf(cfg), s.Settings)
-}
+// Peers reads the cluster as the server last knew it.
+func (s Store) Peers() (serverapi.Standing, error) { return get[serverapi.Standing](s, s.dir.Peers()) }
 
-// Save writes state.json.
-func (s Server) Save(dir datadir.Dir) error { return datadir.WriteJSON(dir.State(), s) }
-
-// SaveSecrets writes the keys and the tokens.
-func SaveSecrets(dir datadir.Dir, s serverapi.Secrets) error {
-	return errors.Join(s.Save(dir), SaveTokens(dir, s))
-}
-
-// SaveTokens writes the tokens, and the files in which operators find them.
-func SaveTokens(dir datadir.Dir, s serverapi.Secrets) error {
-	ca, passwords := s.ServerCA(), s.Tokens.Passwords
-	return errors.Join(
-		datadir.WriteJSON(dir.Tokens(), s.Tokens),
-		datadir.WriteFile(dir.Token(), []byte(token.Format(ca, token.Server, passwords[serverapi.ServerToken])+"\n"), 0o600),
-		datadir.WriteFile(dir.AgentToken(), []byte(token.Format(ca, token.Agent, passwords[serverapi.AgentToken])+"\n"), 0o600),
-		datadir.WriteFile(dir.MetricsToken(), []byte(passwords[serverapi.MetricsToken]+"\n"), 0o600),
-	)
-}
-
-// Fingerprint returns the start of the server CA's hash, which names a cluster in its backups.
-func Fingerprint(serverCA []byte) string { return backup.Lineage(token.HashCA(serverCA)) }
+// Epochs reads what the server knows of its cluster's last reset, and of other clusters with the same keys.
+func (s Store) Epochs() (epoch.Record, error) { return get[epoch.Record](s, s.dir.Epochs()) }
 
 // Fence reads what the server knows of its cluster's moves.
-func Fence(dir datadir.Dir) (serverapi.Migration, error) {
-	return readOptional[serverapi.Migration](dir.Fence())
+func (s Store) Fence() (serverapi.Migration, error) {
+	return get[serverapi.Migration](s, s.dir.Fence())
 }
 
-func readOptional[T any](path string) (T, error) {
-	v, err := datadir.ReadJSON[T](path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+// Tokens reads the cluster's tokens.
+func (s Store) Tokens() (serverapi.Tokens, error) { return get[serverapi.Tokens](s, s.dir.Tokens()) }
+
+// Damaged lists the state files that exist and cannot be read.
+func (s Store) Damaged() (paths []string) {
+	note := func(path string, err error) {
+		if err != nil {
+			paths = append(paths, path)
+		}
 	}
-	return v, err
+	_, err := s.Peers()
+	note(s.dir.Peers(), err)
+	_, err = s.Epochs()
+	note(s.dir.Epochs(), err)
+	_, err = s.Fence()
+	note(s.dir.Fence(), err)
+	for _, mark := range []string{s.dir.StayOut(), s.dir.Restoring()} {
+		_, _, err = s.read(mark)
+		note(mark, err)
+	}
+	return paths
+}
+
+// read counts a file that cannot be read as existing, because callers use its absence to start afresh.
+func (s Store) read(path string) (data []byte, exists bool, err error) {
+	if data, err = s.files.Read(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	}
+	return data, true, err
 }

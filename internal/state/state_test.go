@@ -1,71 +1,133 @@
 package state
 
 import (
+	"errors"
+	"io/fs"
+	"maps"
 	"os"
-	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
-func TestAFailedWriteOfThePeersIsRepeated(t *testing.T) {
-	dir := datadir.Dir(t.TempDir())
-	files, _, _, err := OpenPeerFiles(dir)
-	require.NoError(t, err)
-	peers := serverapi.Standing{ClusterID: 7}
-	require.NoError(t, os.MkdirAll(dir.Peers(), 0o700))
-	require.Error(t, files.Save(peers, epoch.Record{}))
+const dir datadir.Dir = "/data"
 
-	require.NoError(t, os.Remove(dir.Peers()))
-	require.NoError(t, files.Save(peers, epoch.Record{}))
-	stored, err := Peers(dir)
-	require.NoError(t, err)
-	require.Equal(t, peers, stored)
+var errCrash = errors.New("crashed")
+
+// memory holds files, and fails every write after the first few.
+type memory struct {
+	files  map[string][]byte
+	writes int
 }
 
-func TestMergeTokens(t *testing.T) {
-	first := serverapi.Tokens{Generation: "1", Passwords: map[serverapi.Access]string{serverapi.ServerToken: "s1", serverapi.AgentToken: "a1"}}
-	rotate := func(t serverapi.Tokens, access serverapi.Access, text string) serverapi.Tokens {
-		return t.Rotated(serverapi.Password{Access: access, Text: text})
+func (m *memory) Read(path string) ([]byte, error) {
+	if data, ok := m.files[path]; ok {
+		return data, nil
 	}
-	second := rotate(first, serverapi.ServerToken, "s2")
-	require.Equal(t, second, MergeTokens(first, second), "a restore undid a rotation")
-	require.Equal(t, second, MergeTokens(second, first), "a server missed one")
-	require.Equal(t, first, MergeTokens(first, serverapi.Tokens{}))
-
-	both := MergeTokens(rotate(first, serverapi.AgentToken, "a2"), second)
-	require.Equal(t, map[serverapi.Access]string{serverapi.ServerToken: "s2", serverapi.AgentToken: "a2"}, both.Passwords)
-	require.Equal(t, both, MergeTokens(both, second), "merging again changes nothing")
-
-	rivals := MergeTokens(rotate(first, serverapi.ServerToken, "s3"), second)
-	require.True(t, rivals.Is(serverapi.ServerToken, "s3") && rivals.Was("s1") && rivals.Was("s2"))
+	return nil, fs.ErrNotExist
 }
 
-func TestCheckClock(t *testing.T) {
-	now := time.Now()
-	authorities, err := pki.NewAuthorities(now)
+func (m *memory) Write(path string, data []byte) error {
+	return m.change(func() { m.files[path] = data })
+}
+
+func (m *memory) Remove(path string) error { return m.change(func() { delete(m.files, path) }) }
+
+func (m *memory) change(do func()) error {
+	if m.writes == 0 {
+		return errCrash
+	}
+	m.writes--
+	do()
+	return nil
+}
+
+func secrets(password string) (s serverapi.Secrets) {
+	s.Tokens = serverapi.Tokens{Generation: password, Passwords: map[serverapi.Access]string{serverapi.ServerToken: password}}
+	return s
+}
+
+func TestEveryEventSurvivesACrashAfterEveryWrite(t *testing.T) {
+	old, next := serverapi.Standing{ClusterID: 1}, serverapi.Standing{ClusterID: 2, Epoch: 1}
+	establish := func(s Store) error { return s.Establish(Server{Node: "a", Founding: true}, old, secrets("old")) }
+	reset := func(s Store) error { return s.CommitReset(Server{Node: "a"}, next, epoch.Reset{Cluster: 2}) }
+	// A server that belongs to the new cluster has all that goes with it.
+	resetIsWhole := func(c Contents) bool {
+		return c.Peers.ClusterID == 1 || (c.Reset == 2 && c.Epochs.Reset.Cluster == 2 && c.StayOut == "" && !c.Founding)
+	}
+	for name, tc := range map[string]struct {
+		empty bool
+		event func(Store) error
+		safe  func(Contents) bool
+	}{
+		"Establish": {true, establish, func(c Contents) bool {
+			return !c.Established || (c.Peers.ClusterID == 1 && c.Tokens.Generation == "old")
+		}},
+		"Founded":  {false, Store.Founded, func(c Contents) bool { return c.Node == "a" }},
+		"Started":  {false, func(s Store) error { return s.Started(serverapi.Settings{ClusterDomain: "x"}) }, func(c Contents) bool { return c.Founding }},
+		"Restored": {false, func(s Store) error { return s.Restored("flags") }, func(c Contents) bool { return c.Node == "a" }},
+		"SetTokens": {false, func(s Store) error { return s.SetTokens(secrets("new")) }, func(c Contents) bool {
+			return c.Tokens.Is(serverapi.ServerToken, c.Tokens.Generation)
+		}},
+		"SetFence": {false, func(s Store) error { return s.SetFence(serverapi.Migration{Revoked: []string{"e"}}) }, func(c Contents) bool {
+			return c.Established
+		}},
+		"RememberPeers": {false, func(s Store) error { return s.RememberPeers(next, epoch.Record{Cluster: 2}) }, func(c Contents) bool {
+			return c.Peers.ClusterID == 1 || c.Epochs.Cluster == 2
+		}},
+		"CommitReset": {false, reset, resetIsWhole},
+		"ReplaceIdentity": {false, func(s Store) error {
+			return s.ReplaceIdentity(func() error {
+				return inOrder(func() error { return s.SetTokens(secrets("new")) }, func() error { return reset(s) })
+			})
+		}, func(c Contents) bool {
+			return c.Restoring || (resetIsWhole(c) && (c.Tokens.Generation == "new") == (c.Peers.ClusterID == 2))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := &memory{map[string][]byte{}, -1}
+			if s := OpenOn(dir, before); !tc.empty {
+				require.NoError(t, errors.Join(establish(s), s.StayOut("removed")))
+			}
+			whole := &memory{maps.Clone(before.files), -1}
+			require.NoError(t, tc.event(OpenOn(dir, whole)))
+			require.NotEqual(t, before.files, whole.files)
+
+			for writes := range -1 - whole.writes {
+				files := &memory{maps.Clone(before.files), writes}
+				s := OpenOn(dir, files)
+				require.ErrorIs(t, tc.event(s), errCrash)
+				contents, err := s.Read()
+				require.NoError(t, err)
+				require.True(t, tc.safe(contents), "after %d writes: %+v", writes, contents)
+
+				files.writes = -1
+				require.NoError(t, tc.event(s))
+				require.Equal(t, whole.files, files.files, "run again after %d writes", writes)
+			}
+		})
+	}
+}
+
+func TestAMissingFileIsEmptyAndADamagedOneAnError(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	s := Open(dir)
+	contents, err := s.Read()
 	require.NoError(t, err)
-	require.NoError(t, CheckClock(*authorities, now))
-	require.ErrorContains(t, CheckClock(*authorities, now.AddDate(0, 0, -1)), "this host's clock reads")
-	require.ErrorContains(t, CheckClock(*authorities, now.AddDate(11, 0, 0)), "this host's clock reads")
-}
+	require.Zero(t, contents)
 
-func TestACopyKeepsOutOfItsSourcesStores(t *testing.T) {
-	given := config.Backup{Dir: t.TempDir(), S3: config.S3{Folder: "production"}}
-	var id Identity
-	require.Equal(t, given, id.Stores(given))
+	require.NoError(t, s.Establish(Server{Node: "a"}, serverapi.Standing{ClusterID: 1}, secrets("old")))
+	require.NoError(t, os.WriteFile(dir.Fence(), []byte("{"), 0o600))
+	contents, err = s.Read()
+	require.ErrorContains(t, err, "fence.json is damaged")
+	require.EqualValues(t, 1, contents.Peers.ClusterID, "the rest is still read")
+	require.Equal(t, []string{dir.Fence()}, s.Damaged())
 
-	id.Settings.CopyOf = "source"
-	subfolder := "copy-" + Fingerprint(nil)
-	require.Equal(t, "production/"+subfolder, id.Stores(given).S3.Folder)
-	require.Equal(t, given.Dir, id.Stores(given).Dir, "a folder of its own")
-	require.NoError(t, os.MkdirAll(filepath.Join(given.Dir, "timelines", "source-0-1"), 0o700))
-	require.Equal(t, filepath.Join(given.Dir, subfolder), id.Stores(given).Dir)
+	require.NoError(t, errors.Join(os.Remove(dir.Fence()), os.Remove(dir.Tokens())))
+	_, err = s.Read()
+	require.ErrorContains(t, err, "tokens.json is missing")
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/join"
@@ -24,16 +25,15 @@ func (a *agent) establish(ctx context.Context, claim *datadir.Claim) (confirmed 
 		return true, a.enrolFirst(ctx, claim)
 	}
 	var trouble logging.Once
-	for {
+	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		if confirmed, err = a.confirm(ctx); err != nil || confirmed || !node.Due(a.cfg, time.Now()) {
-			return confirmed, err
+			return true, err
 		}
 		trouble.Warnf("This node needs new certificates and cannot reach a server, trying %v", a.serverURLs())
 		process.NotifyStatus("waiting for a server to renew this node's certificates")
-		if !watched.Pause(ctx, time.Second, nil) {
-			return false, ctx.Err()
-		}
-	}
+		return false, nil
+	})
+	return confirmed, err
 }
 
 func (a *agent) enrolFirst(ctx context.Context, claim *datadir.Claim) error {

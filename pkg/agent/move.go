@@ -16,19 +16,19 @@ import (
 const (
 	searchInterval = 300 * time.Millisecond
 	askTimeout     = 2 * time.Second
-	// sourcePatience is how long an agent that may have missed a fence or an abort
+	// sourceTimeout is how long an agent that may have missed a fence or an abort
 	// tries to hear from the source, before it goes by what it knew.
-	sourcePatience = time.Minute
+	sourceTimeout = time.Minute
 )
 
 // locate asks servers where the cluster is. Given a digest, they answer only once they have news.
-func (a *agent) locate(ctx context.Context, urls []string, digest string, patience time.Duration) map[string]serverapi.Whereabouts {
+func (a *agent) locate(ctx context.Context, urls []string, digest string, timeout time.Duration) map[string]serverapi.Whereabouts {
 	client, err := serverapi.NewNodeClient(a.dir, "", "")
 	if err != nil {
 		return nil
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return maps.Collect(serverapi.Locate.CallAll(ctx, client, urls, digest))
 }
@@ -57,7 +57,7 @@ func (a *agent) watch(ctx context.Context) {
 			last, heard = time.Now(), true
 		}
 		// With the source gone, a destination that has the export's bundle is itself proof of the fence.
-		if export := a.state.Get().Migration.Export; err == nil && export.ID != "" && ((export.Fenced && heard) || time.Since(last) > sourcePatience) {
+		if export := a.state.Get().Migration.Export; err == nil && export.ID != "" && ((export.Fenced && heard) || time.Since(last) > sourceTimeout) {
 			trouble.Infof("Looking for the new servers of export %s at %v", export.ID, export.NewServers)
 			a.news.Ring() // --server may lead there already
 			err = a.move(ctx, export)

@@ -25,8 +25,8 @@ import (
 // timelinesDir holds one folder for each timeline.
 const timelinesDir = "timelines"
 
-// lineageDigits is how much of the server CA's hash names a lineage.
-const lineageDigits = 16
+// fingerprintDigits is how much of the server CA's hash is its fingerprint.
+const fingerprintDigits = 16
 
 // A Timeline is a cluster's history from its founding, or from one reset or restore, to the next.
 type Timeline struct {
@@ -36,8 +36,8 @@ type Timeline struct {
 	Cluster membership.ID
 }
 
-// Lineage returns that of the cluster whose server CA has this hash.
-func Lineage(caHash string) string { return caHash[:min(len(caHash), lineageDigits)] }
+// Lineage returns the CA fingerprint of the cluster whose server CA has this hash.
+func Lineage(caHash string) string { return caHash[:min(len(caHash), fingerprintDigits)] }
 
 func (t Timeline) String() string { return fmt.Sprintf("%s-%d-%s", t.Lineage, t.Epoch, t.Cluster) }
 

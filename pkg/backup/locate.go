@@ -32,11 +32,11 @@ type Found struct {
 }
 
 // Latest rebuilds the last point that the store has of a cluster. It reports false if that is the one that was found.
-func (f Found) Latest(ctx context.Context, lineage string) (latest Restored, newer bool, err error) {
+func (f Found) Latest(ctx context.Context, fingerprint string) (latest Restored, newer bool, err error) {
 	var last Chain
 	var end Point
 	for _, c := range f.catalog.Chains {
-		if spans := c.Spans(); c.Timeline.Lineage == lineage && len(spans) > 0 && !spans[len(spans)-1].To.Time.Before(end.Time) {
+		if spans := c.Spans(); c.Timeline.Lineage == fingerprint && len(spans) > 0 && !spans[len(spans)-1].To.Time.Before(end.Time) {
 			last, end = c, spans[len(spans)-1].To
 		}
 	}
@@ -49,9 +49,9 @@ func (f Found) Latest(ctx context.Context, lineage string) (latest Restored, new
 }
 
 // LastEpoch returns the highest epoch that the store has seen of a cluster.
-func (f Found) LastEpoch(lineage string) (epoch uint64) {
+func (f Found) LastEpoch(fingerprint string) (epoch uint64) {
 	for _, c := range f.catalog.Chains {
-		if c.Timeline.Lineage == lineage {
+		if c.Timeline.Lineage == fingerprint {
 			epoch = max(epoch, c.Timeline.Epoch)
 		}
 	}
@@ -127,9 +127,9 @@ func (q Request) location() string {
 }
 
 // candidates returns the chains of one cluster, or only the one in dir if that is set.
-func (c Catalog) candidates(dir, lineage string) ([]Chain, error) {
+func (c Catalog) candidates(dir, fingerprint string) ([]Chain, error) {
 	chains := slices.DeleteFunc(slices.Clone(c.Chains), func(chain Chain) bool { return dir != "" && chain.Timeline.dir() != dir })
-	if own := slices.DeleteFunc(slices.Clone(chains), func(chain Chain) bool { return chain.Timeline.Lineage != lineage }); len(own) > 0 {
+	if own := slices.DeleteFunc(slices.Clone(chains), func(chain Chain) bool { return chain.Timeline.Lineage != fingerprint }); len(own) > 0 {
 		return own, nil
 	}
 	var names []string

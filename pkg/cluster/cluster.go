@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 
 	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/mirror"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
@@ -47,13 +49,14 @@ type Cluster struct {
 	// Checked is set once the peers have been asked for a higher epoch.
 	Checked watched.Value[bool]
 
-	// remembering is held while known changes, and guards the four fields after it.
+	// Records is a copy of quorate's records in etcd, which may be behind. Track keeps it.
+	Records watched.Value[mirror.Copy]
+
+	// remembering guards memory, and is held while known and the files are brought up to date with it.
 	remembering sync.Mutex
+	memory      epoch.Memory
 	known       watched.Value[serverapi.Standing]
-	epochs      epoch.Record
-	stretch     epoch.Stretch
-	callers     map[membership.ID]caller
-	files       *state.PeerFiles
+	store       state.Store
 
 	epochNews watched.Bell
 	// anyCluster is API for the one question that is put to other clusters too.
@@ -69,13 +72,15 @@ type Cluster struct {
 // Connect starts the etcd proxy for the server that owns dir. joinURL, if set,
 // is one more server to ask when the remembered ones do not answer.
 func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
-	files, remembered, epochs, err := state.OpenPeerFiles(dir)
-	if err != nil {
+	store := state.Open(dir)
+	remembered, peersErr := store.Peers()
+	epochs, err := store.Epochs()
+	if err = cmp.Or(peersErr, err); err != nil {
 		return nil, err
 	}
 	c := &Cluster{
-		joinURL: joinURL, bell: watched.NewBell(),
-		files: files, epochs: epochs, callers: map[membership.ID]caller{}, epochNews: watched.NewBell(),
+		joinURL: joinURL, bell: watched.NewBell(), epochNews: watched.NewBell(),
+		store: store, memory: epoch.NewMemory(remembered, epochs),
 	}
 	c.known.Set(remembered)
 	c.Seen.Set(Sighting{Standing: remembered})

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -20,20 +19,11 @@ import (
 
 const (
 	// epochTimeout is the longest that a start waits for peers before it serves clients.
-	epochTimeout  = 2 * time.Second
-	epochInterval = 3 * time.Second
-	// callerLifetime is how long the claim of a server that called counts.
-	callerLifetime = 3 * epochInterval
+	epochTimeout = 2 * time.Second
 	// For announceTime after a reset, the former servers are called often enough to hear of it before they elect a leader.
 	announceTime     = 24 * time.Hour
 	announceInterval = 250 * time.Millisecond
 )
-
-// A caller is the claim of a server that has called this one.
-type caller struct {
-	epoch.Claim
-	at time.Time
-}
 
 // Current reports whether the data of a cluster may be served: the peers have
 // been asked, and none knows of a later reset.
@@ -51,23 +41,19 @@ func (c *Cluster) WasResetBefore(t time.Time) bool {
 func (c *Cluster) claim() epoch.Claim {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
-	known := c.Known()
-	return epoch.Claim{Standing: known, Record: c.epochs.For(known.ClusterID), Serving: c.Seen.Get().Serving, Now: time.Now()}
+	return c.memory.Claim(c.Seen.Get().Serving, time.Now())
 }
 
 // ServeEpoch adds the route on which servers compare their epochs.
 func (c *Cluster) ServeEpoch(mux *serverapi.Mux) {
 	epoch.Compare.Serve(mux, func(_ context.Context, theirs epoch.Claim) (epoch.Claim, error) {
-		own, now := c.claim(), time.Now()
-		if id := theirs.Standing.ClusterID; id != own.Standing.ClusterID {
-			c.remembering.Lock()
-			defer c.remembering.Unlock()
-			if _, heard := c.callers[id]; !heard && theirs.Standing.Epoch >= own.Standing.Epoch {
-				c.epochNews.Ring()
-			}
-			c.callers[id] = caller{theirs.Received(now), now}
+		c.remembering.Lock()
+		defer c.remembering.Unlock()
+		now := time.Now()
+		if urgent := c.memory.Hear(theirs, now); urgent {
+			c.epochNews.Ring()
 		}
-		return own, nil
+		return c.memory.Claim(c.Seen.Get().Serving, now), nil
 	})
 }
 
@@ -88,7 +74,7 @@ func (c *Cluster) FollowEpoch(ctx context.Context) {
 		if len(rivals) > 0 {
 			rivalry.Warnf("%v run another cluster with the same keys; run `quorate status`", rivals)
 		}
-		if !watched.Pause(ctx, epochInterval, c.epochNews) {
+		if !watched.Pause(ctx, epoch.Interval, c.epochNews) {
 			return
 		}
 	}
@@ -104,13 +90,13 @@ func (c *Cluster) announceReset(ctx context.Context) {
 		calling.Go(func() {
 			for watched.Pause(ctx, announceInterval, nil) {
 				own := c.claim()
-				if reset := own.Record.Reset; time.Since(reset.At) > announceTime || !slices.Contains(reset.Missing(own.Standing), url) {
+				if reset := own.Record.Reset; time.Since(reset.At) > announceTime || !slices.Contains(reset.Missing(own.Peers), url) {
 					return
 				}
 				quick, cancel := context.WithTimeout(ctx, epochTimeout)
 				_, err := epoch.Compare.Call(quick, c.anyCluster, url, own)
 				if cancel(); err == nil || serverapi.Final(err) {
-					watched.Pause(ctx, epochInterval, nil)
+					watched.Pause(ctx, epoch.Interval, nil)
 				}
 			}
 		})
@@ -143,13 +129,13 @@ func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (ep
 		return theirs, err
 	}
 	// A server of release v0.1 lacks the route, and cannot be told of a reset. While it has a quorum, it is a rival.
-	if theirs.Standing, err = serverapi.Recall.Call(ctx, c.anyCluster, url, serverapi.None{}); err != nil {
+	if theirs.Peers, err = serverapi.Recall.Call(ctx, c.anyCluster, url, serverapi.None{}); err != nil {
 		return theirs, err
 	}
-	if theirs.Standing.Epoch < own.Standing.Epoch {
+	if theirs.Peers.Epoch < own.Peers.Epoch {
 		_, noQuorum := serverapi.GetStanding.Call(ctx, c.anyCluster, url, serverapi.None{})
 		theirs.Serving = noQuorum == nil
-		theirs.Record = epoch.Record{Cluster: theirs.Standing.ClusterID, Rivals: []epoch.Rival{{Cluster: own.Standing.ClusterID}}}
+		theirs.Record = epoch.Record{Cluster: theirs.Peers.ClusterID, Rivals: []epoch.Rival{{Cluster: own.Peers.ClusterID}}}
 	}
 	return theirs, nil
 }
@@ -158,22 +144,12 @@ func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (ep
 func (c *Cluster) weigh(claims []epoch.Claim) []string {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
-	maps.DeleteFunc(c.callers, func(_ membership.ID, from caller) bool { return time.Since(from.at) > callerLifetime })
-	for _, from := range c.callers {
-		claims = append(claims, from.Claim)
+	rivals, left := c.memory.Weigh(claims, time.Now())
+	if left != 0 {
+		logrus.Warnf("The cluster has been reset (epoch %d); this server drops its part in the old one", c.memory.Peers.Epoch)
 	}
-	outcome := epoch.Decide(epoch.Own{Standing: c.Known(), Record: c.epochs, Stretch: c.stretch}, claims)
-	c.epochs = outcome.Record
-	if next := outcome.Join; next != nil {
-		if known := c.Known().ClusterID; known != 0 && known != next.ClusterID {
-			logrus.Warnf("The cluster has been reset (epoch %d); this server drops its part in the old one", next.Epoch)
-			c.stretch = epoch.Stretch{}
-		}
-		c.known.Set(*next)
-		c.Refresh()
-	}
-	c.save()
-	return outcome.Rivals
+	c.publish()
+	return rivals
 }
 
 // RecordEpoch puts the epoch into etcd, so that a restore from a lone snapshot can go beyond it.

@@ -9,31 +9,21 @@ import (
 // Known returns the cluster as this server remembers it.
 func (c *Cluster) Known() serverapi.Standing { return c.known.Get() }
 
-// remember takes the members and servers that a quorum has just confirmed.
-// Whether to join another cluster is for FollowEpoch to decide.
-func (c *Cluster) remember(s serverapi.Standing) {
+// remember takes the members and servers that a quorum has just listed.
+func (c *Cluster) remember(list serverapi.Standing) {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
-	known := c.Known()
-	if !c.isOwn(s) || s.Epoch < known.Epoch {
-		return
-	}
-	c.stretch = c.stretch.Extend(time.Now())
-	if !s.Equal(known) {
-		c.known.Set(s)
+	c.memory.Confirm(list, time.Now())
+	c.publish()
+}
+
+// publish shows and stores what has changed in memory. Its callers come back every few seconds, which repeats a write that failed.
+func (c *Cluster) publish() {
+	if !c.memory.Peers.Equal(c.Known()) {
+		c.known.Set(c.memory.Peers)
 		c.Refresh()
 	}
-	c.save()
-}
-
-func (c *Cluster) isOwn(s serverapi.Standing) bool {
-	known := c.Known().ClusterID
-	return known == 0 || known == s.ClusterID
-}
-
-// save writes what has changed. Its callers come back every few seconds, which repeats a write that failed.
-func (c *Cluster) save() {
-	if err := c.files.Save(c.Known(), c.epochs); err != nil {
+	if err := c.memory.Save(c.store.RememberPeers); err != nil {
 		c.trouble.Warnf("Cannot remember this server's peers, retrying: %v", err)
 	}
 }

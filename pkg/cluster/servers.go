@@ -20,18 +20,9 @@ import (
 func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	var s serverapi.Standing
-	list, err := c.Etcd.MemberList(ctx)
+	s, err := c.listMembers(ctx)
 	if err != nil {
-		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
-	}
-	known := c.Known()
-	s.Origin, s.Epoch, s.ClusterID = known.Origin, known.Epoch, membership.ID(list.Header.ClusterId)
-	if known.ClusterID != 0 && known.ClusterID != s.ClusterID {
-		return s, fmt.Errorf("cluster %s answered, and this server belongs to %s", s.ClusterID, known.ClusterID)
-	}
-	for _, m := range list.Members {
-		s.Members = append(s.Members, etcd.NewMember(m.ID, m.Name, m.PeerURLs, m.IsLearner))
+		return s, err
 	}
 	entries, err := c.Etcd.Get(ctx, serversPrefix, clientv3.WithPrefix())
 	if err != nil {
@@ -51,6 +42,23 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 	return s, nil
 }
 
+// listMembers is Standing without the servers.
+func (c *Cluster) listMembers(ctx context.Context) (s serverapi.Standing, err error) {
+	list, err := c.Etcd.MemberList(ctx)
+	if err != nil {
+		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
+	}
+	known := c.Known()
+	s.Origin, s.Epoch, s.ClusterID = known.Origin, known.Epoch, membership.ID(list.Header.ClusterId)
+	if known.ClusterID != 0 && known.ClusterID != s.ClusterID {
+		return s, fmt.Errorf("cluster %s answered, and this server belongs to %s", s.ClusterID, known.ClusterID)
+	}
+	for _, m := range list.Members {
+		s.Members = append(s.Members, etcd.NewMember(m.ID, m.Name, m.PeerURLs, m.IsLearner))
+	}
+	return s, nil
+}
+
 // ServerURLs returns every server API that this server knows of.
 func (c *Cluster) ServerURLs() []string {
 	urls := c.Known().URLs("")
@@ -60,10 +68,10 @@ func (c *Cluster) ServerURLs() []string {
 	return urls
 }
 
-// askServers returns the first standing that any server has from a quorum.
+// askServers returns the first list of members and servers that any server has from a quorum.
 func (c *Cluster) askServers(ctx context.Context) (serverapi.Standing, error) {
-	for _, standing := range serverapi.GetStanding.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
-		return standing, nil
+	for _, list := range serverapi.GetStanding.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
+		return list, nil
 	}
 	return serverapi.Standing{}, errors.New("no server answered")
 }

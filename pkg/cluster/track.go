@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -20,7 +21,7 @@ const (
 	trackGap = 30 * time.Millisecond
 )
 
-// A Sighting is the cluster as last seen. It guides traffic and informs people;
+// A Sighting is the last seen state of the cluster. It guides traffic and informs people;
 // no membership decision rests on it.
 type Sighting struct {
 	// Standing is the last that a quorum confirmed, with the members' present health.
@@ -54,13 +55,16 @@ func (s Sighting) APIServers() (addresses []string) {
 	return addresses
 }
 
-// Track keeps Seen and the proxy's routes current, and remembers the cluster's
+// Track keeps Seen, Records and the proxy's routes current, and remembers the cluster's
 // members and servers on disk, until ctx ends.
 func (c *Cluster) Track(ctx context.Context) {
 	t := tracker{Cluster: c, routes: map[*grpc.ClientConn]route{}}
 	if _, err := c.Checked.Await(ctx, func(checked bool) bool { return checked }); err != nil {
 		return
 	}
+	var mirroring sync.WaitGroup
+	defer mirroring.Wait()
+	mirroring.Go(func() { c.mirrorRecords(ctx) })
 	for {
 		pause := trackInterval
 		if !t.look(ctx) {
@@ -88,22 +92,22 @@ func (t *tracker) look(ctx context.Context) bool {
 	serving := t.probe(ctx)
 	ctx, cancel := context.WithTimeout(ctx, trackInterval)
 	defer cancel()
-	var standing serverapi.Standing
+	var list serverapi.Standing
 	var err error
 	switch {
 	case serving:
-		standing, err = t.Standing(ctx)
+		list, err = t.confirm(ctx)
 	case time.Since(t.lastAsked) > trackInterval:
 		// Every member that this server remembers may have been replaced since.
 		t.lastAsked = time.Now()
-		standing, err = t.askServers(ctx)
+		list, err = t.askServers(ctx)
 	default:
 		return false
 	}
 	if err != nil {
 		return false
 	}
-	t.remember(standing)
+	t.remember(list)
 	return serving
 }
 

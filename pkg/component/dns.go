@@ -22,9 +22,11 @@ type DNSValues struct {
 }
 
 // DNS returns CoreDNS.
-func DNS(clients *kube.Clients, v DNSValues) Component { return objects{clients, render(coreDNS, v)} }
+func DNS(clients *kube.Clients, v DNSValues) Component {
+	return objects{clients, "coredns", render(coreDNS, v)}
+}
 
 // FlannelAccess returns the role with which flannel reads all Nodes.
 func FlannelAccess(clients *kube.Clients) Component {
-	return objects{clients, render(flannelRBAC, names.GroupFlannel)}
+	return objects{clients, "flannel", render(flannelRBAC, names.GroupFlannel)}
 }

@@ -5,16 +5,14 @@ import (
 	"context"
 	_ "embed" // for the policy
 	"fmt"
-	"iter"
 	"slices"
 	"text/template"
 
+	"github.com/rancher/wrangler/v3/pkg/apply"
 	"github.com/rancher/wrangler/v3/pkg/yaml"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
 
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
@@ -22,7 +20,7 @@ import (
 )
 
 // CRDs returns quorate's CustomResourceDefinitions.
-func CRDs(clients *kube.Clients) Component { return objects{clients, v1alpha1.CRD} }
+func CRDs(clients *kube.Clients) Component { return objects{clients, "crds", v1alpha1.CRD} }
 
 //go:embed node-policy.yaml
 var nodePolicy string
@@ -30,14 +28,14 @@ var nodePolicy string
 // NodePolicy returns the admission policy that keeps kubelets away from the
 // annotations and the finalizer, which NodeRestriction does not guard.
 func NodePolicy(clients *kube.Clients) Component {
-	return objects{clients, render(nodePolicy, struct{ Prefix, Finalizer string }{names.AnnotationPrefix, names.Finalizer})}
+	return objects{clients, "node-policy", render(nodePolicy, struct{ Prefix, Finalizer string }{names.AnnotationPrefix, names.Finalizer})}
 }
 
 //go:embed size-policy.yaml
 var sizePolicy []byte
 
 // SizePolicy returns the admission policy that warns of an even size.
-func SizePolicy(clients *kube.Clients) Component { return objects{clients, sizePolicy} }
+func SizePolicy(clients *kube.Clients) Component { return objects{clients, "size-policy", sizePolicy} }
 
 // render fills in one of this package's templates. Only a bug can make it fail.
 func render[T any](text string, values T) []byte {
@@ -48,53 +46,52 @@ func render[T any](text string, values T) []byte {
 	return out.Bytes()
 }
 
-const fieldManager = "quorate"
-
-// objects is a fixed set of objects, kept by server-side apply.
+// objects is a fixed set of objects. It is applied as manifests are, so one that a later release drops is deleted.
 type objects struct {
 	kube *kube.Clients
+	name string
 	yaml []byte
 }
 
+func (o objects) setID() string { return "quorate-addon/" + o.name }
+
 func (o objects) Deploy(ctx context.Context) error {
-	return o.each(slices.All, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
-		_, err := client.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
+	list, err := yaml.ToObjects(bytes.NewReader(o.yaml))
+	if err != nil {
 		return err
-	})
+	}
+	owner := v1alpha1.Resource.GroupVersion().WithKind(v1alpha1.Kind)
+	return o.kube.Apply.WithContext(ctx).WithOwnerKey(v1alpha1.Name, owner).WithSetID(o.setID()).WithDynamicLookup().ApplyObjects(list...)
 }
 
 func (o objects) Destroy(ctx context.Context) error {
-	return o.each(slices.Backward, func(client dynamic.ResourceInterface, object *unstructured.Unstructured) error {
-		// An operator's own object of the same name is not quorate's to delete.
-		live, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
-		if err != nil || !slices.ContainsFunc(live.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool {
-			return f.Manager == fieldManager && f.Operation == metav1.ManagedFieldsOperationApply
-		}) {
-			return kube.IgnoreNotFound(err)
+	list, err := o.list()
+	if err != nil {
+		return err
+	}
+	for _, object := range slices.Backward(list) {
+		live, client, err := o.kube.Live(ctx, object.GroupVersionKind(), cache.MetaObjectToName(object))
+		if err == nil && o.owns(live) {
+			err = client.Delete(ctx, object.GetName(), metav1.DeleteOptions{})
 		}
-		return kube.IgnoreNotFound(client.Delete(ctx, object.GetName(), metav1.DeleteOptions{}))
+		if kube.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	return nil
+}
+
+// owns is false for an operator's own object of the same name.
+func (o objects) owns(live *unstructured.Unstructured) bool {
+	if id, applied := live.GetAnnotations()[apply.LabelID]; applied {
+		return id == o.setID()
+	}
+	// Release v0.1 deploys by server-side apply.
+	return slices.ContainsFunc(live.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool {
+		return f.Manager == "quorate" && f.Operation == metav1.ManagedFieldsOperationApply
 	})
 }
 
 func (o objects) list() ([]*unstructured.Unstructured, error) {
 	return yaml.UnmarshalWithJSONDecoder[*unstructured.Unstructured](bytes.NewReader(o.yaml))
-}
-
-// resourceOf guesses, which is right for the built-in kinds used here.
-func resourceOf(object *unstructured.Unstructured) schema.GroupVersionResource {
-	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	return resource
-}
-
-func (o objects) each(order func([]*unstructured.Unstructured) iter.Seq2[int, *unstructured.Unstructured], do func(dynamic.ResourceInterface, *unstructured.Unstructured) error) error {
-	list, err := o.list()
-	if err != nil {
-		return err
-	}
-	for _, object := range order(list) {
-		if err := do(o.kube.Dynamic.Resource(resourceOf(object)).Namespace(object.GetNamespace()), object); err != nil {
-			return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
-		}
-	}
-	return nil
 }

@@ -12,15 +12,18 @@ import (
 // OnMissing watches the objects of one of this package's components in the background, until ctx ends.
 // It calls missing, which must not block, for each that is absent at first or is deleted later.
 func OnMissing(ctx context.Context, c Component, missing func()) {
-	notify := func(*unstructured.Unstructured) { missing() }
+	seen := func(_ *unstructured.Unstructured, exists bool) {
+		if !exists {
+			missing()
+		}
+	}
 	switch c := c.(type) {
 	case lease:
-		leases := coordinationv1.SchemeGroupVersion.WithResource("leases")
-		c.kube.OnMissing(ctx, leases, cache.NewObjectName(metav1.NamespaceSystem, c.Name), notify)
+		c.kube.Watch(ctx, coordinationv1.SchemeGroupVersion.WithKind("Lease"), cache.NewObjectName(metav1.NamespaceSystem, c.Name), seen)
 	case objects:
 		list, _ := c.list() // Deploy reports the error
 		for _, object := range list {
-			c.kube.OnMissing(ctx, resourceOf(object), cache.MetaObjectToName(object), notify)
+			c.kube.Watch(ctx, object.GroupVersionKind(), cache.MetaObjectToName(object), seen)
 		}
 	}
 }

@@ -5,7 +5,7 @@
 // so a list on the command line replaces the file's.
 //
 // Loading writes nothing. Every error is one line that says where the fault is
-// and how to mend it, and none repeats a token.
+// and how to fix it, and none repeats a token.
 package config
 
 import (

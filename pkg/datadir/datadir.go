@@ -126,7 +126,7 @@ func (d Dir) Exports() string { return d.Path("server", "db", "export") }
 // Versions is the file with the versions that all servers have reached.
 func (d Dir) Versions() string { return d.Path("server", "versions.json") }
 
-// StayOut exists while quorate itself restarts a server whose member was removed.
+// StayOut exists while quorate itself restarts a server that is not to rejoin etcd because of that.
 func (d Dir) StayOut() string { return d.Path("server", "stay-out") }
 
 // Restoring exists while a restore gives the data dir another identity.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"quorate.dev/quorate/internal/aside"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -21,43 +22,6 @@ const asidePrefix = "etcd-backup-"
 
 // labels are the small files that describe a member's data.
 var labels = []string{nameFile, tombstoneMark, unservedMark, supersededMark}
-
-// A value says how much a former member's data is worth keeping. Data only ever pushes out data of the same value.
-type value int
-
-const (
-	// unserved data is that of a member that never voted, so it holds no write of its own.
-	unserved value = iota
-	// served data is that of a voter whose cluster went on without it.
-	served
-	// superseded data may hold the only copy of the writes that a reset or restore dropped.
-	superseded
-)
-
-// kept says how many folders of each value stay.
-var kept = map[value]int{unserved: 1, served: 3, superseded: 3}
-
-// supersededAge is how long superseded data stays, however many folders of it there are.
-const supersededAge = 7 * 24 * time.Hour
-
-// An aside is a folder of data that was moved aside, at a time in Unix seconds.
-type aside struct {
-	stamp int64
-	value value
-}
-
-// expired returns the folders that can go. all is in the order of their stamps.
-func expired(all []aside, now time.Time) (gone []aside) {
-	newer := map[value]int{}
-	for _, a := range slices.Backward(all) {
-		recent := a.value == superseded && now.Sub(time.Unix(a.stamp, 0)) < supersededAge
-		if newer[a.value] >= kept[a.value] && !recent {
-			gone = append(gone, a)
-		}
-		newer[a.value]++
-	}
-	return gone
-}
 
 // Workspace is the folder for staged, scratch and former data, on the disk that holds the member's.
 // It is server/db, or the member's own folder if that is a mount point or a link.
@@ -95,17 +59,13 @@ func (f Folder) MoveAside(now time.Time) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Newer than all the others whatever the clock says, so that it is never the one deleted.
-	stamp := now.Unix()
-	if len(older) > 0 {
-		stamp = max(stamp, older[len(older)-1].stamp+1)
-	}
+	stamp := aside.NextStamp(older, now)
 	path := f.asidePath(stamp)
 	if err := f.moveTo(path); err != nil {
 		return "", fmt.Errorf("move the old member's data aside: %w", err)
 	}
-	for _, old := range expired(append(older, aside{stamp, valueOf(path)}), now) {
-		if err := os.RemoveAll(f.asidePath(old.stamp)); err != nil {
+	for _, old := range aside.Expired(append(older, aside.Folder{Stamp: stamp, Kind: kindOf(path)}), now) {
+		if err := os.RemoveAll(f.asidePath(old.Stamp)); err != nil {
 			return "", err
 		}
 	}
@@ -137,25 +97,19 @@ func (f Folder) asidePath(stamp int64) string {
 	return filepath.Join(f.Workspace(), asidePrefix+strconv.FormatInt(stamp, 10))
 }
 
-func (f Folder) asides() (all []aside, err error) {
+func (f Folder) asides() (all []aside.Folder, err error) {
 	entries, err := os.ReadDir(f.Workspace())
 	for _, e := range entries {
 		digits, ours := strings.CutPrefix(e.Name(), asidePrefix)
 		if stamp, err := strconv.ParseInt(digits, 10, 64); ours && err == nil {
-			all = append(all, aside{stamp, valueOf(f.asidePath(stamp))})
+			all = append(all, aside.Folder{Stamp: stamp, Kind: kindOf(f.asidePath(stamp))})
 		}
 	}
-	slices.SortFunc(all, func(a, b aside) int { return cmp.Compare(a.stamp, b.stamp) })
+	slices.SortFunc(all, func(a, b aside.Folder) int { return cmp.Compare(a.Stamp, b.Stamp) })
 	return all, err
 }
 
-func valueOf(path string) value {
+func kindOf(path string) aside.Kind {
 	has := func(name string) bool { return datadir.Exists(filepath.Join(path, name)) }
-	switch {
-	case has(unservedMark), !has(memberDir):
-		return unserved
-	case has(supersededMark):
-		return superseded
-	}
-	return served
+	return aside.KindOf(has(unservedMark) || !has(memberDir), has(supersededMark))
 }

@@ -68,7 +68,7 @@ func (b Backups) problems() (problems []Problem) {
 		if s.Failure != "" {
 			problems = append(problems, Problem{
 				What: fmt.Sprintf("Server %s cannot back up to %s: %s.", s.Node, s.URL, s.Failure),
-				Next: "mend the store; backups then go on by themselves, and `quorate etcd-snapshot ls` shows any gap",
+				Next: "fix the store; backups then go on by themselves, and `quorate etcd-snapshot ls` shows any gap",
 			})
 		}
 		if !s.Shortened.IsZero() {

@@ -64,7 +64,7 @@ func (o Observation) problems(r Report) (problems []Problem) {
 		}
 	}
 	if p := o.Progress; p != nil && p.Halted {
-		next := "mend that, or `kubectl edit etcdcluster default`"
+		next := "fix that, or `kubectl edit etcdcluster default`"
 		if p.Reason == string(membership.Paused) {
 			next = "to go on, `" + unpause + "`"
 		}

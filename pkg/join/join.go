@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 // Call calls a route at --server with the token, until there is an answer or ctx ends.
@@ -35,16 +35,16 @@ func Call[In, Out any](ctx context.Context, cfg *config.Node, route serverapi.Ro
 		where += " (" + cfg.JoinNote + ")"
 	}
 	var trouble logging.Once
-	for {
-		var client *serverapi.Client
-		if client, err = serverapi.NewTokenClient(ctx, cfg.JoinURL, tok); err == nil {
+	err = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		client, err := serverapi.NewTokenClient(ctx, cfg.JoinURL, tok)
+		if err == nil {
+			defer client.Close()
 			out, err = route.Call(ctx, client, cfg.JoinURL, in)
-			client.Close()
 		}
 		if err == nil {
-			return out, nil
+			return true, nil
 		} else if serverapi.Final(err) {
-			return out, fmt.Errorf("cannot join %s: %w", where, err)
+			return false, fmt.Errorf("cannot join %s: %w", where, err)
 		}
 		text := fmt.Sprintf("cannot reach %s, retrying: %v", where, err)
 		if errors.As(err, new(*serverapi.Error)) {
@@ -52,10 +52,9 @@ func Call[In, Out any](ctx context.Context, cfg *config.Node, route serverapi.Ro
 		}
 		trouble.Warnf("Joining: %s", text)
 		process.NotifyStatus(text)
-		if !watched.Pause(ctx, 500*time.Millisecond, nil) {
-			return out, ctx.Err()
-		}
-	}
+		return false, nil
+	})
+	return out, err
 }
 
 // WarnIfUnpinned says so if the host has joined with a bare password.

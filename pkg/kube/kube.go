@@ -4,6 +4,7 @@ package kube
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/rancher/lasso/pkg/cache"
@@ -43,7 +44,9 @@ type Clients struct {
 	Events       record.EventRecorder
 
 	// watcher is Dynamic without the timeout, which would cut its watches.
-	watcher     dynamic.Interface
+	watcher dynamic.Interface
+	// resources holds the resource of each kind that has been looked up.
+	resources   sync.Map
 	factory     controller.SharedControllerFactory
 	broadcaster record.EventBroadcaster
 }

@@ -26,6 +26,9 @@ var routine = []string{
 	"rejecting member add request",
 	"rejecting member remove request",
 	"setting up serving from embedded etcd failed",
+	"data-dir used by this member must be removed", // harmful advice: quorate moves that data aside by itself
+	"failed to publish local member",
+	"server is stopping",
 	"addrConn.createTransport failed to connect",
 }
 

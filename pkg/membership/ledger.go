@@ -19,7 +19,7 @@ type Ledger struct {
 	Evicted []ID `json:"evicted,omitempty"`
 	// Declaration is EtcdCluster's, copied here so that joins need no Kubernetes API.
 	Declaration
-	// Benched lists the last few members that went for the size or for repair. Their servers become standbys.
+	// Benched lists the last few members whose servers were made standbys, for the size or for a repair.
 	Benched []ID `json:"benched,omitempty"`
 	// Repairing is set from the removal of a dead voter until the next promotion.
 	Repairing bool `json:"repairing,omitempty"`

@@ -6,9 +6,9 @@
 package membership
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // ID is a member's or a cluster's ID. It prints in hexadecimal, as etcdctl does.
@@ -65,15 +65,14 @@ const (
 	Healthy    Health = "Healthy"
 )
 
-var memberName = regexp.MustCompile(`^(.+)-[0-9a-f]{8}$`)
-
 // NodeOf returns the name of the Node that a member's name points to, or "" for
 // a member that quorate did not name.
 func NodeOf(name string) string {
-	if m := memberName.FindStringSubmatch(name); m != nil {
-		return m[1]
+	dash := len(name) - len("-01234567")
+	if dash < 1 || name[dash] != '-' || strings.TrimLeft(name[dash+1:], "0123456789abcdef") != "" {
+		return ""
 	}
-	return ""
+	return name[:dash]
 }
 
 // Node returns the name of the member's Node.

@@ -58,7 +58,7 @@ func (v View) Outcome(n Node) Outcome {
 		if !hasMember {
 			return Outcome{Phase: Underway}
 		}
-		return pending(n, cmp.Or(v.checkSeat(m), checkRemoval(v.Members, m)))
+		return pending(n, cmp.Or(v.checkReplacement(m), checkRemoval(v.Members, m)))
 	case served && removal.Reported && (standby || (hasMember && !m.Learner)):
 		return Outcome{Phase: Rejoined}
 	case served:

@@ -24,7 +24,7 @@ const (
 	NameTaken       Reason = "NameTaken"
 	Retired         Reason = "Retired"
 	nodeDeleted     Reason = "NodeDeleted"
-	// OnStandby answers a server that waits for a seat, and Replacing a removal that waits for its successor.
+	// OnStandby answers a server that waits for a member, and Replacing a removal that waits for its successor.
 	OnStandby Reason = "Standby"
 	Replacing Reason = "Replacing"
 )

@@ -40,7 +40,7 @@ func (v View) judge(r Request) (*Step, *Refusal) {
 func (v View) remove(m Member, cause Cause) (*Step, *Refusal) {
 	refusal := checkRemoval(v.Members, m)
 	if cause.Ordered() {
-		refusal = cmp.Or(v.checkSeat(m), refusal)
+		refusal = cmp.Or(v.checkReplacement(m), refusal)
 	}
 	return unless(refusal, Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
 }

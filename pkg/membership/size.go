@@ -92,7 +92,7 @@ func (v View) sizing() (*Step, *Refusal) {
 	}
 	staying, standbys := v.staying(), v.Available()
 	if len(staying) > v.Ledger.Size {
-		// The surplus may be a standby that took the seat of a member whose request is not known here yet.
+		// The surplus may be a standby that took the place of a member whose request is not known here yet.
 		if !v.NodesKnown || v.NewLeader {
 			return nil, nil
 		}
@@ -126,8 +126,8 @@ func (v View) overdue() (Member, bool) {
 	})
 }
 
-// checkSeat holds a healthy voter's removal back while a standby can take its seat first.
-func (v View) checkSeat(m Member) *Refusal {
+// checkReplacement holds a healthy voter's removal back while a standby can take its place first.
+func (v View) checkReplacement(m Member) *Refusal {
 	staying := v.staying().Without(m.ID)
 	if !v.automatic() || m.Learner || !m.Dependable() || len(staying.Voters()) >= v.Ledger.Size {
 		return nil
@@ -138,12 +138,12 @@ func (v View) checkSeat(m Member) *Refusal {
 	} else if standbys := v.Available(); len(standbys) > 0 && checkAdd(v.Members) == nil {
 		next = standbys[0].Node()
 	} else if v.listening() {
-		return refuse(Replacing, "the new leader is listening for a standby to take the seat of %s; this proceeds by itself", m)
+		return refuse(Replacing, "the new leader is listening for a standby to take the place of %s; this proceeds by itself", m)
 	}
 	if next == "" || v.failed(next) {
 		return nil
 	}
-	return refuse(Replacing, "standby %s joins first, to take the seat of %s; this proceeds by itself", next, m)
+	return refuse(Replacing, "standby %s joins first, to take the place of %s; this proceeds by itself", next, m)
 }
 
 // Progress says how far the cluster is from its declared size. It is nil once that is met.

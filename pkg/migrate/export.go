@@ -12,6 +12,7 @@ import (
 
 	humanize "github.com/dustin/go-humanize"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/component"
 	"quorate.dev/quorate/pkg/datadir"
@@ -78,7 +79,7 @@ func (d Destination) check(ctx context.Context, id string) (written bool, err er
 }
 
 func (s Source) password() (string, error) {
-	tokens, err := datadir.ReadJSON[serverapi.Tokens](s.Dir.Tokens())
+	tokens, err := state.Open(s.Dir).Tokens()
 	if password := tokens.Passwords[serverapi.ServerToken]; err == nil && password != "" {
 		return password, nil
 	}

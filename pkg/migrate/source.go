@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/failpoint"
@@ -18,16 +20,15 @@ import (
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/operator"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 const (
 	callTimeout = 2 * time.Second
-	// agentPatience is how long agents have to confirm. The rest learn from the fenced servers.
-	agentPatience   = 5 * time.Second
-	restartPatience = 10 * time.Second
-	fencePatience   = time.Minute
-	pollInterval    = 50 * time.Millisecond
+	// agentTimeout is how long agents have to confirm. The rest learn from the fenced servers.
+	agentTimeout   = 5 * time.Second
+	restartTimeout = 10 * time.Second
+	fenceTimeout   = time.Minute
+	pollInterval   = 50 * time.Millisecond
 )
 
 // Source is the cluster that is being moved, from the host of one of its servers.
@@ -56,11 +57,12 @@ func (r Reports) Merged(cluster membership.ID) (m serverapi.Migration) {
 }
 
 func (s Source) ask(ctx context.Context) (serverapi.Migration, error) {
-	reports := s.Tell(ctx, serverapi.Migration{})
+	var reports Reports
 	// An earlier run may have set them all restarting.
-	for deadline := time.Now().Add(restartPatience); len(reports) == 0 && time.Now().Before(deadline) && watched.Pause(ctx, pollInterval, nil); {
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, restartTimeout, true, func(context.Context) (bool, error) {
 		reports = s.Tell(ctx, serverapi.Migration{})
-	}
+		return len(reports) > 0, nil
+	})
 	if len(reports) == 0 {
 		return serverapi.Migration{}, errors.New("no server answers; start them, or if the source is lost for good, restore from a backup")
 	}
@@ -96,16 +98,17 @@ func (s Source) announce(ctx context.Context, m serverapi.Migration) error {
 		return err
 	}
 	all := len(waiting)
-	for deadline := time.Now().Add(agentPatience); ; {
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, agentTimeout, true, func(context.Context) (bool, error) {
 		for _, r := range s.Tell(ctx, m) {
 			if r.Export.ID != m.Export.ID {
-				return fmt.Errorf("server %s knows of another export, %s; run `quorate migrate status`", r.Node, r.Export.ID)
+				return false, fmt.Errorf("server %s knows of another export, %s; run `quorate migrate status`", r.Node, r.Export.ID)
 			}
 			waiting = slices.DeleteFunc(waiting, func(node string) bool { return slices.Contains(r.Told, node) })
 		}
-		if len(waiting) == 0 || time.Now().After(deadline) || !watched.Pause(ctx, pollInterval, nil) {
-			break
-		}
+		return len(waiting) == 0, nil
+	})
+	if err != nil && !wait.Interrupted(err) {
+		return err
 	}
 	s.Say("Told %d of %d agents where the new servers will be", all-len(waiting), all)
 	if len(waiting) > 0 {
@@ -118,23 +121,24 @@ func (s Source) announce(ctx context.Context, m serverapi.Migration) error {
 func (s Source) fence(ctx context.Context, m serverapi.Migration) (Reports, error) {
 	m.Export.Fenced = true
 	stopped, reached := Reports{}, map[string]bool{}
-	for deadline := time.Now().Add(fencePatience); ; {
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, fenceTimeout, true, func(context.Context) (bool, error) {
 		for url, r := range s.Tell(ctx, m) {
 			if r.Export.ID != m.Export.ID {
-				return nil, fmt.Errorf("server %s refuses export %s, which may have been aborted; run `quorate migrate status`", r.Node, m.Export.ID)
+				return false, fmt.Errorf("server %s refuses export %s, which may have been aborted; run `quorate migrate status`", r.Node, m.Export.ID)
 			}
-			if reached[url] = true; r.Stopped {
+			reached[url] = true
+			if r.Stopped {
 				stopped[url] = r
 			}
 		}
 		failpoint.Reach("export-fencing")
-		short := stopped.checkMajority(s.Known.Members)
-		if late := time.Now().After(deadline); short == nil && (len(stopped) == len(reached) || late) {
-			return stopped, nil
-		} else if late || !watched.Pause(ctx, pollInterval, nil) {
-			return nil, cmp.Or(short, ctx.Err())
-		}
+		return stopped.checkMajority(s.Known.Members) == nil && len(stopped) == len(reached), nil
+	})
+	if err != nil && !wait.Interrupted(err) {
+		return nil, err
 	}
+	// At the timeout a majority is enough.
+	return stopped, cmp.Or(stopped.checkMajority(s.Known.Members), ctx.Err())
 }
 
 func (r Reports) checkMajority(members membership.Members) error {

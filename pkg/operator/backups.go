@@ -10,12 +10,14 @@ import (
 	"os"
 	"time"
 
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
 )
 
 // Backups is a host's stores.
@@ -42,12 +44,12 @@ func OpenBackups(dir datadir.Dir, flags map[string][]string) (*Backups, error) {
 	}
 	var timeline backup.Timeline
 	scratch := os.TempDir()
-	known, _ := datadir.ReadJSON[serverapi.Standing](dir.Peers())
-	state, _ := datadir.ReadJSON[struct{ Node string }](dir.State())
-	if ca, err := os.ReadFile(dir.CA(datadir.ServerCA).Cert); err == nil {
-		timeline, scratch = backup.Timeline{Lineage: backup.Lineage(token.HashCA(ca)), Epoch: known.Epoch, Cluster: known.ClusterID}, dir.DB()
+	own, _ := state.Open(dir).Read() // what is damaged reads as empty, which only costs detail here
+	if ca, err := limited.ReadFile(dir.CA(datadir.ServerCA).Cert, limited.MaxText); err == nil {
+		timeline = backup.Timeline{Lineage: identity.Fingerprint(ca), Epoch: own.Peers.Epoch, Cluster: own.Peers.ClusterID}
+		scratch = dir.DB()
 	}
-	writers, err := backup.Writers(settings, timeline, state.Node, scratch)
+	writers, err := backup.Writers(settings, timeline, own.Node, scratch)
 	return &Backups{dir, settings, writers}, err
 }
 

@@ -15,6 +15,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
@@ -46,13 +47,13 @@ func Open(dir datadir.Dir) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{Dir: dir, local: endpoints.ServerAPI}
-	if c.Known, err = datadir.ReadJSON[serverapi.Standing](dir.Peers()); err != nil {
+	if c.Known, err = state.Open(dir).Peers(); err != nil {
 		return nil, err
 	}
 	// Servers from before a reset belong to another cluster until they rejoin, and no command may reach that one.
 	c.Known.Servers = c.Known.Current()
 	if authorities, err := pki.LoadAuthorities(dir); err == nil {
-		if err := state.CheckClock(*authorities, time.Now()); err != nil {
+		if err := identity.CheckClock(*authorities, time.Now()); err != nil {
 			return nil, err
 		}
 	}

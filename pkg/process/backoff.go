@@ -1,6 +1,11 @@
 package process
 
-import "time"
+import (
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+)
 
 const (
 	firstDelay = 250 * time.Millisecond
@@ -11,13 +16,12 @@ const (
 )
 
 // backoff doubles the delay between starts. The zero value is ready.
-type backoff struct{ last time.Duration }
+type backoff struct{ delays wait.Backoff }
 
 // next returns the delay after a run of the given length.
 func (b *backoff) next(ran time.Duration) time.Duration {
-	if ran >= stableRun {
-		b.last = 0
+	if ran >= stableRun || b.delays.Duration == 0 {
+		b.delays = wait.Backoff{Duration: firstDelay, Factor: 2, Cap: maxDelay, Steps: math.MaxInt}
 	}
-	b.last = min(max(2*b.last, firstDelay), maxDelay)
-	return b.last
+	return b.delays.Step()
 }

@@ -28,8 +28,8 @@ var ErrElsewhere = status.Error(codes.Unavailable, "there is no connection avail
 // has taken over that member's port does not pass it on.
 const directHeader = "quorate-direct"
 
-// patience bounds the wait for a voter, for callers that set no deadline.
-const patience = 10 * time.Second
+// voterTimeout bounds the wait for a voter, for callers that set no deadline.
+const voterTimeout = 10 * time.Second
 
 // Direct marks the calls made with ctx as meant for a member and not for a proxy.
 func Direct(ctx context.Context) context.Context {
@@ -85,7 +85,7 @@ func (e *Etcd) handle(_ any, client grpc.ServerStream) error {
 	if err := client.RecvMsg(&c.first); err != nil {
 		return err
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(voterTimeout)
 	for {
 		upstreams, changed := e.Upstreams.Watch()
 		for _, up := range upstreams {

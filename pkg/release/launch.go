@@ -43,8 +43,8 @@ func (s State) next(installed string) (State, string) {
 // Launch replaces this process with the data dir's current release, unless this
 // binary is at least as new. Then it returns.
 func Launch(dir datadir.Dir) error {
-	shelf := Shelf{dir}
-	state, _ := shelf.State() // the server reports what is wrong with the data dir
+	releases := Shelf{dir}
+	state, _ := releases.State() // the server reports what is wrong with the data dir
 	if os.Getenv(installedVariable) != "" || state.Current == "" {
 		return nil
 	}
@@ -57,7 +57,7 @@ func Launch(dir datadir.Dir) error {
 	for {
 		after, release := state.next(installed)
 		if lockErr == nil && after != state {
-			if err := shelf.SetState(after); err != nil {
+			if err := releases.SetState(after); err != nil {
 				return err
 			}
 			if after.Dropped != state.Dropped {
@@ -67,9 +67,9 @@ func Launch(dir datadir.Dir) error {
 		if release == "" {
 			return nil
 		}
-		err := syscall.Exec(shelf.path(release, binaryName), os.Args, append(os.Environ(), installedVariable+"="+installed+" "+path))
+		err := syscall.Exec(releases.path(release, binaryName), os.Args, append(os.Environ(), installedVariable+"="+installed+" "+path))
 		if state = after; !state.Probation {
-			return fmt.Errorf("cannot start release %s in %s: %w; install that version or a later one", release, shelf.path(), err)
+			return fmt.Errorf("cannot start release %s in %s: %w; install that version or a later one", release, releases.path(), err)
 		}
 	}
 }

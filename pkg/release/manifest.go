@@ -77,10 +77,10 @@ func ParseManifest(data []byte) (m Manifest, err error) {
 }
 
 // Check refuses versions that may not run in a cluster whose servers have all
-// reached floor. Patch versions of Kubernetes and etcd may go back.
-func Check(floor, next Versions) error {
+// reached minimum. Patch versions of Kubernetes and etcd may go back.
+func Check(minimum, next Versions) error {
 	for i, p := range []struct{ name, from, to string }{
-		{"quorate", floor.Quorate, next.Quorate}, {"Kubernetes", floor.Kubernetes, next.Kubernetes}, {"etcd", floor.Etcd, next.Etcd},
+		{"quorate", minimum.Quorate, next.Quorate}, {"Kubernetes", minimum.Kubernetes, next.Kubernetes}, {"etcd", minimum.Etcd, next.Etcd},
 	} {
 		from, err := parse(p.from)
 		if err != nil { // nothing is known yet
@@ -94,7 +94,7 @@ func Check(floor, next Versions) error {
 		nextMinor := (to.Major() == from.Major() && to.Minor() == from.Minor()+1) || (to.Major() == from.Major()+1 && to.Minor() == 0)
 		switch {
 		case to.LessThan(from) && (i == 0 || !sameMinor):
-			return fmt.Errorf("%s %s would be a downgrade from %s, which all servers have reached; run quorate %s or later", p.name, p.to, p.from, floor.Quorate)
+			return fmt.Errorf("%s %s would be a downgrade from %s, which all servers have reached; run quorate %s or later", p.name, p.to, p.from, minimum.Quorate)
 		case !sameMinor && !nextMinor:
 			return fmt.Errorf("%s %s skips a minor version after %s; upgrade all servers to a release with %s v%d.%d first", p.name, p.to, p.from, p.name, from.Major(), from.Minor()+1)
 		}

@@ -22,12 +22,12 @@ const binaryName = "quorate"
 // run here. It reads the server's arguments from its input, as they may hold a token.
 const CheckCommand = "release-check"
 
-// A Shelf is the releases in a data dir.
+// A Shelf is the releases that are installed in a data dir.
 type Shelf struct{ datadir.Dir }
 
 // State says which release runs.
 type State struct {
-	// Current and Previous are versions on the shelf, or empty for the installed binary.
+	// Current and Previous are versions in the data dir, or empty for the installed binary.
 	Current  string `json:"current,omitempty"`
 	Previous string `json:"previous,omitempty"`
 	// Trial is set until Current has been ready for a while, and Probation until all servers have reached it.
@@ -56,13 +56,13 @@ func (s Shelf) State() (State, error) { return readOptional[State](s.path("state
 // SetState writes it.
 func (s Shelf) SetState(state State) error { return datadir.WriteJSON(s.path("state.json"), state) }
 
-// Floor returns the versions that all servers are known to have reached.
+// Floor returns the minimum versions: those that all servers are known to have reached.
 func (s Shelf) Floor() (Versions, error) { return readOptional[Versions](s.Versions()) }
 
 // RaiseFloor records that they have reached these.
 func (s Shelf) RaiseFloor(reached Versions) error {
-	floor, err := s.Floor()
-	if err != nil || !Older(floor.Quorate, reached.Quorate) {
+	minimum, err := s.Floor()
+	if err != nil || !Older(minimum.Quorate, reached.Quorate) {
 		return err
 	}
 	return datadir.WriteJSON(s.Versions(), reached)
@@ -70,9 +70,9 @@ func (s Shelf) RaiseFloor(reached Versions) error {
 
 // CheckOwn refuses to run this binary on data that it is too old or too new for.
 func (s Shelf) CheckOwn() error {
-	floor, err := s.Floor()
+	minimum, err := s.Floor()
 	if err == nil {
-		if err = Check(floor, Own()); err != nil {
+		if err = Check(minimum, Own()); err != nil {
 			err = fmt.Errorf("this binary cannot run on data dir %s: %w", s.Dir, err)
 		}
 	}
@@ -87,7 +87,7 @@ func readOptional[T any](path string) (T, error) {
 	return v, err
 }
 
-// Stage puts a release on the shelf, unless it is there, and has it check that it can run here with args.
+// Stage puts a release into the data dir, unless it is there, and has it check that it can run here with args.
 func (s Shelf) Stage(ctx context.Context, source Source, version, digest string, args []string) (Staged, error) {
 	if _, err := parse(version); err != nil {
 		return Staged{}, err
@@ -115,7 +115,7 @@ func (s Shelf) Stage(ctx context.Context, source Source, version, digest string,
 		}
 	}
 	if err := preflight(ctx, s.path(version, binaryName), staged.Versions, args); err != nil {
-		// Without its record it is fetched again, in case the source has been mended.
+		// Without its record it is fetched again, in case the source has been fixed.
 		return staged, errors.Join(fmt.Errorf("%s fails its pre-flight check: %w", version, err), datadir.Remove(record))
 	}
 	return staged, datadir.WriteJSON(record, staged)

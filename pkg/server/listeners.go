@@ -13,11 +13,12 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"quorate.dev/quorate/internal/connlimit"
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/seat"
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
@@ -27,12 +28,12 @@ func anonymousLimits(openFiles uint64) connlimit.Limits {
 	return connlimit.Limits{New: int(min(1024, openFiles/8)), Waiting: int(min(5120, openFiles/8*3)), Bytes: 32 << 10}
 }
 
-func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
-	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdPeerCA).Cert, s.dir.Leaf(datadir.ServerAPIServing), tls.VerifyClientCertIfGiven)
+func (h *host) serve(ctx context.Context, mux *serverapi.Mux) error {
+	tlsConfig, err := pki.ServerTLS(h.dir.CA(datadir.EtcdPeerCA).Cert, h.dir.Leaf(datadir.ServerAPIServing), tls.VerifyClientCertIfGiven)
 	if err != nil {
 		return err
 	}
-	l, err := proxy.Listen(netip.AddrPortFrom(s.cfg.BindAddress, s.cfg.ServerPort), "the server API")
+	l, err := proxy.Listen(netip.AddrPortFrom(h.cfg.BindAddress, h.cfg.ServerPort), "the server API")
 	if err != nil {
 		return err
 	}
@@ -41,7 +42,7 @@ func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
 		return errors.Join(err, l.Close())
 	}
 	l = connlimit.Listener(l, anonymousLimits(files.Cur))
-	server := mux.Server(tlsConfig)
+	server := mux.Within(func() membership.ID { return h.cluster.Known().ClusterID }).Server(tlsConfig)
 	server.BaseContext = func(net.Listener) context.Context { return ctx }
 	served := make(chan error, 1)
 	go func() { served <- server.ServeTLS(l, "", "") }()
@@ -58,47 +59,41 @@ func (s *server) serve(ctx context.Context, mux *serverapi.Mux) error {
 }
 
 // serveEtcdPort keeps port 2379 answering on the local address, member or not.
-func (s *server) serveEtcdPort(ctx context.Context) error {
-	if s.cfg.LocalIP() != s.cfg.IP() {
-		return s.proxyEtcdPort(ctx)
+func (p *parts) serveEtcdPort(ctx context.Context) error {
+	if p.cfg.LocalIP() != p.cfg.IP() {
+		return p.proxyEtcdPort(ctx)
 	}
 	// It is the member's own address, for as long as there is one.
-	for ctx.Err() == nil {
-		if _, err := s.seat.State.Await(ctx, seat.State.Seatless); err != nil {
-			return err
-		}
-		seatless, seated := context.WithCancel(ctx)
-		go func() {
-			defer seated()
-			_, _ = s.seat.State.Await(seatless, func(state seat.State) bool { return !state.Seatless() })
-		}()
-		err := s.proxyEtcdPort(seatless)
-		if ended := seatless.Err() != nil; !ended {
-			seated()
-			return err
-		}
+	memberless := func() (bool, <-chan struct{}) {
+		state, changed := p.seat.State.Watch()
+		return state.Seatless(), changed
 	}
-	return nil
+	return run.Follow(ctx, memberless, func(ctx context.Context, memberless bool) error {
+		if !memberless {
+			return nil
+		}
+		return p.proxyEtcdPort(ctx)
+	})
 }
 
-func (s *server) proxyEtcdPort(ctx context.Context) error {
-	tlsConfig, err := pki.ServerTLS(s.dir.CA(datadir.EtcdServerCA).Cert, s.dir.Leaf(datadir.EtcdServing), tls.RequireAndVerifyClientCert)
+func (h *host) proxyEtcdPort(ctx context.Context) error {
+	tlsConfig, err := pki.ServerTLS(h.dir.CA(datadir.EtcdServerCA).Cert, h.dir.Leaf(datadir.EtcdServing), tls.RequireAndVerifyClientCert)
 	if err != nil {
 		return err
 	}
-	l, err := proxy.Listen(netip.AddrPortFrom(s.cfg.LocalIP(), etcd.ClientPort), "the etcd proxy")
+	l, err := proxy.Listen(netip.AddrPortFrom(h.cfg.LocalIP(), etcd.ClientPort), "the etcd proxy")
 	if err != nil {
 		return err
 	}
-	server := s.cluster.Proxy.NewServer(grpc.Creds(credentials.NewTLS(tlsConfig)))
+	server := h.cluster.Proxy.NewServer(grpc.Creds(credentials.NewTLS(tlsConfig)))
 	defer context.AfterFunc(ctx, server.Stop)()
 	return server.Serve(l)
 }
 
-func (s *server) serveBalancer(ctx context.Context) error {
-	l, err := proxy.Listen(s.plane.Balancer(), "the API balancer")
+func (p *parts) serveBalancer(ctx context.Context) error {
+	l, err := proxy.Listen(p.plane.Balancer(), "the API balancer")
 	if err == nil {
-		s.balancer.Serve(ctx, l)
+		p.balancer.Serve(ctx, l)
 	}
 	return err
 }

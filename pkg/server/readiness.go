@@ -12,27 +12,30 @@ import (
 )
 
 // ready returns nil if the server can take traffic, and otherwise why not.
-func (s *server) ready() error {
-	state := s.seat.State.Get()
+func (p *parts) ready() error {
+	state := p.seat.State.Get()
 	switch {
-	case s.stopping.Load():
+	case p.stopping.Load():
 		return errors.New("stopping")
 	case !state.Settled():
 		return errors.New(state.Text)
-	case !s.enrolled.Get() || !s.cluster.Seen.Get().Serving:
+	case !p.hasQuorum():
 		return errors.New("waiting for an etcd quorum")
-	case !s.cfg.Disable.APIServer && !s.isOwnAPI(s.balancer.Current.Get()):
+	case !p.cfg.Disable.APIServer && !p.isOwnAPI(p.balancer.Current.Get()):
 		return errors.New("waiting for the Kubernetes API server")
 	}
 	return nil
 }
 
+// hasQuorum reports whether this server is registered, and some voter takes its calls.
+func (p *parts) hasQuorum() bool { return p.registered.Get() && p.cluster.Seen.Get().Serving }
+
 // notify tells the init system when the server is first ready, and how it is doing.
-func (s *server) notify(ctx context.Context) {
+func (p *parts) notify(ctx context.Context) {
 	var last string
 	for announced := false; ; {
-		state, changed := s.seat.State.Watch()
-		text, err := state.Text, s.ready()
+		state, changed := p.seat.State.Watch()
+		text, err := state.Text, p.ready()
 		if err != nil && err.Error() != text {
 			text += "; " + err.Error()
 		}
@@ -42,7 +45,7 @@ func (s *server) notify(ctx context.Context) {
 		}
 		if err == nil && !announced {
 			announced = true
-			logrus.Infof("quorate is ready; the admin kubeconfig is %s", s.dir.AdminKubeconfig())
+			logrus.Infof("quorate is ready; the admin kubeconfig is %s", p.dir.AdminKubeconfig())
 			process.NotifyReady()
 		}
 		pause := time.Second

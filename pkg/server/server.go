@@ -1,71 +1,51 @@
 // Package server wires a quorate server together: which parts run, and in what
-// order they start and stop.
+// order they start and stop. It decides nothing itself.
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/recovery"
+	"quorate.dev/quorate/internal/seatplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
-	spec "quorate.dev/quorate/pkg/controllers/cluster"
-	"quorate.dev/quorate/pkg/controllers/health"
-	"quorate.dev/quorate/pkg/controllers/manifests"
-	"quorate.dev/quorate/pkg/controllers/member"
-	"quorate.dev/quorate/pkg/controllers/metadata"
-	"quorate.dev/quorate/pkg/controllers/password"
-	"quorate.dev/quorate/pkg/controllers/snapshot"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/join"
 	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/process"
-	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/release"
-	"quorate.dev/quorate/pkg/seat"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/version"
-	"quorate.dev/quorate/pkg/watched"
 )
 
-type server struct {
-	cfg      *config.Server
-	dir      datadir.Dir
-	self     serverapi.Server
-	plane    controlplane.ControlPlane
-	tuning   etcd.Tuning
-	identity *identity
+// ErrRestart is Run's request to be started again as the same process, with release.Restart.
+var ErrRestart = errors.New("the server restarts itself")
 
-	cluster   *cluster.Cluster
-	balancer  *proxy.Balancer
-	kube      *kube.Clients
-	members   *member.Controller
-	health    *health.Controller
-	passwords *password.Controller
-	snapshots *snapshot.Controller
-	spec      *spec.Controller
-	migration migration
-	releases  release.Host
-	seat      *seat.Seat
+// errFence restarts a server at once: requests that are under way could no longer succeed.
+var errFence = fmt.Errorf("%w: its fence has changed", ErrRestart)
 
-	// enrolled is set once etcd holds this server's entry and the cluster's sealed secrets.
-	enrolled watched.Value[bool]
-	// onTrial is set while the running release may still be dropped.
-	onTrial  watched.Value[bool]
-	stopping atomic.Bool
-	// end stops the server for a cause.
-	end context.CancelCauseFunc
+// host is what a server knows before any of its parts runs.
+type host struct {
+	cfg    *config.Server
+	dir    datadir.Dir
+	plane  controlplane.ControlPlane
+	tuning etcd.Tuning
+	// stored is what the state files held at the start.
+	stored  state.Contents
+	self    serverapi.Server
+	id      identity.Stored
+	cluster *cluster.Cluster
 }
 
 // Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
@@ -74,18 +54,13 @@ func Run(ctx context.Context, cfg *config.Server) error {
 	if cfg.ClusterReset {
 		return recovery.Reset(ctx, cfg, os.Stdin, os.Stdout)
 	}
-	s, claim, err := open(cfg)
+	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
 	if err != nil {
 		return err
 	}
 	defer claim.Close()
-	if datadir.Exists(s.dir.Restoring()) {
-		return recovery.ErrInterrupted(s.dir)
-	}
-	if err := s.releases.Shelf.CheckOwn(); err != nil {
-		return err
-	}
-	if err := s.preflight(ctx); err != nil {
+	h, boot, err := inspect(ctx, cfg, claim)
+	if err != nil {
 		return err
 	}
 	log, err := logging.Setup(cfg.Log)
@@ -93,211 +68,101 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	if s.identity, err = establish(ctx, cfg, claim); err != nil {
+	if h.id, err = h.establish(ctx, claim, boot); err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}
 		return err
 	}
-	logrus.Infof("Starting quorate %s as Node %s on %s, with data in %s", version.Quorate, cfg.Name, cfg.IP(), s.dir)
-	cfg.Backup = state.Identity{Server: s.identity.state, Secrets: s.identity.secrets()}.Stores(cfg.Backup)
-	if s.identity.state.Copied && cfg.JoinURL != "" {
-		logrus.Info("This server began a copy, so it ignores --server, which may name the source")
-		cfg.JoinURL = ""
-	}
-	if _, err := s.plane.EnsureCredentials(s.identity.issuer(), time.Now()); err != nil {
+	logrus.Infof("Starting quorate %s as Node %s on %s, with data in %s", version.Quorate, cfg.Name, cfg.IP(), h.dir)
+	if err := h.connect(); err != nil {
 		return err
 	}
-	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(s.plane.OwnIP(), cfg.ServerPort)}
-	if err := errors.Join(s.dir.SetEndpoints(endpoints), datadir.WriteJSON(s.dir.BackupSettings(), cfg.Backup)); err != nil {
+	defer h.cluster.Close()
+	if boot == seatplan.Fenced {
+		return runFenced(ctx, h)
+	}
+	if _, err := (etcd.Folder{Dir: h.dir}).Unstage(h.cluster.Known().ClusterID); err != nil {
 		return err
 	}
-	if s.cluster, err = cluster.Connect(s.dir, cfg.JoinURL); err != nil {
-		return err
-	}
-	defer s.cluster.Close()
-	if s.migration.known.Get().Export.Fenced {
-		return s.runFenced(ctx)
-	}
-	if _, err := (etcd.Folder{Dir: s.dir}).Unstage(s.cluster.Known().ClusterID); err != nil {
-		return err
-	}
-	return s.run(ctx)
+	return runParts(ctx, h)
 }
 
-// open claims the data dir, and writes nothing.
-func open(cfg *config.Server) (*server, *datadir.Claim, error) {
-	claim, err := datadir.Open(datadir.Dir(cfg.DataDir))
-	if err != nil {
-		return nil, nil, err
-	}
+// inspect finds out how the server boots, and whether it can. It writes nothing.
+func inspect(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (h *host, boot seatplan.Boot, err error) {
 	if cfg.WithNodeID {
 		cfg.Name += "-" + claim.ID[:8]
 	}
-	s := &server{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
-	s.releases.Shelf, s.releases.Source = release.Shelf{Dir: s.dir}, release.Source(cfg.ReleaseSource)
-	running, err := s.releases.Shelf.State()
-	if err = cmp.Or(err, s.loadMigration()); err != nil {
-		claim.Close()
-		return nil, nil, err
+	h = &host{cfg: cfg, dir: claim.Dir, plane: controlplane.New(cfg)}
+	// An interrupted restore may have left any file half way, and Begin says so.
+	if h.stored, err = state.Open(h.dir).Read(); err != nil && !h.stored.Restoring {
+		return nil, "", err
 	}
-	s.onTrial.Set(running.Trial)
-	own := release.Own()
-	s.self = serverapi.Server{
-		Node: cfg.Name, ID: claim.ID, URL: httpsURL(s.plane.HostIP(), cfg.ServerPort),
+	if boot, err = seatplan.Begin(h.dir, h.stored, seatplan.Disk{Log: etcd.Folder{Dir: h.dir}.HasLog()}, cfg.JoinURL); err != nil {
+		return nil, "", err
+	}
+	installed, own := release.Shelf{Dir: h.dir}, release.Own()
+	running, err := installed.State()
+	if err != nil {
+		return nil, "", err
+	}
+	if err := installed.CheckOwn(); err != nil {
+		return nil, "", err
+	}
+	h.self = serverapi.Server{
+		Node: cfg.Name, ID: claim.ID, URL: httpsURL(h.plane.HostIP(), cfg.ServerPort),
 		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial,
 	}
 	if !cfg.Disable.APIServer {
-		s.self.API = netip.AddrPortFrom(s.plane.HostIP(), cfg.APIPort).String()
+		h.self.API = netip.AddrPortFrom(h.plane.HostIP(), cfg.APIPort).String()
 	}
-	return s, claim, nil
+	return h, boot, h.preflight(ctx)
 }
 
-// run starts the server's parts in tiers, and stops them from the top down, so
-// that each can finish its work on the ones below.
-func (s *server) run(ctx context.Context) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	s.end = fail
-	network, store, api, controllers := process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)
-	backups := process.NewGroup(fail)
-	if err := s.assemble(controllers.Context); err != nil {
-		return err
-	}
-	nodeMetadata := metadata.Register(controllers.Context, s.cfg, s.kube, s.seat)
-
-	network.Run(s.cluster.FollowEpoch)
-	network.Run(s.cluster.Track)
-	network.Run(s.balancer.Run)
-	network.Run(s.followMigration)
-	network.Run(s.announceServers)
-	mux := s.routes(network.Context)
-	s.cluster.ServeEpoch(mux)
-	network.Try(func(ctx context.Context) error { return s.serve(ctx, mux.Within(s.clusterID)) })
-	network.Try(s.serveEtcdPort)
-	if s.needsBalancer() {
-		network.Try(s.serveBalancer)
-	}
-	store.Try(s.seat.Run)
-	for _, program := range s.plane.Programs(s.cluster.SocketURL) {
-		home := controllers
-		if program.Name == controlplane.APIServer {
-			home = api
+func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatplan.Boot) (identity.Stored, error) {
+	switch boot {
+	case seatplan.Found:
+		return identity.Found(ctx, h.cfg, claim)
+	case seatplan.Join:
+		application := admission.Application{Application: serverapi.Application{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
+		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, application)
+		if err != nil {
+			return identity.Stored{}, err
 		}
-		home.Run(func(ctx context.Context) { s.runChild(ctx, program) })
-	}
-	backups.Run(s.onceEnrolled(s.snapshots.Run))
-	controllers.Run(s.snapshots.Publish)
-	controllers.Run(s.spec.Run)
-	controllers.Run(s.followVersions)
-	controllers.Run(s.enrol)
-	controllers.Run(s.notify)
-	controllers.Run(s.members.Run)
-	controllers.Run(s.members.Upkeep)
-	controllers.Run(s.health.Run)
-	controllers.Run(s.health.Heartbeat)
-	controllers.Run(s.followTokens)
-	controllers.Run(s.renewCertificates)
-	controllers.Run(s.onceAPIIsUp(s.deployComponents))
-	controllers.Run(nodeMetadata.Run)
-	controllers.Try(s.kube.Run)
-	controllers.Run(s.onceAPIIsUp((&manifests.Controller{Dir: s.dir.Manifests(), Apply: s.kube.Apply, Cluster: s.cluster}).Run))
-	if s.cfg.Disable.Agent {
-		controllers.Run(s.onceAPIIsUp(nodeMetadata.StandIn))
-	} else {
-		controllers.Try(func(ctx context.Context) error { return s.runNode(ctx, s.onceAPIIsUp(nodeMetadata.AwaitRegistration)) })
-	}
-
-	<-ctx.Done()
-	s.stopping.Store(true)
-	logrus.Info("Stopping")
-	restarts := errors.Is(context.Cause(ctx), ErrRestart)
-	if !restarts { // systemd would go on to kill it
-		process.NotifyStopping()
-	}
-	stepDown := s.stepDown
-	if errors.Is(context.Cause(ctx), errFence) {
-		stepDown = func() {}
-		api.Kill()
-		controllers.Kill()
-	}
-	stepDown() // at once, so that membership changes go on elsewhere
-	if api.Context.Err() == nil && !s.canDrain() {
-		api.Kill()
-	}
-	controllers.Stop()
-	api.Stop()
-	backups.Stop()
-	stepDown() // leadership may have come back since
-	store.Stop()
-	network.Stop()
-	if err := process.Failure(ctx); err != nil {
-		return err
-	}
-	if err := s.releases.StoppedInOrder(); err != nil {
-		logrus.Warnf("This stop may count as a crash of its release: %v", err)
-	}
-	if restarts {
-		return ErrRestart
-	}
-	logrus.Info("Stopped")
-	return nil
-}
-
-// assemble makes the parts that depend on each other. ctx bounds their handlers.
-func (s *server) assemble(ctx context.Context) error {
-	rest := kube.AnyConfig(s.dir.CA(datadir.ServerCA).Cert, s.dir.Leaf(datadir.Supervisor))
-	check, err := kube.ReadyCheck(rest)
-	if err != nil {
-		return err
-	}
-	s.balancer = proxy.NewBalancer(s.self.API, func() []string { return s.cluster.Seen.Get().APIServers() }, check)
-	rest.Dial = s.balancer.Dial
-	if s.kube, err = kube.New(rest, s.cfg.Name); err != nil {
-		return err
-	}
-	s.passwords = password.Register(ctx, s.cluster, s.kube)
-	apiReady := func() bool { return s.balancer.Current.Get() != "" }
-	s.health = health.Register(ctx, health.Values{Cluster: s.cluster, Kube: s.kube, Thresholds: s.cfg.Heartbeat, APIReady: apiReady, Describe: s.describe})
-	s.members = member.Register(ctx, s.cluster, s.kube, member.Repair{NotReady: s.health.NotReady, SteadyAfter: s.cfg.Heartbeat.Unknown})
-	s.snapshots = snapshot.New(snapshot.Values{
-		Cluster: s.cluster, Kube: s.kube, Settings: s.cfg.Backup, Dir: s.dir, Node: s.cfg.Name, Lineage: state.Fingerprint(s.identity.authorities.ServerCA()), APIReady: apiReady,
-	})
-	s.spec = &spec.Controller{Values: spec.Values{
-		Cluster: s.cluster, Kube: s.kube, Members: s.members, Shelf: s.releases.Shelf, Snapshot: s.snapshots.Save, APIReady: apiReady,
-	}}
-	staysOut, _ := os.ReadFile(s.dir.StayOut())
-	values := seat.Values{StaysOut: string(staysOut), Self: s.self, Etcd: s.etcdOptions(), Cluster: s.cluster, Submit: s.members.Submit, Leave: s.cfg.Disable.Etcd}
-	values.Etcd.Current, values.Etcd.Stopping = s.cluster.Current, s.stopping.Load
-	if s.identity.state.Founding {
-		values.Founded = s.identity.founded
-	}
-	s.seat = seat.New(values)
-	return nil
-}
-
-func (s *server) clusterID() membership.ID { return s.cluster.Known().ClusterID }
-
-func (s *server) etcdOptions() etcd.Options {
-	return etcd.Options{Dir: s.dir, IP: s.cfg.IP(), LocalIP: s.cfg.LocalIP(), ExposeMetrics: s.cfg.EtcdExposeMetrics, Tuning: s.tuning}
-}
-
-// onceEnrolled delays a part until etcd holds the secrets, without which a snapshot is no whole cluster.
-func (s *server) onceEnrolled(part func(context.Context)) func(context.Context) {
-	return func(ctx context.Context) {
-		if _, err := s.enrolled.Await(ctx, func(enrolled bool) bool { return enrolled }); err == nil {
-			part(ctx)
+		id, err := identity.Join(h.cfg, claim, admitted)
+		if err == nil {
+			join.WarnIfUnpinned(&h.cfg.Node)
 		}
+		return id, err
+	default:
+		return identity.Resume(ctx, h.cfg, h.dir, h.stored)
 	}
 }
 
-// onceAPIIsUp delays a part until some Kubernetes API server is ready.
-func (s *server) onceAPIIsUp(part func(context.Context)) func(context.Context) {
-	return func(ctx context.Context) {
-		if _, err := s.balancer.Current.Await(ctx, func(address string) bool { return address != "" }); err == nil {
-			part(ctx)
-		}
+// connect writes what the children and this host's commands need, and starts the etcd proxy.
+func (h *host) connect() (err error) {
+	cfg := h.cfg
+	cfg.Backup = h.id.Stores(cfg.Backup)
+	if h.id.Copied && cfg.JoinURL != "" {
+		logrus.Info("This server began a copy, so it ignores --server, which may name the source")
+		cfg.JoinURL = ""
 	}
+	if _, err := h.plane.EnsureCredentials(h.id.Issuer(), time.Now()); err != nil {
+		return err
+	}
+	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(h.plane.OwnIP(), cfg.ServerPort)}
+	if err := errors.Join(h.dir.SetEndpoints(endpoints), datadir.WriteJSON(h.dir.BackupSettings(), cfg.Backup)); err != nil {
+		return err
+	}
+	h.cluster, err = cluster.Connect(h.dir, cfg.JoinURL)
+	return err
+}
+
+// servedHosts returns the names and addresses by which clients know this server.
+func (h *host) servedHosts() []string { return h.plane.Leaves()[datadir.APIServerServing].Hosts }
+
+func (h *host) etcdOptions() etcd.Options {
+	return etcd.Options{Dir: h.dir, IP: h.cfg.IP(), LocalIP: h.cfg.LocalIP(), ExposeMetrics: h.cfg.EtcdExposeMetrics, Tuning: h.tuning}
 }
 
 func httpsURL(ip netip.Addr, port uint16) string {

@@ -145,7 +145,7 @@ type Admission struct {
 	Standing Standing `json:"standing"`
 }
 
-// Standing is who belongs to a cluster.
+// Standing is a cluster's list of members and servers.
 type Standing struct {
 	// Epoch counts the resets. Each makes a new ClusterID.
 	Epoch     uint64             `json:"epoch"`
@@ -168,7 +168,7 @@ type Submission struct {
 	Forwarded bool `json:"forwarded,omitempty"`
 }
 
-// Ruling answers a Submission.
+// Ruling is the leader's reply to a Submission.
 type Ruling struct {
 	// Verdicts has one entry for each request.
 	Verdicts []membership.Verdict `json:"verdicts,omitempty"`
@@ -216,7 +216,7 @@ func (s Standing) Reached() release.Versions {
 	return release.Lowest(all...)
 }
 
-// Equal reports whether two standings are the same.
+// Equal reports whether two lists are the same.
 func (s Standing) Equal(o Standing) bool {
 	return s.Epoch == o.Epoch && s.ClusterID == o.ClusterID && slices.Equal(s.Members, o.Members) && slices.Equal(s.Servers, o.Servers)
 }

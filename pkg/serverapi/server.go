@@ -92,9 +92,11 @@ func NewMux(serverCA []byte, verify Verifier, ready func() error) *Mux {
 
 // Server returns an HTTP server for the mux that slow clients cannot tie up.
 func (m *Mux) Server(tlsConfig *tls.Config) *http.Server {
-	// No HTTP/2: one connection could hold hundreds of requests, and quorate's clients do not use it.
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
+	// HTTP/2 is only for clients that offer nothing else, and one request at a time, as the limits count connections.
+	if tlsConfig != nil {
+		tlsConfig = tlsConfig.Clone()
+		tlsConfig.NextProtos = []string{"http/1.1", "h2"}
+	}
 	return &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			conn := connlimit.From(req.Context())
@@ -105,7 +107,7 @@ func (m *Mux) Server(tlsConfig *tls.Config) *http.Server {
 			m.ServeHTTP(w, req)
 		}),
 		ConnContext:       connlimit.Context,
-		Protocols:         &protocols,
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1, MaxReadFrameSize: 16 << 10},
 		TLSConfig:         tlsConfig,
 		ReadHeaderTimeout: 5 * time.Second,
 		ReadTimeout:       handlerTimeout + 5*time.Second,

@@ -10,12 +10,12 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 
 	"github.com/minio/minio-go/v7"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/config"
 )
 
@@ -34,7 +34,7 @@ func NewS3(c config.S3) (Store, error) {
 	}
 	transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.SkipVerify}
 	if c.CAFile != "" {
-		ca, err := os.ReadFile(c.CAFile)
+		ca, err := limited.ReadFileOrPipe(c.CAFile, limited.MaxText)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read --etcd-s3-endpoint-ca: %w", err)
 		}

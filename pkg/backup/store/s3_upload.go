@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/base64"
@@ -87,7 +88,7 @@ func (s *s3) putParts(ctx context.Context, key string, contents *io.SectionReade
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
 		return err
 	}
 	_, err = core.CompleteMultipartUpload(ctx, s.Bucket, key, upload, parts, options)

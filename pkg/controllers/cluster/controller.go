@@ -13,12 +13,16 @@ import (
 	"github.com/sirupsen/logrus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"quorate.dev/quorate/internal/mirror"
+	"quorate.dev/quorate/internal/run"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	servers "quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/controllers/member"
+	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
@@ -56,6 +60,9 @@ type Controller struct {
 	snapshotTried   time.Time
 	// saved is what this leader knows specRecord to hold.
 	saved savedSpec
+	// read is the object as this leader last read it, and watched the resource version that the watch last showed.
+	read    lastRead
+	watched watched.Value[string]
 	// deleted is the final spec of the last EtcdCluster whose deletion this server saw.
 	deleted watched.Value[savedSpec]
 }
@@ -71,24 +78,54 @@ var stateRecord = servers.Record[record](servers.Prefix + "rollout")
 
 // Run reconciles whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	c.Kube.OnMissing(ctx, api.Resource, cache.ObjectName{Name: api.Name}, c.noteDeletion)
+	changed := watched.NewBell()
+	// On every server, so that a new leader knows the final spec of an object that has just been deleted.
+	c.Kube.Watch(ctx, api.Resource.GroupVersion().WithKind(api.Kind), cache.ObjectName{Name: api.Name},
+		func(object *unstructured.Unstructured, exists bool) {
+			c.note(object, exists)
+			changed.Ring()
+		})
+	run.WhileLeading(ctx, &c.Cluster.Local, func(ctx context.Context, _ *etcd.Member) { c.lead(ctx, changed) })
+}
+
+func (c *Controller) lead(ctx context.Context, changed watched.Bell) {
+	defer c.forget()
 	var trouble logging.Once
-	for pause := interval; watched.Pause(ctx, pause, nil); {
-		if !c.Cluster.Local.Get().Leads() || !c.APIReady() {
-			c.Members.Declare(nil)
-			c.Progress.Set(nil)
-			c.waiting, c.saved, pause = "", savedSpec{}, interval
+	for pause := time.Duration(0); watched.Pause(ctx, pause, changed); {
+		pause = interval
+		if !c.APIReady() {
+			c.forget()
 			continue
 		}
-		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && c.Cluster.Local.Get().Leads() && !apierrors.IsNotFound(err) {
+		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
 			trouble.Warnf("Cannot follow EtcdCluster's spec: %v", err)
 		}
-		if p := c.Progress.Get(); p != nil && p.Reason != "" {
-			pause = interval
-		} else {
+		if p := c.Progress.Get(); p != nil && p.Reason == "" {
 			pause = 4 * interval
 		}
 	}
+}
+
+// forget drops all that holds only while this server leads and can read the spec.
+func (c *Controller) forget() {
+	c.Members.Declare(nil)
+	c.Progress.Set(nil)
+	c.waiting, c.saved, c.read = "", savedSpec{}, lastRead{}
+}
+
+// observe returns the record and the servers. While no version is to change, the watched copies do.
+func (c *Controller) observe(ctx context.Context, spec api.Spec, id membership.ID) (servers.Stored[record], serverapi.Standing, error) {
+	known := c.Cluster.Known()
+	copied, _ := mirror.Get[record](c.Cluster.Records.Get(), string(stateRecord))
+	if copied == (record{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
+		return servers.Stored[record]{Value: copied}, known, nil
+	}
+	stored, err := stateRecord.Get(ctx, c.Cluster.Etcd)
+	if err != nil {
+		return stored, known, err
+	}
+	list, err := c.Cluster.Standing(ctx)
+	return stored, list, err
 }
 
 func (c *Controller) reconcile(ctx context.Context) error {
@@ -97,18 +134,14 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if err != nil || !fresh {
 		return err
 	}
-	stored, err := stateRecord.Get(ctx, c.Cluster.Etcd)
+	stored, list, err := c.observe(ctx, object.Spec, view.Cluster)
 	if err != nil {
 		return err
 	}
 	if stored.Value.Cluster != view.Cluster {
 		return c.adopt(ctx, object.Spec, view.Cluster, stored.Revision)
 	}
-	standing, err := c.Cluster.Standing(ctx)
-	if err != nil {
-		return err
-	}
-	floor, err := c.Shelf.Floor()
+	minimum, err := c.Shelf.Floor()
 	if err != nil {
 		return err
 	}
@@ -119,7 +152,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	}
 	c.Members.Declare(&declared)
 
-	progress := &health.Progress{Generation: object.Generation, Size: object.Spec.Size, Version: floor.Quorate, Servers: describe(standing, view)}
+	progress := &health.Progress{Generation: object.Generation, Size: object.Spec.Size, Version: minimum.Quorate, Servers: describe(list, view)}
 	view.Ledger.Declaration = declared
 	sizing := view.Progress()
 	if sizing != nil {
@@ -127,7 +160,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	}
 	// With no server to take in, the size is as near as it can get.
 	if rolling || sizing == nil || sizing.Reason == membership.MissingServers {
-		step, err := c.roll(ctx, object.Spec, standing, view, floor, stored)
+		step, err := c.roll(ctx, object.Spec, list, view, minimum, stored)
 		if err != nil {
 			return err
 		}
@@ -152,8 +185,8 @@ func (c *Controller) adopt(ctx context.Context, spec api.Spec, id membership.ID,
 	return stateRecord.Swap(ctx, c.Cluster.Etcd, revision, record{Cluster: id})
 }
 
-func describe(standing serverapi.Standing, view membership.View) (all []api.Server) {
-	for _, s := range standing.Current() {
+func describe(list serverapi.Standing, view membership.View) (all []api.Server) {
+	for _, s := range list.Current() {
 		role := api.ServerNoMember
 		switch m, listed := view.Members.OfNode(s.Node); {
 		case listed && m.Learner:

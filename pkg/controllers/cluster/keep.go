@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
@@ -28,8 +29,21 @@ type savedSpec struct {
 
 var specRecord = servers.Record[savedSpec](servers.Prefix + "spec")
 
+// rereadInterval bounds how late a change is noticed while the watch is stuck.
+const rereadInterval = 10 * time.Second
+
+type lastRead struct {
+	api.EtcdCluster
+	at time.Time
+}
+
 // ensure returns the EtcdCluster, after saving its spec. It creates one that is missing.
+// The watch only says when to read again: a spec that is behind would undo the newer one.
 func (c *Controller) ensure(ctx context.Context) (api.EtcdCluster, error) {
+	if version := c.watched.Get(); version != "" && version == c.read.ResourceVersion && time.Since(c.read.at) < rereadInterval {
+		return c.read.EtcdCluster, nil
+	}
+	c.read = lastRead{}
 	fields, err := c.Kube.Dynamic.Resource(api.Resource).Get(ctx, api.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		fields, err = c.create(ctx)
@@ -41,7 +55,11 @@ func (c *Controller) ensure(ctx context.Context) (api.EtcdCluster, error) {
 	if err != nil {
 		return object, err
 	}
-	return object, c.save(ctx, savedSpec{object.UID, object.Spec})
+	if err := c.save(ctx, savedSpec{object.UID, object.Spec}); err != nil {
+		return object, err
+	}
+	c.read = lastRead{object, time.Now()}
+	return object, nil
 }
 
 func decode(fields *unstructured.Unstructured) (object api.EtcdCluster, err error) {
@@ -63,9 +81,13 @@ func (c *Controller) save(ctx context.Context, current savedSpec) error {
 	return err
 }
 
-// noteDeletion remembers a deleted object's final spec, which may be newer than the saved one.
-func (c *Controller) noteDeletion(last *unstructured.Unstructured) {
-	if last == nil {
+// note takes what the watch has seen. A deleted object's final spec may be newer than the saved one.
+func (c *Controller) note(last *unstructured.Unstructured, exists bool) {
+	if exists {
+		c.watched.Set(last.GetResourceVersion())
+		return
+	}
+	if c.watched.Set(""); last == nil {
 		return
 	}
 	if object, err := decode(last); err == nil {

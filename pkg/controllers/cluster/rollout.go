@@ -35,20 +35,24 @@ func targetOf(spec api.Spec, node string) release.Target {
 	return t
 }
 
+func wantsOtherVersion(spec api.Spec, entries []serverapi.Server) bool {
+	return slices.ContainsFunc(entries, func(s serverapi.Server) bool {
+		target := targetOf(spec, s.Node).Version
+		return target != "" && target != s.Version
+	})
+}
+
 // roll takes the next step of a rollout, and returns it. It returns nil if there is nothing to roll out.
-func (c *Controller) roll(ctx context.Context, spec api.Spec, standing serverapi.Standing, members membership.View, floor release.Versions, stored servers.Stored[record]) (*release.Step, error) {
+func (c *Controller) roll(ctx context.Context, spec api.Spec, list serverapi.Standing, members membership.View, minimum release.Versions, stored servers.Stored[record]) (*release.Step, error) {
 	// Retired servers are on their way out, and may be off already.
-	entries := slices.DeleteFunc(standing.Current(), func(s serverapi.Server) bool { return members.Ledger.IsRetired(s.Node) })
+	entries := slices.DeleteFunc(list.Current(), func(s serverapi.Server) bool { return members.Ledger.IsRetired(s.Node) })
 	for _, m := range spec.Members {
 		if !slices.ContainsFunc(entries, func(s serverapi.Server) bool { return s.Node == m.Name }) {
 			return &release.Step{Obstacle: release.Obstacle{Reason: release.ReasonRefused, Message: fmt.Sprintf("spec.members names %q, which is no server's Node; correct or remove that entry", m.Name)}}, nil
 		}
 	}
-	view := release.View{Floor: floor, Rollout: stored.Value.Rollout, Paused: spec.Paused}
-	if view.Rollout == (release.Rollout{}) && !slices.ContainsFunc(entries, func(s serverapi.Server) bool {
-		target := targetOf(spec, s.Node).Version
-		return target != "" && target != s.Version
-	}) {
+	view := release.View{Floor: minimum, Rollout: stored.Value.Rollout, Paused: spec.Paused}
+	if view.Rollout == (release.Rollout{}) && !wantsOtherVersion(spec, entries) {
 		return nil, nil
 	}
 	if c.waiting != view.Rollout.Restarting {
@@ -78,7 +82,7 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, standing serverapi
 	}
 	logrus.Infof("Rollout: %s", step.Message)
 	c.Kube.NodeEvent(step.Restart, "Upgrading", step.Message)
-	server, _ := servers.Sighting{Standing: standing}.Server(step.Restart)
+	server, _ := servers.Sighting{Standing: list}.Server(step.Restart)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout) // the server may be this one
 	defer cancel()
 	_, err := serverapi.StartRelease.Call(ctx, c.Cluster.API, server.URL, targetOf(spec, step.Restart))

@@ -72,28 +72,28 @@ func Register(ctx context.Context, v Values) *Controller {
 // Report probes the members and judges the cluster. It needs neither a quorum nor the API.
 func (c *Controller) Report(ctx context.Context) health.Report {
 	// A quorum that is there answers at once, and the last list does for one that is not.
-	standing, local := c.Cluster.Known(), c.Cluster.Local.Get()
-	if local != nil && local.IsReady() && local.ClusterID() == standing.ClusterID {
-		standing.Members = local.Listed()
+	list, local := c.Cluster.Known(), c.Cluster.Local.Get()
+	if local != nil && local.IsReady() && local.ClusterID() == list.ClusterID {
+		list.Members = local.Listed()
 	}
 	var ledger membership.Ledger
 	if c.Cluster.Seen.Get().Serving {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		if fresh, err := c.Cluster.Standing(quick); err == nil {
-			standing = fresh
+			list = fresh
 			stored, _ := cluster.LedgerRecord.Get(quick, c.Cluster.Etcd)
 			ledger = stored.Value
 		}
 	}
-	seen := cluster.Sighting{Standing: standing}
+	seen := cluster.Sighting{Standing: list}
 	descriptions := make(chan map[string]serverapi.Description, 1)
 	go func() {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		descriptions <- maps.Collect(serverapi.Describe.CallAll(quick, c.Cluster.API, standing.URLs(""), serverapi.None{}))
+		descriptions <- maps.Collect(serverapi.Describe.CallAll(quick, c.Cluster.API, list.URLs(""), serverapi.None{}))
 	}()
-	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, standing.Members, local.Settled())
+	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, list.Members, local.Settled())
 	o := c.observe(seen, time.Now())
 	described := <-descriptions
 	for _, url := range slices.Sorted(maps.Keys(described)) {

@@ -121,8 +121,8 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 		}
 		defer func() { c.heard.note(s.Requests, -1, time.Now()) }()
 		if fresh := c.heard.note(s.Requests, 1, time.Now()); !fresh {
-			if ruling, ok := c.stillStandby(s.Requests); ok {
-				return ruling, nil
+			if reply, ok := c.stillStandby(s.Requests); ok {
+				return reply, nil
 			}
 		}
 		result, err := c.reconcile(ctx, s.Requests)
@@ -142,11 +142,11 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 		return serverapi.Ruling{}, errNotLeader
 	}
 	s.Forwarded = true
-	ruling, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)
+	reply, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)
 	if err != nil {
 		c.cluster.Refresh()
 	}
-	return ruling, err
+	return reply, err
 }
 
 func (c *Controller) takeTurn(ctx context.Context) (release func(), err error) {

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/logging"
@@ -28,13 +29,15 @@ const (
 
 // Upkeep defragments members and clears NOSPACE alarms whenever this server
 // leads, until ctx ends. It takes turns with membership changes, and writes no key.
-func (c *Controller) Upkeep(ctx context.Context) {
+func (c *Controller) Upkeep(ctx context.Context) { run.WhileLeading(ctx, &c.cluster.Local, c.upkeep) }
+
+func (c *Controller) upkeep(ctx context.Context, local *etcd.Member) {
 	var trouble logging.Once
 	for pause := upkeepInterval; watched.Pause(ctx, pause, nil); {
 		pause = upkeepInterval
-		local, seen := c.cluster.Local.Get(), c.cluster.Seen.Get()
+		seen := c.cluster.Seen.Get()
 		storage, noSpace := storageOf(seen.Members, seen.Probes)
-		if _, due := membership.NextDefrag(storage, 0, noSpace); !local.Leads() || (!due && !noSpace) {
+		if _, due := membership.NextDefrag(storage, 0, noSpace); !due && !noSpace {
 			continue
 		}
 		if err := c.tidy(ctx, local, noSpace); err != nil && ctx.Err() == nil {
@@ -90,7 +93,10 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool)
 	case !local.Leads():
 		return nil
 	case due && next.ID == local.ID() && canHandOver:
-		return c.stepDown(ctx, local) // the next leader finds the same member due
+		// The next leader finds the same member due. ctx ends with the leadership, before the hand-over is announced.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), changeTimeout)
+		defer cancel()
+		return c.stepDown(ctx, local)
 	case due:
 		return c.defragment(ctx, next)
 	case noSpace:

@@ -13,8 +13,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/internal/reserve"
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
@@ -80,28 +82,27 @@ func (c *Controller) votes(m *etcd.Member) bool {
 
 // keep runs the Keeper of one store whenever the server's member is fit to.
 func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
-	var trouble logging.Once
-	for watched.Pause(ctx, backup.ClockInterval, nil) {
-		m := c.Cluster.Local.Get()
+	fitMember := func() (*etcd.Member, <-chan struct{}) {
+		m, changed := c.Cluster.Local.Watch()
 		if !fit(m) {
-			continue
+			m = nil
 		}
-		writers, err := c.writers()
-		if len(writers) <= store || (err != nil && store > 0) {
-			trouble.Warnf("Cannot back up: %v", err)
-			continue
-		}
-		term, end := context.WithCancel(ctx)
-		go func() {
-			defer end()
-			for watched.Pause(term, backup.ClockInterval, nil) && fit(m) {
-			}
-		}()
-		keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
-		c.keepers[store].Set(keeper)
-		keeper.Run(term)
-		c.keepers[store].Set(nil)
+		return m, changed
 	}
+	var trouble logging.Once
+	run.While(ctx, fitMember, func(ctx context.Context, m *etcd.Member) {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			writers, err := c.writers()
+			if len(writers) <= store || (err != nil && store > 0) {
+				trouble.Warnf("Cannot back up: %v", err)
+				return
+			}
+			keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+			c.keepers[store].Set(keeper)
+			defer c.keepers[store].Set(nil)
+			keeper.Run(ctx)
+		}, time.Second)
+	})
 }
 
 func (c *Controller) writers() ([]backup.Writer, error) {

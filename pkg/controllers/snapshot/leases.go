@@ -6,8 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/component"
+	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -17,7 +19,9 @@ const leaseInterval = time.Second
 
 // Publish keeps the snapshot Leases whenever this server leads, until ctx ends.
 // One that is deleted is published again.
-func (c *Controller) Publish(ctx context.Context) {
+func (c *Controller) Publish(ctx context.Context) { run.WhileLeading(ctx, &c.Cluster.Local, c.publish) }
+
+func (c *Controller) publish(ctx context.Context, _ *etcd.Member) {
 	var trouble logging.Once
 	published := map[string]lease{}
 	var missing atomic.Bool
@@ -28,7 +32,7 @@ func (c *Controller) Publish(ctx context.Context) {
 		if missing.Swap(false) {
 			clear(published)
 		}
-		if !c.Cluster.Local.Get().Leads() || !c.APIReady() {
+		if !c.APIReady() {
 			clear(published)
 			continue
 		}

@@ -1,0 +1,57 @@
+package identity
+
+import (
+	"fmt"
+	"strings"
+
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// SettingsOf returns those of a server's settings that all servers must share.
+func SettingsOf(cfg *config.Server) serverapi.Settings {
+	n := cfg.Network
+	return serverapi.Settings{
+		ClusterCIDRs: n.ClusterCIDRs, ServiceCIDRs: n.ServiceCIDRs, ClusterDNS: n.ClusterDNS,
+		ClusterDomain: n.ClusterDomain, NodePortRange: n.NodePortRange, Flannel: n.Flannel, SecretsEncryption: cfg.SecretsEncryption,
+	}
+}
+
+// CheckFlags refuses flags that contradict the data dir, and takes over the one setting that may change.
+func CheckFlags(own *state.Server, cfg *config.Server) error {
+	if own.Node != cfg.Name {
+		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir",
+			cfg.DataDir, own.Node, cfg.Name, own.Node)
+	}
+	own.Settings.SecretsEncryption = cfg.SecretsEncryption
+	return CheckSettings(SettingsOf(cfg), own.Settings)
+}
+
+// CheckSettings names every setting in which this server differs from its cluster.
+func CheckSettings(own, cluster serverapi.Settings) error {
+	var have, want []string
+	ownFlags := settingsAsFlags(own)
+	for i, flag := range settingsAsFlags(cluster) {
+		if ownFlags[i] != flag {
+			have, want = append(have, ownFlags[i]), append(want, flag)
+		}
+	}
+	if len(want) == 0 {
+		return nil
+	}
+	return fmt.Errorf("this server has %s, and all servers must match; start it with %s", strings.Join(have, " "), strings.Join(want, " "))
+}
+
+func settingsAsFlags(s serverapi.Settings) []string {
+	return []string{
+		"--cluster-cidr=" + process.Join(s.ClusterCIDRs),
+		"--service-cidr=" + process.Join(s.ServiceCIDRs),
+		"--cluster-dns=" + process.Join(s.ClusterDNS),
+		"--cluster-domain=" + s.ClusterDomain,
+		"--service-node-port-range=" + s.NodePortRange,
+		"--flannel-backend=" + string(s.Flannel),
+		fmt.Sprint("--secrets-encryption=", s.SecretsEncryption),
+	}
+}

@@ -1,0 +1,104 @@
+// Package resetplan decides whether a reset or restore may go ahead, and which cluster it then makes.
+//
+// It does no I/O and reads no clock. Package recovery gathers the facts, and acts.
+package resetplan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"quorate.dev/quorate/internal/epoch"
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// History is what a new cluster takes over from those before it.
+type History struct {
+	// Last is the latest of them that the data dir has belonged to, with the highest epoch that anything has shown.
+	Last serverapi.Standing
+	// URLs are those of all their servers, the likeliest to be running first.
+	URLs []string
+	// Overruled are the rivals that a reset decides against.
+	Overruled []membership.ID
+}
+
+// NewHistory gathers what a data dir's identities and some databases know of one cluster.
+//
+// Two resets of the same epoch are settled by a third. That is the operator's choice between
+// them, so with settles set the other one is overruled, and not asked whether it has a quorum.
+func NewHistory(remembered []state.Contents, stored []serverapi.Standing, settles bool) (h History) {
+	for _, m := range remembered {
+		if m.Peers.ClusterID != 0 && (h.Last.ClusterID == 0 || m.Peers.Epoch > h.Last.Epoch) {
+			h.Last = m.Peers
+		}
+	}
+	own := h.Last.Epoch
+	for _, m := range remembered {
+		h.add(m.Peers.Epoch, m.Peers.URLs(""))
+	}
+	for _, s := range stored {
+		h.add(s.Epoch, s.URLs(""))
+	}
+	for _, m := range remembered {
+		for _, rival := range m.Epochs.Rivals {
+			if settles && rival.Epoch == own {
+				h.Overruled = append(h.Overruled, rival.Cluster)
+			} else {
+				h.add(rival.Epoch, rival.URLs)
+			}
+		}
+		h.add(0, m.Epochs.Reset.Former)
+	}
+	return h
+}
+
+func (h *History) add(epoch uint64, urls []string) {
+	h.Last.Epoch = max(h.Last.Epoch, epoch)
+	for _, url := range urls {
+		if url != "" && !slices.Contains(h.URLs, url) {
+			h.URLs = append(h.URLs, url)
+		}
+	}
+}
+
+// A Survey is what the servers at a History's URLs have answered, and all those that they name.
+type Survey struct {
+	// QuorumAt is the URL of one that has a quorum, if any does, and Alive its cluster.
+	QuorumAt string
+	Alive    serverapi.Standing
+	// Lists and Moves are what the others remember.
+	Lists []serverapi.Standing
+	Moves []serverapi.Migration
+	// Clock is set if a server could not be asked because of the time.
+	Clock error
+}
+
+// Check refuses to replace a cluster that is alive, or that may be serving elsewhere.
+// Otherwise it returns the history with what the servers have added to it.
+func (h History) Check(s Survey) (History, error) {
+	if s.QuorumAt != "" {
+		return h, fmt.Errorf("%[1]s still has a quorum, and replacing its cluster would lose the writes that it has acknowledged; "+
+			"to rejoin it, start this server with --server %[1]s and without the --cluster-reset flags; "+
+			"to replace it, stop the others first; for a separate cluster, add --cluster-reset-copy", s.QuorumAt)
+	}
+	if s.Clock != nil {
+		return h, fmt.Errorf("cannot find out whether the cluster has a quorum: %w", s.Clock)
+	}
+	if err := checkNotFenced(serverapi.Migration{}.Merge(h.Last.ClusterID, s.Moves...)); err != nil {
+		return h, err
+	}
+	h.URLs = slices.Clone(h.URLs)
+	for _, theirs := range s.Lists {
+		h.add(theirs.Epoch, theirs.URLs(""))
+	}
+	return h, nil
+}
+
+// Next returns the cluster of one that follows this history, and the record of the reset that makes it.
+func (h History) Next(cluster membership.ID, member membership.Member, now time.Time) (serverapi.Standing, epoch.Reset) {
+	next := h.Last
+	next.Epoch, next.ClusterID, next.Members = next.Epoch+1, cluster, membership.Members{member}
+	return next, epoch.Succeed(cluster, now, h.URLs, h.Overruled)
+}

@@ -1,0 +1,51 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"quorate.dev/quorate/internal/mirror"
+	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// mirrorRecords keeps Records current until ctx ends. It starts afresh when the server joins another cluster.
+func (c *Cluster) mirrorRecords(ctx context.Context) {
+	clusterID := func() (membership.ID, <-chan struct{}) {
+		known, changed := c.known.Watch()
+		return known.ClusterID, changed
+	}
+	run.While(ctx, clusterID, func(ctx context.Context, id membership.ID) {
+		mirror.Mirror{Etcd: c.Etcd, Prefix: Prefix, Keep: isMirrored, Cluster: uint64(id), Into: &c.Records, Changed: c.Refresh}.Run(ctx)
+	})
+}
+
+// isMirrored leaves out the keys that are many, or that change often.
+func isMirrored(key string) bool {
+	return !strings.HasPrefix(key, AgentsPrefix) && !strings.HasPrefix(key, Prefix+"manifests/") && key != string(PulseRecord)
+}
+
+// confirm is Standing at the cost of one request. Only the members come from a quorum, and the servers from Records.
+func (c *Cluster) confirm(ctx context.Context) (serverapi.Standing, error) {
+	records := c.Records.Get()
+	if records == nil {
+		return c.Standing(ctx)
+	}
+	list, err := c.listMembers(ctx)
+	ledger, _ := mirror.Get[membership.Ledger](records, string(LedgerRecord))
+	for _, key := range slices.Sorted(maps.Keys(records)) {
+		if !IsServerKey(key) {
+			continue
+		}
+		entry, ok := mirror.Get[serverapi.Server](records, key)
+		if !ok { // a fresh read says what is wrong with it
+			return c.Standing(ctx)
+		}
+		entry.Retired = ledger.IsRetired(entry.Node)
+		list.Servers = append(list.Servers, entry)
+	}
+	return list, err
+}

@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/fence"
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/registry"
+	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/internal/trial"
+	spec "quorate.dev/quorate/pkg/controllers/cluster"
+	"quorate.dev/quorate/pkg/controllers/health"
+	"quorate.dev/quorate/pkg/controllers/member"
+	"quorate.dev/quorate/pkg/controllers/metadata"
+	"quorate.dev/quorate/pkg/controllers/password"
+	"quorate.dev/quorate/pkg/controllers/snapshot"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/release"
+	"quorate.dev/quorate/pkg/seat"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// parts holds all that runs in a server that is not fenced.
+type parts struct {
+	*host
+	balancer  *proxy.Balancer
+	kube      *kube.Clients
+	seat      *seat.Seat
+	tokens    *identity.Tokens
+	gate      *admission.Gate
+	entry     *registry.Own
+	fence     *fence.Fence
+	trial     *trial.Trial
+	members   *member.Controller
+	metadata  *metadata.Controller
+	health    *health.Controller
+	passwords *password.Controller
+	snapshots *snapshot.Controller
+	spec      *spec.Controller
+
+	// registered is set once etcd holds this server's entry and the cluster's sealed secrets.
+	registered watched.Value[bool]
+	stopping   atomic.Bool
+	// end stops the server for a cause.
+	end context.CancelCauseFunc
+}
+
+// assemble makes the parts, and connects them. ctx bounds the controllers' handlers.
+func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *parts, err error) {
+	p = &parts{host: h, end: end}
+	c, store := h.cluster, state.Open(h.dir)
+	rest := kube.AnyConfig(h.dir.CA(datadir.ServerCA).Cert, h.dir.Leaf(datadir.Supervisor))
+	check, err := kube.ReadyCheck(rest)
+	if err != nil {
+		return nil, err
+	}
+	p.balancer = proxy.NewBalancer(h.self.API, func() []string { return c.Seen.Get().APIServers() }, check)
+	rest.Dial = p.balancer.Dial
+	if p.kube, err = kube.New(rest, h.cfg.Name); err != nil {
+		return nil, err
+	}
+
+	p.tokens = identity.NewTokens(h.id, store, c.Etcd, p.hasQuorum)
+	p.fence = h.newFence(func() { p.restart(errFence) })
+	p.trial = &trial.Trial{
+		Releases: &release.Host{Shelf: release.Shelf{Dir: h.dir}, Source: release.Source(h.cfg.ReleaseSource)},
+		Ready:    p.ready, Stopping: p.stopping.Load, Restart: func() { p.restart(ErrRestart) },
+	}
+	p.trial.Active.Set(h.self.OnTrial)
+	p.gate = admission.NewGate(c, p.kube, admission.Server{Node: h.self.Node, Hosts: h.servedHosts()})
+	p.entry = &registry.Own{
+		Cluster: c, Kube: p.kube, Hosts: h.servedHosts(), Registered: &p.registered,
+		// Its own gate, because the other takes this server's names as its own already.
+		Register: admission.NewGate(c, p.kube).RegisterServer,
+		Finish:   func(ctx context.Context) error { return errors.Join(p.tokens.Sync(ctx), c.RecordEpoch(ctx)) },
+		Self: func() serverapi.Server {
+			self := h.self
+			self.Member, self.OnTrial = p.seat.State.Get().Name, p.trial.Active.Get()
+			return self
+		},
+	}
+
+	apiReady := func() bool { return p.balancer.Current.Get() != "" }
+	p.passwords = password.Register(ctx, c, p.kube)
+	p.health = health.Register(ctx, health.Values{Cluster: c, Kube: p.kube, Thresholds: h.cfg.Heartbeat, APIReady: apiReady, Describe: p.describe})
+	p.members = member.Register(ctx, c, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: h.cfg.Heartbeat.Unknown})
+	p.snapshots = snapshot.New(snapshot.Values{
+		Cluster: c, Kube: p.kube, Settings: h.cfg.Backup, Dir: h.dir, Node: h.cfg.Name,
+		Lineage: identity.Fingerprint(h.id.Secrets.ServerCA()), APIReady: apiReady,
+	})
+	p.spec = &spec.Controller{Values: spec.Values{
+		Cluster: c, Kube: p.kube, Members: p.members, Shelf: p.trial.Releases.Shelf, Snapshot: p.snapshots.Save, APIReady: apiReady,
+	}}
+
+	own := seat.Values{
+		Self: h.self, Etcd: h.etcdOptions(), Cluster: c, Submit: p.members.Submit, Leave: h.cfg.Disable.Etcd, StaysOut: h.stored.StayOut,
+	}
+	own.Etcd.Current, own.Etcd.Stopping = c.Current, p.stopping.Load
+	if h.id.Founding {
+		own.Founded = store.Founded
+	}
+	p.seat = seat.New(own)
+	p.metadata = metadata.Register(ctx, h.cfg, p.kube, p.seat)
+	return p, nil
+}
+
+func (h *host) newFence(restart func()) *fence.Fence {
+	return fence.New(fence.Values{Dir: h.dir, Node: h.cfg.Name, Cluster: h.cluster.Known, Restart: restart}, h.stored.Fence)
+}

@@ -1,0 +1,112 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"quorate.dev/quorate/internal/addon"
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/registry"
+	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/pkg/controllers/manifests"
+	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/node"
+	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// tiers are stopped from the last to the first, so that each can finish its work on the ones before.
+type tiers struct{ network, store, backups, api, controllers *process.Group }
+
+// runParts runs a server that is not fenced.
+func runParts(ctx context.Context, h *host) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	t := tiers{process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)}
+	p, err := assemble(t.controllers.Context, h, fail)
+	if err != nil {
+		return err
+	}
+	p.startNetwork(t.network)
+	t.store.Try(p.seat.Run)
+	// Without the secrets, which etcd holds from then on, a snapshot is no whole cluster.
+	t.backups.Run(run.After(&p.registered, func(registered bool) bool { return registered }, p.snapshots.Run))
+	for _, program := range h.plane.Programs(h.cluster.SocketURL) {
+		if program.Name == controlplane.APIServer {
+			t.api.Run(func(ctx context.Context) { p.runAPIServer(ctx, program) })
+		} else {
+			t.controllers.Run(run.After(&p.balancer.Current, p.isOwnAPI, program.Run))
+		}
+	}
+	p.startControllers(t.controllers)
+	<-ctx.Done()
+	return p.stop(ctx, t)
+}
+
+func (p *parts) startNetwork(g *process.Group) {
+	g.Run(p.cluster.FollowEpoch)
+	g.Run(p.cluster.Track)
+	g.Run(p.balancer.Run)
+	g.Run(func(ctx context.Context) { p.fence.Gossip(ctx, p.cluster.API) })
+	g.Run(func(ctx context.Context) {
+		for {
+			_, changed := p.cluster.Seen.Watch()
+			if p.fence.Announce(); !watched.Pause(ctx, time.Second, changed) {
+				return
+			}
+		}
+	})
+	g.Try(func(ctx context.Context) error { return p.serve(ctx, p.routes(ctx)) })
+	g.Try(p.serveEtcdPort)
+	if p.needsBalancer() {
+		g.Try(p.serveBalancer)
+	}
+}
+
+func (p *parts) startControllers(g *process.Group) {
+	g.Try(p.kube.Run)
+	g.Try(p.entry.Run)
+	g.Run(registry.Older{Cluster: p.cluster, ServerCA: p.id.Secrets.ServerCA()}.Run)
+	g.Run(p.whileLeading(func(ctx context.Context) { registry.Sweep(ctx, p.cluster, p.kube) }))
+	g.Run(func(ctx context.Context) { p.tokens.Follow(ctx, &p.cluster.Records) })
+	g.Run(func(ctx context.Context) { identity.Renew(ctx, p.cfg, p.id.Issuer()) })
+	g.Run(func(ctx context.Context) { p.trial.Run(ctx, &p.cluster.Seen, p.registered.Get) })
+	g.Run(p.notify)
+	g.Run(p.members.Run)
+	g.Run(p.members.Upkeep)
+	g.Run(p.health.Run)
+	g.Run(p.health.Heartbeat)
+	g.Run(p.spec.Run)
+	g.Run(p.snapshots.Publish)
+	g.Run(p.metadata.Run)
+	g.Run(p.onceAPIIsUp((&manifests.Controller{Dir: p.dir.Manifests(), Apply: p.kube.Apply, Cluster: p.cluster}).Run))
+	g.Run(p.onceAPIIsUp(func(ctx context.Context) {
+		table := addon.Table(p.cfg, p.kube)
+		addon.Deploy(ctx, table)
+		p.whileLeading(func(ctx context.Context) { addon.Keep(ctx, table) })(ctx)
+	}))
+	if p.cfg.Disable.Agent {
+		g.Run(p.onceAPIIsUp(p.metadata.StandIn))
+	} else {
+		g.Try(p.runNode)
+	}
+}
+
+func (p *parts) runNode(ctx context.Context) error {
+	if err := identity.IssueToOwnNode(p.cfg, p.id.Issuer()); err != nil {
+		return err
+	}
+	return node.Run(ctx, node.Values{Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: p.onceAPIIsUp(p.metadata.AwaitRegistration)})
+}
+
+func (p *parts) whileLeading(part func(context.Context)) func(context.Context) {
+	return func(ctx context.Context) {
+		run.WhileLeading(ctx, &p.cluster.Local, func(ctx context.Context, _ *etcd.Member) { part(ctx) })
+	}
+}
+
+// onceAPIIsUp delays a part until some Kubernetes API server is ready.
+func (p *parts) onceAPIIsUp(part func(context.Context)) func(context.Context) {
+	return run.After(&p.balancer.Current, func(address string) bool { return address != "" }, part)
+}
