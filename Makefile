@@ -1,6 +1,6 @@
 # Each target is a script in scripts/. Variables given to make reach it as environment.
 
-.PHONY: build package test unit e2e pods installer faults soak fuzz bench lint demo help
+.PHONY: build package test unit sim e2e pods installer faults soak fuzz bench release-check lint demo help
 
 build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
 	@scripts/build.sh
@@ -13,6 +13,9 @@ test: ## Install what is needed, then run every test
 
 unit: ## Run unit tests only (PKG=./pkg/membership, RUN=regexp)
 	@scripts/test.sh unit
+
+sim: ## Run the simulation (STEPS=N, SEED=N), and show that it finds faults that are put in
+	@scripts/test.sh sim
 
 e2e: ## Build, then run end-to-end tests only (RUN=regexp)
 	@scripts/test.sh e2e
@@ -35,11 +38,14 @@ fuzz: ## Run each fuzz target for DURATION (30s)
 bench: ## Build, then measure against stock etcd and Kubernetes (RUN=regexp)
 	@scripts/test.sh bench
 
-lint: ## Check formatting, scripts, go.mod, generated code, go vet and golangci-lint
+release-check: ## Build the last release, and upgrade a cluster from it
+	@scripts/test.sh release
+
+lint: ## Check formatting, scripts, go.mod, generated code, the released API, go vet and golangci-lint
 	@scripts/lint.sh
 
 demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them running)
 	@scripts/demo.sh
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -44,14 +44,32 @@ check_generated() {
 	return 1
 }
 
+# Every exported name that the last release had in pkg/ keeps working.
+check_api() {
+	local apidiff released changes module
+	released=$(scripts/released.sh) || {
+		(($? == 3)) || return 1
+		echo "Skipped: this copy of the source has no git history to compare with."
+		return
+	}
+	apidiff=$(scripts/tools.sh apidiff) && module=$(go list -m) || return
+	if [[ ! -s $released/api ]]; then
+		(cd "$released" && "$apidiff" -m -w "$scratch/api" "$module/pkg") && mv "$scratch/api" "$released/api" || return
+	fi
+	# It exits with 0 whatever it finds.
+	changes=$("$apidiff" -m -incompatible "$released/api" "$module/pkg") || return
+	echo -n "$changes"
+	[[ -z $changes ]]
+}
+
 # go vet and three of the linters analyze every dependency from source, which for Kubernetes' servers
 # and containerd takes twenty minutes. The thin mains that import those get the compiler and the other linters.
-analyzed() { go list -tags bench -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream"; }
+analyzed() { go list -tags bench,mutants -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream"; }
 
 check_vet() {
 	local packages
 	mapfile -t packages < <(analyzed)
-	go vet -tags bench "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
+	go vet -tags bench,mutants "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
 }
 
 check_golangci() {
@@ -65,7 +83,7 @@ check_golangci() {
 	return "$status"
 }
 
-(($#)) || set -- gofmt shellcheck tidy generated vet golangci
+(($#)) || set -- gofmt shellcheck tidy generated api vet golangci
 failed=()
 for check in "$@"; do
 	have "check_$check" || die "unknown check $check"

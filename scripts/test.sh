@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: test.sh all|unit|e2e|pods|install|faults|soak|fuzz|bench
+# Usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release
 # PKG narrows the packages of unit. RUN narrows the tests of all but "all".
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -47,6 +47,8 @@ all)
 	unit
 	heading "Unit tests under the race detector"
 	race
+	heading "Simulation"
+	go_test ./tests/sim
 	heading "End-to-end tests"
 	with_binary ./tests/e2e
 	heading "Pods and installation"
@@ -56,10 +58,16 @@ all)
 	in_lab ./tests/faults
 	;;
 unit) unit ;;
+sim) SEED=${SEED:-$((RANDOM * 32768 + RANDOM + 1))} go_test -count=1 -timeout 0 -tags mutants -v ./tests/sim ;;
+release)
+	released=$(scripts/released.sh)
+	PAYLOAD=no "$released/scripts/build.sh"
+	QUORATE_RELEASED_BIN=$released/bin/quorate with_binary -v ./tests/release
+	;;
 e2e) with_binary ./tests/e2e ;;
 pods | install | faults) in_lab "./tests/$1" ;;
 soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults ;;
 fuzz) fuzz ;;
 bench) with_binary -timeout 2h -tags bench -v ./tests/bench ;;
-*) die "usage: test.sh all|unit|e2e|pods|install|faults|soak|fuzz|bench" ;;
+*) die "usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release" ;;
 esac

@@ -91,6 +91,7 @@ for tool in "$@"; do
 	debootstrap | git | haproxy) debian "$tool" "$tool" ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
+	apidiff) go_tool apidiff golang.org/x/exp/cmd/apidiff v0.0.0-20260410095643-746e56fc9e2f ;;
 	nfpm) go_tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;
 	*) die "unknown tool $tool" ;;
 	esac

@@ -1,0 +1,105 @@
+package release
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/tests/harness"
+)
+
+const snapshots = "server/db/snapshots"
+
+func TestUpgradeFromTheLastRelease(t *testing.T) {
+	released := os.Getenv("QUORATE_RELEASED_BIN")
+	require.NotEmpty(t, released, "run this with `make release-check`")
+	cluster := harness.New(t)
+	cluster.Flags = []string{"--etcd-snapshot-delta-period=200ms"}
+	a, b, c := cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdOnly)
+	current := a.Binary
+	for _, s := range cluster.Servers {
+		s.Binary = released
+		s.Start(t)
+	}
+	harness.Eventually(t, "the cluster is complete", a.SpecIsMet(t))
+	a.WaitNode(t, c.Name, harness.Describes(c, c.Member(t)))
+	before := a.PutKey(t, "key", "written by the release")
+	a.WaitBackedUp(t, "file://", before)
+
+	var writes harness.Writes
+	// underWrites asserts that no write through a server fails while others change.
+	underWrites := func(name string, through *harness.Server, change func(t *testing.T)) {
+		harness.Step(t, name, func(t *testing.T) {
+			writer := through.StartWriter(t, 20)
+			writer.WaitMore(t, 5)
+			change(t)
+			writer.WaitMore(t, 5)
+			require.Empty(t, writer.Stop().Failed())
+			writes = append(writes, writer.Stop()...)
+		})
+	}
+	upgrade := func(t *testing.T, s *harness.Server) {
+		harness.Eventually(t, s.Name+" may stop", s.Exits(0, []string{"member", "ok-to-stop", s.Name}))
+		member := s.Member(t)
+		s.Binary = current
+		s.Restart(t)
+		require.Equal(t, member, s.Member(t))
+	}
+	removeAndRejoin := func(t *testing.T, leader, s *harness.Server) {
+		old := s.Member(t)
+		a.SetRemove(t, s.Name, "true")
+		a.WaitNode(t, s.Name, harness.ShowsRemoved(old))
+		harness.RequireStaysOut(t, s)
+		harness.Rejoin(t, a, s, old)
+		require.Equal(t, leader, leaderOf(t, a))
+	}
+
+	a.MakeLeader(t)
+	underWrites("a new server leaves and rejoins under an old leader", a, func(t *testing.T) {
+		upgrade(t, c)
+		removeAndRejoin(t, a, c)
+	})
+	c.MakeLeader(t)
+	underWrites("an old server does under a new leader", a, func(t *testing.T) { removeAndRejoin(t, c, b) })
+	underWrites("a token rotation reaches both", a, func(t *testing.T) {
+		c.Quorate(t, "token", "rotate")
+		want, _ := c.ReadToken(t, harness.FileToken)
+		harness.Eventually(t, "a has the new token", func(context.Context) error {
+			got, _ := a.ReadToken(t, harness.FileToken)
+			return harness.Expect(got == want, "the old one")
+		})
+	})
+	underWrites("the second is upgraded", a, func(t *testing.T) { upgrade(t, b) })
+	underWrites("the last is upgraded, and drops an add-on that the release has deployed", b, func(t *testing.T) {
+		a.Flags = append(a.Flags, "--disable=coredns")
+		upgrade(t, a)
+		harness.Eventually(t, "it is gone", a.Exits(1, []string{"kubectl", "get", "-n", "kube-system", "deployment/coredns"}, "NotFound"))
+	})
+	a.RequireStored(t, writes...)
+	harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}))
+
+	harness.Step(t, "the release's backups restore, and so do those that span the upgrade", func(t *testing.T) {
+		spans := a.WaitBackedUp(t, "file://", a.PutKey(t, "key", "written after the upgrade")).Spans
+		require.Len(t, spans, 1)
+		require.Contains(t, a.Quorate(t, "etcd-snapshot", "verify"), "Reached revision")
+		for _, s := range []*harness.Server{c, b, a} {
+			s.Stop(t)
+		}
+		a.Restore(t, a.Path(snapshots), "--cluster-reset-restore-to", fmt.Sprint(before))
+		for _, s := range cluster.Servers {
+			s.Start(t)
+		}
+		harness.WaitVoters(t, a, b, c)
+		require.Equal(t, "written by the release", c.GetKey(t, "key"))
+	})
+}
+
+func leaderOf(t *testing.T, via *harness.Server) *harness.Server {
+	t.Helper()
+	leader, err := via.Leader(t.Context())
+	require.NoError(t, err)
+	return leader
+}
