@@ -638,7 +638,7 @@ visit() (
 			visit true "$path/db" "$path/tls" "$path/cred" "$path/manifests" "$path/releases" "$path/run" \
 				"$path/token" "$path/agent-token" "$path/metrics-token" "$path/stay-out" "$path/restoring" \
 				"$path/state.json" "$path/peers.json" "$path/epochs.json" "$path/fence.json" "$path/versions.json" \
-				"$path/endpoints.json" "$path"/former-[0-9]*
+				"$path/endpoints.json" "$path/backups-shortened.json" "$path"/former-[0-9]*
 			;;
 		true,db) visit true "$path/etcd" "$path/snapshots" "$path/export" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
 		true,etcd)
@@ -783,7 +783,7 @@ fi
 if shares_host; then
 	echo "Another quorate service is installed, so the binary, the Pods and $data_dir stay"
 else
-	"$bin_dir/quorate-killall.sh" || die "no data was deleted; mend that and run this again"
+	"$bin_dir/quorate-killall.sh" || die "no data was deleted; fix that and run this again"
 	each_part check_unmounted
 	[ -z "$keep" ] || ! $at_stake || copy_backups
 	each_part delete
