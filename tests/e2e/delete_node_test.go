@@ -54,6 +54,7 @@ func TestDeletingANodeRemovesItsMember(t *testing.T) {
 				harness.Consistently(t, "c neither registers nor joins", reactionTime, func(ctx context.Context) error {
 					return errors.Join(gone(ctx), a.Lists(rest)(ctx), listed(ctx))
 				})
+				require.Contains(t, c.Quorate(t, "member", "remove", c.Name), "has no member", "uninstalling runs this")
 				c.Stop(t)
 			}
 			c.Start(t)

@@ -91,7 +91,7 @@ func TestMemberHealthIsVisible(t *testing.T) {
 				m == memberStatus{ofC.Name, fmt.Sprintf("%x", ofC.ID), "c", "Member", "Ready", "LeaseRenewed", m.Version, m.DBSize} && m.Version != ""
 		}))
 		require.Regexp(t, `READY +ALL-MEMBERS-READY +BACKUP-READY +VOTERS +SIZE +TOLERATES +LEADER +VERSION +PROGRESS +AGE\ndefault +True +True +True +3 +1 +a-\w+ +v\S+ +Complete`, a.Quorate(t, "kubectl", "get", "etcdcluster"))
-		versions := []string{"kubectl", "get", "etcdcluster,nodes", "-o", "jsonpath={..resourceVersion}"}
+		versions := []string{"kubectl", "get", "etcdcluster,nodes", "-o", "jsonpath={.items[*].metadata.resourceVersion}"}
 		before := a.Quorate(t, versions...)
 		harness.Consistently(t, "all stays ready", 7*time.Second, publishes(t, a, allReady))
 		require.Equal(t, before, a.Quorate(t, versions...))

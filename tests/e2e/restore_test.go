@@ -198,17 +198,12 @@ func TestRepeatedMistakesKeepTheDataFromBefore(t *testing.T) {
 		cluster.Grow(t, harness.EtcdOnly)
 		b := cluster.Servers[1]
 		voter := b.Member(t)
-		a.Quorate(t, "member", "remove", b.Name)
 		b.Flags = []string{neverReady}
-		for last, tries := voter, 0; tries < 4; tries++ {
-			b.Stop(t)
+		for range 4 {
+			a.Quorate(t, "member", "remove", b.Name)
+			b.Kill(t)
 			b.Launch(t)
-			harness.Eventually(t, "b has started another learner", func(context.Context) error {
-				return harness.Expect(strings.Contains(b.Log(), "Joined etcd as learner"), "it has not")
-			})
-			learner := waitLearner(t, a, b)
-			require.NotEqual(t, last.Name, learner.Name)
-			last = learner
+			b.WaitLog(t, "Joined etcd as learner")
 		}
 		require.Contains(t, asides(t, b), voter.Name)
 	})

@@ -59,19 +59,22 @@ func TestAllHostsAreLostAndRestoredFromS3(t *testing.T) {
 		t.Run(folder, func(t *testing.T) {
 			old, fresh := harness.New(t), harness.New(t)
 			old.Flags = append(s3.Flags(folder), "--etcd-snapshot-delta-period=1ms", "--etcd-snapshot-reconcile-interval=0")
+			// S3 lists 1,000 files at a time. That is tested once.
 			var identity []string
+			files := 100
 			if folder == "encrypted" {
+				files = 10
 				old.Flags = append(old.Flags, "--etcd-snapshot-compress", "--etcd-snapshot-encrypt-to", key.Recipient().String())
 				identity = []string{"--etcd-snapshot-identity", filepath.Join(fresh.Dir, "key.txt")}
 				harness.WriteFile(t, identity[1], key.String())
 			}
 			old.Grow(t, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
 			a, b, c := old.Three()
-			writeFiles(t, c, s3, folder, 300)
+			writeFiles(t, c, s3, folder, 3*files)
 			b.MakeLeader(t)
-			writeFiles(t, c, s3, folder, 600)
+			writeFiles(t, c, s3, folder, 6*files)
 			b.Kill(t)
-			saved := a.WaitBackedUp(t, inS3, writeFiles(t, c, s3, folder, 1100))
+			saved := a.WaitBackedUp(t, inS3, writeFiles(t, c, s3, folder, 11*files))
 			require.Len(t, saved.Spans, 1, "three leaders have left no gap")
 			require.Len(t, saved.Snapshots, 1)
 			want, ca := allKeys(t, a), harness.ReadFile(t, a.Path(harness.FileServerCA))
@@ -94,7 +97,7 @@ func TestAllHostsAreLostAndRestoredFromS3(t *testing.T) {
 			require.Equal(t, ca, harness.ReadFile(t, x.Path(harness.FileServerCA)))
 			fresh.Grow(t, harness.EtcdOnly)
 
-			before := len(x.WaitBackedUp(t, inS3, writeFiles(t, x, s3, folder, 1200)).Snapshots)
+			before := len(x.WaitBackedUp(t, inS3, writeFiles(t, x, s3, folder, 12*files)).Snapshots)
 			x.Quorate(t, "etcd-snapshot", "compact")
 			keys, err := s3.List(t.Context(), folder)
 			require.NoError(t, err)

@@ -35,12 +35,20 @@ func (c Check) once() error {
 
 // Within waits until check passes, or returns what it last saw.
 func Within(limit time.Duration, check Check) error {
-	for end := time.Now().Add(limit); ; time.Sleep(pollInterval) {
+	for end := time.Now().Add(limit); ; {
+		began := time.Now()
 		err := check.once()
 		if err == nil || errors.Is(err, errHopeless) || time.Now().After(end) {
 			return err
 		}
+		pause(began, pollInterval)
 	}
+}
+
+// pause lasts longer after a check that took long. One that starts a program
+// would otherwise take the CPU from the servers that it is waiting for.
+func pause(checkBegan time.Time, least time.Duration) {
+	time.Sleep(min(max(least, 2*time.Since(checkBegan)), 5*pollInterval))
 }
 
 // Eventually waits until check passes, or fails with what it last saw.
@@ -55,10 +63,12 @@ func Eventually(t testing.TB, what string, check Check) {
 // Consistently fails unless check passes every time for the whole period.
 func Consistently(t testing.TB, what string, period time.Duration, check Check) {
 	t.Helper()
-	for start := time.Now(); time.Since(start) < period; time.Sleep(2 * pollInterval) {
+	for start := time.Now(); time.Since(start) < period; {
+		began := time.Now()
 		if err := check.once(); err != nil {
 			t.Fatalf("expected for %s that %s; after %s saw: %v", period, what, time.Since(start).Round(time.Millisecond), err)
 		}
+		pause(began, 2*pollInterval)
 	}
 }
 
