@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -50,15 +51,17 @@ func StartS3(t testing.TB) *S3 {
 	WriteFile(t, config, fmt.Sprintf(`{"identities": [{"name": "tester", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, S3AccessKey, S3SecretKey))
 	log, err := os.Create(filepath.Join(dir, "log"))
 	require.NoError(t, err)
+	ports, portFlags := weedPorts(t, ip)
 	cmd := exec.Command(strings.TrimSpace(string(weed)), "-logtostderr", "server", "-dir", dir, "-ip", ip.String(), "-s3", "-s3.config", config,
 		"-s3.port.iceberg", "0", "-s3.localSocket", filepath.Join(dir, "s3.sock"), "-filer.localSocket", filepath.Join(dir, "filer.sock"),
 		"-master.telemetry=false", "-master.electionTimeout", "1s", "-master.volumeSizeLimitMB", "256", "-volume.max", "30", "-volume.minFreeSpace", "1MiB")
+	cmd.Args = append(cmd.Args, portFlags...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, []string{"HOME=" + dir, "TMPDIR=" + dir}, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close() })
 
-	s := &S3{backend: netip.AddrPortFrom(ip, 8333).String(), endpoint: netip.AddrPortFrom(ip, 9000).String()}
+	s := &S3{backend: netip.AddrPortFrom(ip, ports["s3"]).String(), endpoint: netip.AddrPortFrom(ip, 9000).String()}
 	s.client, err = minio.New(s.backend, &minio.Options{Creds: credentials.NewStaticV4(S3AccessKey, S3SecretKey, ""), Region: "us-east-1", MaxRetries: 1})
 	require.NoError(t, err)
 	Eventually(t, "S3 takes a file", func(ctx context.Context) error {
@@ -71,6 +74,20 @@ func StartS3(t testing.TB) *S3 {
 	t.Cleanup(func() { s.SetDown(true); _ = relay.Close() })
 	go s.relay(relay)
 	return s
+}
+
+// weedPorts derives SeaweedFS's ports from its address. Its parts call each other through sockets
+// in /tmp that are named after their ports, so two servers on the same ports would mix up their data.
+func weedPorts(t testing.TB, ip netip.Addr) (ports map[string]uint16, flags []string) {
+	const first, grpcOffset = 10000, 10000
+	ports = map[string]uint16{}
+	subnet := binary.BigEndian.Uint16(ip.AsSlice()[1:]) & 0x7fff
+	for i, part := range []string{"master", "volume", "filer", "s3"} {
+		port := first + subnet + uint16(i)
+		ports[part], flags = port, append(flags, fmt.Sprintf("-%s.port=%d", part, port))
+		t.Cleanup(func() { _ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, port+grpcOffset)) })
+	}
+	return ports, flags
 }
 
 func (s *S3) relay(l net.Listener) {
