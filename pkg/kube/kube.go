@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 
+	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/pkg/apis/names"
 )
 
@@ -46,7 +47,7 @@ type Clients struct {
 	// watcher is Dynamic without the timeout, which would cut its watches.
 	watcher dynamic.Interface
 	// resources holds the resource of each kind that has been looked up.
-	resources   sync.Map
+	resources   *sync.Map
 	factory     controller.SharedControllerFactory
 	broadcaster record.EventBroadcaster
 }
@@ -79,6 +80,7 @@ func New(config *rest.Config, node string) (*Clients, error) {
 		return nil, err
 	}
 	c := &Clients{
+		resources: new(sync.Map),
 		Interface: clientset,
 		factory:   controller.NewSharedControllerFactory(cache.NewSharedCachedFactory(neverAsleep{shared}, caches), nil),
 		// The default would drop all but the first 25 Events about one Node.
@@ -92,9 +94,7 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	if c.watcher, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	if c.Apply, err = apply.NewForConfig(timed); err != nil {
-		return nil, err
-	}
+	c.Apply = apply.New(clientset.Discovery(), adopt.Clients(c.Dynamic))
 	c.Events = c.broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "quorate", Host: node})
 	return c, nil
 }

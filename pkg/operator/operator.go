@@ -69,7 +69,7 @@ func Open(dir datadir.Dir) (*Client, error) {
 func CheckLocal(ctx context.Context, dir datadir.Dir) error {
 	c, err := Open(dir)
 	if err != nil {
-		return nil //nolint:nilerr // without a server here, no other can be taken for it
+		return nil // without a server here, no other can be taken for it
 	}
 	defer c.API.Close()
 	ctx, cancel := context.WithTimeout(ctx, time.Second)

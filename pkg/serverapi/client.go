@@ -29,13 +29,13 @@ var ErrClock = errors.New("this host's clock disagrees with that server's certif
 type Client struct {
 	http   *http.Client
 	caller Caller
-	// cluster, if set, returns the only cluster whose servers may answer.
-	cluster func() membership.ID
+	// cluster, if set, returns the only cluster whose servers may answer. The pointer keeps a Client comparable.
+	cluster *func() membership.ID
 }
 
 // Within returns a client whose calls are refused by the servers of any other cluster, even one with the same keys.
 func (c *Client) Within(cluster func() membership.ID) *Client {
-	return &Client{http: c.http, caller: c.caller, cluster: cluster}
+	return &Client{http: c.http, caller: c.caller, cluster: &cluster}
 }
 
 // NewCertificateClient returns a client that trusts a server CA, and presents a certificate from etcd's peer CA.
@@ -150,7 +150,7 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 		req.SetBasicAuth(c.caller.User, c.caller.Password)
 	}
 	if c.cluster != nil {
-		req.Header.Set(clusterHeader, c.cluster().String())
+		req.Header.Set(clusterHeader, (*c.cluster)().String())
 	}
 	resp, err := c.http.Do(req)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {

@@ -33,6 +33,12 @@ func TestManifestsAreKeptApplied(t *testing.T) {
 	harness.Eventually(t, "an edit is undone", isBlue)
 	require.NoError(t, isGone("namespace/skipped")(t.Context()))
 
+	a.Quorate(t, "kubectl", "create", "service", "nodeport", "web", "--tcp=80", "--node-port=30080")
+	harness.WriteFile(t, a.Path("server/manifests/web.yaml"), `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web", "labels": {"from": "the-file"}},
+		"spec": {"type": "NodePort", "ports": [{"name": "80", "port": 80, "nodePort": 30080}]}}`)
+	harness.Eventually(t, "a Service that holds its node port already is taken over",
+		a.Exits(0, []string{"kubectl", "get", "service/web", "--show-labels"}, "from=the-file"))
+
 	a.Quorate(t, "kubectl", "-n", "kube-system", "get", "deployment/coredns", "service/kube-dns")
 	require.NoError(t, os.Remove(file))
 	a.Flags = []string{"--disable", "traefik,coredns"}

@@ -14,9 +14,7 @@ import (
 const snapshots = "server/db/snapshots"
 
 func TestUpgradeFromTheLastRelease(t *testing.T) {
-	released := os.Getenv("QUORATE_RELEASED_BIN")
-	require.NotEmpty(t, released, "run this with `make release-check`")
-	cluster := harness.New(t)
+	released, cluster := releasedBinary(t), harness.New(t)
 	cluster.Flags = []string{"--etcd-snapshot-delta-period=200ms"}
 	a, b, c := cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdOnly)
 	current := a.Binary
@@ -73,11 +71,9 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		})
 	})
 	underWrites("the second is upgraded", a, func(t *testing.T) { upgrade(t, b) })
-	underWrites("the last is upgraded, and drops an add-on that the release has deployed", b, func(t *testing.T) {
-		a.Flags = append(a.Flags, "--disable=coredns")
-		upgrade(t, a)
-		harness.Eventually(t, "it is gone", a.Exits(1, []string{"kubectl", "get", "-n", "kube-system", "deployment/coredns"}, "NotFound"))
-	})
+	underWrites("the last is upgraded", b, func(t *testing.T) { upgrade(t, a) })
+	harness.Eventually(t, "the release's add-ons are taken over",
+		a.Exits(0, []string{"kubectl", "get", "-n", "kube-system", "service/kube-dns", "-o", "yaml"}, "quorate-addon/coredns"))
 	a.RequireStored(t, writes...)
 	harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}))
 
@@ -95,6 +91,24 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		harness.WaitVoters(t, a, b, c)
 		require.Equal(t, "written by the release", c.GetKey(t, "key"))
 	})
+}
+
+func TestAnAddonOfTheLastReleaseCanBeDisabled(t *testing.T) {
+	a := harness.New(t).Add(t, harness.EtcdAndAPI)
+	current, get := a.Binary, []string{"kubectl", "get", "-n", "kube-system", "deployment/coredns"}
+	a.Binary = releasedBinary(t)
+	a.Start(t)
+	harness.Eventually(t, "it is deployed", a.Exits(0, get))
+	a.Binary, a.Flags = current, []string{"--disable=coredns"}
+	a.Restart(t)
+	harness.Eventually(t, "it is gone", a.Exits(1, get, "NotFound"))
+}
+
+func releasedBinary(t *testing.T) string {
+	t.Helper()
+	path := os.Getenv("QUORATE_RELEASED_BIN")
+	require.NotEmpty(t, path, "run this with `make release-check`")
+	return path
 }
 
 func leaderOf(t *testing.T, via *harness.Server) *harness.Server {

@@ -131,7 +131,7 @@ func (s *server) replicate() {
 	if listed, ok := m.cluster.members.ByID(m.id); !ok {
 		m.stopped = s.chance(50)
 	} else if m.contents = m.cluster.contents; !m.ready {
-		m.ready = s.chance(50) && !(listed.Learner && s.neverReady)
+		m.ready = s.chance(50) && (!listed.Learner || !s.neverReady)
 	}
 }
 
@@ -154,7 +154,8 @@ func (s *server) quorum() *etcd {
 		c, known := other.member.cluster, s.peers.Peers.Members
 		_, remembered := known.ByID(other.member.id)
 		listed, ok := c.members.ByID(other.member.id)
-		if !ok || listed.Learner || !(remembered || (other == s && len(known) == 0)) {
+		inReach := remembered || (other == s && len(known) == 0)
+		if !ok || listed.Learner || !inReach {
 			continue
 		}
 		if side, ok := s.majority(c); ok && side == s.side {
