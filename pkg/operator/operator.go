@@ -52,6 +52,11 @@ func Open(dir datadir.Dir) (*Client, error) {
 	}
 	// Servers from before a reset belong to another cluster until they rejoin, and no command may reach that one.
 	c.Known.Servers = c.Known.Current()
+	// A server is not in its own list before it has registered, or once its Node is deleted. It may be fenced all the same.
+	own, _ := state.Open(dir).Read() // only the name is needed
+	if !slices.ContainsFunc(c.Known.Servers, func(s serverapi.Server) bool { return s.Node == own.Node }) {
+		c.Known.Servers = append(c.Known.Servers, serverapi.Server{Node: own.Node, URL: c.local, Cluster: c.Known.ClusterID})
+	}
 	if authorities, err := pki.LoadAuthorities(dir); err == nil {
 		if err := identity.CheckClock(*authorities, time.Now()); err != nil {
 			return nil, err

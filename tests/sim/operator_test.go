@@ -94,11 +94,16 @@ func (w *world) operate() {
 	case s == nil:
 		w.checkQuorumIsLostForGood()
 		w.recoverQuorum(w.hosts)
-	case len(s.rivals) > 0 || w.any(func(other *server) bool { return slices.Contains(other.rivals, s.url) }):
+	case len(s.rivals) > 0 || w.any(s.isRivalOf):
 		w.recoverQuorum(slices.DeleteFunc(slices.Clone(w.hosts), func(h *host) bool { return h.memberOf(s.quorum()) == nil }))
 	default:
 		s.bringIn(s.quorum())
 	}
+}
+
+// isRivalOf is false for a copy, although it may have the address of a former rival.
+func (s *server) isRivalOf(other *server) bool {
+	return other.disk.keys == s.disk.keys && slices.Contains(other.rivals, s.url)
 }
 
 // finishMove aborts a move, or once the destination has served gives it the source's hosts.

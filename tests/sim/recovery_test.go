@@ -170,9 +170,9 @@ type move struct {
 	destination *host
 }
 
-// tell passes a move to all servers that this one remembers and reaches.
+// tell passes a move to this server, and to all that it remembers and reaches.
 func (s *server) tell(m serverapi.Migration) {
-	for _, url := range s.peers.Peers.URLs("") {
+	for _, url := range append(s.peers.Peers.URLs(s.node), s.url) {
 		if other := s.callOwn(url); other != nil {
 			s.survive(func() { other.learn(m) })
 		}
