@@ -80,26 +80,29 @@ func catchUp(t *testing.T, compacted bool) (o catchUpOutcome) {
 		return err
 	})
 	last := a.PutKey(t, "after", "the backlog")
-	a.WaitBackedUp(t, "file://", last)
+	_, password := a.ReadToken(t, harness.FileMetricsToken)
+	// `etcd-snapshot ls` would fail while S3 is away, and take CPU from the writes.
+	holdsBacklog := func(ctx context.Context, store string) bool {
+		_, metrics, err := a.GetWith(ctx, "/metrics", password)
+		require.NoError(t, err)
+		return slices.ContainsFunc(harness.Grep(metrics, `quorate_etcd_backup_revision{kind="delta",node="a",store="`+store), func(line string) bool {
+			revision, _ := strconv.ParseFloat(strings.Fields(line)[1], 64)
+			return int64(revision) >= last
+		})
+	}
+	harness.Eventually(t, "the folder holds the backlog", func(ctx context.Context) error {
+		return harness.Expect(holdsBacklog(ctx, "file:"), "it does not")
+	})
 	if compacted {
 		_, err := etcd.Compact(t.Context(), last)
 		require.NoError(t, err)
 	}
 	time.Sleep(quietTime)
 
-	_, password := a.ReadToken(t, harness.FileMetricsToken)
-	caughtUp := func(ctx context.Context) bool {
-		_, metrics, err := a.GetWith(ctx, "/metrics", password)
-		require.NoError(t, err)
-		return slices.ContainsFunc(harness.Grep(metrics, `quorate_etcd_backup_revision{kind="delta",node="a",store="s3:`), func(line string) bool {
-			revision, _ := strconv.ParseFloat(strings.Fields(line)[1], 64)
-			return int64(revision) >= last
-		})
-	}
 	// spell looks at the server in the same way in both spells, and returns its peak memory.
 	spell := func(over func(caughtUp bool) bool) (writes harness.Writes, peak float64) {
 		writer := a.StartWriter(t, writesPerSecond)
-		for i, began := 1, time.Now(); i%10 != 0 || !over(caughtUp(t.Context())); i++ {
+		for i, began := 1, time.Now(); i%10 != 0 || !over(holdsBacklog(t.Context(), "s3:")); i++ {
 			require.Less(t, time.Since(began), 5*time.Minute)
 			peak = max(peak, anonymous(t, a.PID()))
 			time.Sleep(100 * time.Millisecond)
