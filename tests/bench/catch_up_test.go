@@ -32,27 +32,29 @@ const (
 // The figure is the 99th percentile of the writes that began in each, at 100 a second. In the second
 // scenario etcd has compacted the backlog away, so the store needs a new snapshot.
 func TestCatchUp(t *testing.T) {
-	for _, compacted := range []bool{false, true} {
-		what := map[bool]string{false: "from 117 MiB of etcd's history", true: "by a snapshot, after a gap"}[compacted]
-		var busy, quiet, slowest, quietSlowest, took samples
-		growth := samples{unit: "MiB"}
-		for trial := range countOr(3) {
-			t.Run(fmt.Sprint(what, " ", trial), func(t *testing.T) {
-				o := catchUp(t, compacted)
-				busy.addTime(p99(o.busy))
-				quiet.addTime(p99(o.quiet))
-				slowest.addTime(o.busy.Slowest())
-				quietSlowest.addTime(o.quiet.Slowest())
-				took.addTime(o.took)
-				growth.add(o.growth)
-			})
-		}
-		require.False(t, t.Failed())
-		compare(t, "API writes while S3 catches up "+what+": 99th percentile, against quiet", &busy, &quiet, 2)
-		report(t, row{what: "The same: slowest write", quorate: slowest.String(), baseline: quietSlowest.String()})
-		report(t, row{what: "The same: until it has caught up", quorate: took.String()})
-		report(t, row{"The same: growth of the server's memory, without the database's pages", growth.String(), "", "under 128 MiB", growth.worst() < 128})
+	t.Run("history", func(t *testing.T) { compareCatchUps(t, "from 117 MiB of etcd's history", false) })
+	t.Run("snapshot", func(t *testing.T) { compareCatchUps(t, "by a snapshot, after a gap", true) })
+}
+
+func compareCatchUps(t *testing.T, what string, compacted bool) {
+	var busy, quiet, slowest, quietSlowest, took samples
+	growth := samples{unit: "MiB"}
+	for trial := range countOr(3) {
+		t.Run(fmt.Sprint(trial), func(t *testing.T) {
+			o := catchUp(t, compacted)
+			busy.addTime(p99(o.busy))
+			quiet.addTime(p99(o.quiet))
+			slowest.addTime(o.busy.Slowest())
+			quietSlowest.addTime(o.quiet.Slowest())
+			took.addTime(o.took)
+			growth.add(o.growth)
+		})
 	}
+	require.False(t, t.Failed())
+	compare(t, "API writes while S3 catches up "+what+": 99th percentile, against quiet", &busy, &quiet, 2)
+	report(t, row{what: "The same: slowest write", quorate: slowest.String(), baseline: quietSlowest.String()})
+	report(t, row{what: "The same: until it has caught up", quorate: took.String()})
+	report(t, row{"The same: growth of the server's memory, without the database's pages", growth.String(), "", "under 128 MiB", growth.worst() < 128})
 }
 
 type catchUpOutcome struct {

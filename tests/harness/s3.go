@@ -46,7 +46,11 @@ func StartS3(t testing.TB) *S3 {
 	t.Helper()
 	weed, err := exec.Command("../../scripts/tools.sh", "weed").Output()
 	require.NoError(t, err, "scripts/tools.sh cannot install SeaweedFS")
-	ip, dir := claimSubnet(t).Next(), t.TempDir()
+	ip := claimSubnet(t).Next()
+	// Not t.TempDir, which holds the test's name: SeaweedFS splits a path at each comma.
+	dir, err := os.MkdirTemp("", "quorate-s3-")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
 	config := filepath.Join(dir, "s3.json")
 	WriteFile(t, config, fmt.Sprintf(`{"identities": [{"name": "tester", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, S3AccessKey, S3SecretKey))
 	log, err := os.Create(filepath.Join(dir, "log"))
