@@ -28,7 +28,7 @@ type Outcome struct {
 }
 
 // Decide weighs what other servers have said, after Claim.Received.
-func Decide(own Own, claims []Claim) Outcome {
+func Decide(own Own, claims []Claim, now time.Time) Outcome {
 	id := own.Peers.ClusterID
 	out := Outcome{Record: own.Record.For(id)}
 	if own.Stretch.To.Sub(own.Stretch.From) > Grace {
@@ -45,7 +45,7 @@ func Decide(own Own, claims []Claim) Outcome {
 	}
 	own.Record = out.Record
 	for _, c := range others {
-		verdict := judge(own, c)
+		verdict := judge(own, c, now)
 		switch {
 		case verdict == join:
 			return Outcome{Join: &c.list, Record: Record{Reset: c.reset}.For(c.list.ClusterID)}
@@ -116,7 +116,7 @@ const (
 	join
 )
 
-func judge(own Own, c other) verdict {
+func judge(own Own, c other, now time.Time) verdict {
 	known, _ := own.Record.rival(c.list.ClusterID)
 	switch {
 	case c.list.Epoch < own.Peers.Epoch:
@@ -138,6 +138,9 @@ func judge(own Own, c other) verdict {
 		return report
 	case c.reset.Cluster != 0 && own.hasServedSince(c.reset.At):
 		return refuse
+	case c.reset.Cluster != 0 && own.Stretch.From.Before(c.reset.At) && own.Stretch.mayGoOn(now):
+		// The quorum was last asked just before the reset. Its next answer, or its silence, decides.
+		return ignore
 	}
 	return join
 }

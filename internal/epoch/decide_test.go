@@ -47,7 +47,7 @@ func TestDecide(t *testing.T) {
 				Record: Record{Cluster: next, Reset: Reset{Cluster: next, At: reset}},
 			}
 			tc.change(&own, &claim)
-			out := Decide(own, []Claim{claim})
+			out := Decide(own, []Claim{claim}, reset.Add(2*time.Hour))
 			rival, _ := out.Record.rival(next)
 			require.Equal(t, tc.want == join, out.Join != nil, "joins")
 			require.Equal(t, tc.want == report || tc.want == refuse, len(out.Rivals) > 0, "reports")
@@ -56,12 +56,32 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestNewsThatComesBetweenTwoAnswersOfTheQuorumWaitsForTheNext(t *testing.T) {
+	at := func(ms int) time.Time { return time.UnixMilli(int64(1_000_000 + ms)) }
+	own := serverapi.Standing{ClusterID: 1}
+	news := []Claim{{URL: "https://x", Peers: serverapi.Standing{ClusterID: 2, Epoch: 1}, Record: Record{Reset: Reset{Cluster: 2, At: at(200)}}}}
+	serving := NewMemory(own, Record{})
+	serving.Confirm(own, at(0))
+	rivals, left := serving.Weigh(news, at(600))
+	require.Empty(t, rivals)
+	require.Zero(t, left)
+
+	silent := serving
+	_, left = silent.Weigh(news, at(5000))
+	require.Equal(t, own.ClusterID, left)
+
+	serving.Confirm(own, at(1000))
+	rivals, left = serving.Weigh(news, at(9000))
+	require.Equal(t, []string{"https://x"}, rivals)
+	require.Zero(t, left)
+}
+
 func TestAServerTakesOverItsPeersRefusal(t *testing.T) {
 	own := Own{Peers: serverapi.Standing{ClusterID: 1}}
 	peer := Claim{Peers: own.Peers, Record: Record{Cluster: 1, Rivals: []Rival{{Cluster: 2, Epoch: 1, Refused: true}}}}
 	rival := Claim{URL: "https://x", Peers: serverapi.Standing{ClusterID: 2, Epoch: 1}}
-	require.NotNil(t, Decide(own, []Claim{rival}).Join)
-	require.Nil(t, Decide(own, []Claim{rival, peer}).Join)
+	require.NotNil(t, Decide(own, []Claim{rival}, time.Time{}).Join)
+	require.Nil(t, Decide(own, []Claim{rival, peer}, time.Time{}).Join)
 }
 
 func TestTheTimeOfAResetIsReadOnItsOwnClock(t *testing.T) {

@@ -115,9 +115,12 @@ type Stretch struct{ From, To time.Time }
 
 // Extend notes that a quorum has answered.
 func (s Stretch) Extend(now time.Time) Stretch {
-	if s.To.IsZero() || now.Sub(s.To) > maxGap {
+	if !s.mayGoOn(now) {
 		s.From = now
 	}
 	s.To = now
 	return s
 }
+
+// mayGoOn reports whether an answer at this time would still belong to the stretch.
+func (s Stretch) mayGoOn(now time.Time) bool { return !s.To.IsZero() && now.Sub(s.To) <= maxGap }

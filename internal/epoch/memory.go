@@ -76,7 +76,7 @@ func (m *Memory) Weigh(claims []Claim, now time.Time) (rivals []string, left mem
 	for _, c := range m.callers {
 		claims = append(claims, c.Claim)
 	}
-	outcome := Decide(m.Own, claims)
+	outcome := Decide(m.Own, claims, now)
 	m.Record = outcome.Record
 	if next := outcome.Join; next != nil {
 		if next.ClusterID != m.Peers.ClusterID {

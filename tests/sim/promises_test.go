@@ -58,6 +58,13 @@ func (h *host) checkNoLiveQuorum(from backup, past resetplan.History) {
 	}
 }
 
+// A server that has had a quorum since before a reset keeps it, unless the operator has decided against its cluster.
+func (s *server) checkLeaving(left membership.ID, hadQuorum bool) {
+	reset := s.reset()
+	alive := hadQuorum && s.serving && s.servingSince.Before(reset.At)
+	s.require(!alive || slices.Contains(reset.Overrules, left), "%s gives up a quorum that it has had since before the reset", s.node)
+}
+
 // A removed server stays out until an operator restarts it, and so does one whose Node was deleted.
 func (s *server) checkChange(c *etcd, step membership.Step) {
 	i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == membership.NodeOf(step.Name) })

@@ -41,6 +41,7 @@ type server struct {
 
 	peers            epoch.Memory
 	checked, serving bool
+	servingSince     time.Time
 	rivals           []string
 	fence            serverapi.Migration
 
@@ -194,6 +195,9 @@ func (s *server) remember() { s.must(s.peers.Save(s.store().RememberPeers)) }
 
 func (s *server) track() time.Duration {
 	c := s.quorum()
+	if !s.serving {
+		s.servingSince = s.now
+	}
 	if s.serving = c != nil; s.serving {
 		if s.peers.Confirm(s.list(c), s.now) {
 			s.wake(partEntry)
@@ -240,8 +244,11 @@ func (s *server) compareEpochs() time.Duration {
 		}
 	}
 	var left membership.ID
+	hadQuorum := s.quorum() != nil
 	if s.rivals, left = s.peers.Weigh(claims, s.now); left != 0 {
 		s.logf("%s leaves cluster %s for %s, epoch %d", s.node, left, s.peers.Peers.ClusterID, s.peers.Peers.Epoch)
+		s.checkLeaving(left, hadQuorum)
+		s.serving = false
 	}
 	s.remember()
 	if !s.checked || left != 0 {
