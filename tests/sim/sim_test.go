@@ -76,7 +76,7 @@ func shrink(s schedule) schedule {
 // TestPromises plays the schedules of SEED, SEED+1 and so on, until it has taken STEPS steps.
 // The default takes about half a minute.
 func TestPromises(t *testing.T) {
-	first, limit := setting(t, "SEED", 1), int(setting(t, "STEPS", 3_000_000))
+	first, limit := setting(t, "SEED", 1), int(setting(t, "STEPS", 6_000_000))
 	began, seed, steps := time.Now(), first, 0
 	for ; steps < limit; seed++ {
 		taken, err := play(newSchedule(seed), nil)
