@@ -29,6 +29,7 @@ var tuning, tuningErr = Tune(nil)
 type rig struct {
 	*testing.T
 	issuer pki.Issuer
+	tuning Tuning
 	ip     netip.Addr
 	pool   *Pool
 }
@@ -37,7 +38,7 @@ func newRig(t *testing.T) *rig {
 	require.NoError(t, tuningErr)
 	authorities, err := pki.NewAuthorities(time.Now())
 	require.NoError(t, err)
-	return &rig{T: t, issuer: pki.Issuer{Authorities: authorities, Lifetime: time.Hour}, ip: netip.AddrFrom4([4]byte{127, byte(64 + rand.IntN(64)), byte(rand.IntN(256)), 0})}
+	return &rig{T: t, tuning: tuning, issuer: pki.Issuer{Authorities: authorities, Lifetime: time.Hour}, ip: netip.AddrFrom4([4]byte{127, byte(64 + rand.IntN(64)), byte(rand.IntN(256)), 0})}
 }
 
 func (r *rig) options(node string) Options {
@@ -54,7 +55,7 @@ func (r *rig) options(node string) Options {
 		r.pool = NewPool(config)
 		r.Cleanup(func() { r.pool.Keep(nil) })
 	}
-	return Options{Tuning: tuning, Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node), Current: func(membership.ID) bool { return true }, Stopping: func() bool { return false }}
+	return Options{Tuning: r.tuning, Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node), Current: func(membership.ID) bool { return true }, Stopping: func() bool { return false }}
 }
 
 func (r *rig) until(what string, ok func() bool) {

@@ -91,7 +91,8 @@ func (f Folder) LogEnd() (term, index uint64, err error) {
 	return lastEntry(f.file("member", "wal"), from)
 }
 
-// commitAll marks every entry of a log as committed, and returns the last.
+// commitAll marks every entry of a log as committed, and returns the last. That is zero if none
+// follows the log's last snapshot: etcd's applied index then stays zero too, as only entries set it.
 func commitAll(walDir string) (uint64, error) {
 	from, err := lastSnapshot(walDir)
 	if err != nil {
@@ -105,11 +106,13 @@ func commitAll(walDir string) (uint64, error) {
 		return 0, err
 	}
 	_, state, entries, err := log.ReadAll()
+	var last uint64
 	if err == nil && len(entries) > 0 {
-		state.Commit = new(entries[len(entries)-1].GetIndex())
+		last = entries[len(entries)-1].GetIndex()
+		state.Commit = &last
 		err = errors.Join(log.Save(state, nil), log.Sync())
 	}
-	return state.GetCommit(), errors.Join(err, log.Close())
+	return last, errors.Join(err, log.Close())
 }
 
 // Staged is a cluster of one that is ready to take the member's place.
