@@ -41,7 +41,7 @@ bench: ## Build, then measure against stock etcd and Kubernetes (RUN=regexp)
 release-check: ## Build the last release, and upgrade a cluster from it
 	@scripts/test.sh release
 
-lint: ## Check formatting, scripts, go.mod, generated code, the released API, go vet and golangci-lint
+lint: ## Check formatting, scripts, alert rules, go.mod, generated code, the released API, go vet and golangci-lint
 	@scripts/lint.sh
 
 demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them running)

@@ -20,6 +20,7 @@ contents:
   - {src: LICENSE, dst: /usr/share/doc/quorate/copyright}
   - {src: THIRD-PARTY-NOTICES.txt, dst: /usr/share/doc/quorate/THIRD-PARTY-NOTICES.txt}
   - {src: manifest.json, dst: /usr/share/quorate/manifest.json}
+  - {src: monitoring/*, dst: /usr/share/quorate/monitoring/}
   - {dst: /etc/quorate, type: dir, file_info: {mode: 0o755}}
 scripts:
   postinstall: postinst

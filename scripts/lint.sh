@@ -31,6 +31,11 @@ check_shellcheck() {
 	scripts/tools.sh shellcheck >/dev/null && shellcheck -x .ci/run "${files[@]}"
 }
 
+check_alerts() {
+	local promtool
+	promtool=$(scripts/tools.sh promtool) && "$promtool" test rules monitoring/alerts_test.yaml
+}
+
 check_tidy() { in_modules go mod tidy -diff; }
 
 # Generates in a copy, so that uncommitted work is checked but never touched.
@@ -83,7 +88,7 @@ check_golangci() {
 	return "$status"
 }
 
-(($#)) || set -- gofmt shellcheck tidy generated api vet golangci
+(($#)) || set -- gofmt shellcheck alerts tidy generated api vet golangci
 failed=()
 for check in "$@"; do
 	have "check_$check" || die "unknown check $check"

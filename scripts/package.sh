@@ -55,7 +55,8 @@ results=("$release.tar.gz")
 if [[ ${DEB:-yes} != no ]]; then
 	nfpm=$(scripts/tools.sh nfpm)
 	results+=("$release.deb")
-	cp packaging/* "$files"
+	cp -r packaging/* monitoring "$files"
+	rm "$files/monitoring/alerts_test.yaml"
 	sed -n "/<<'KILLALL'\$/,/^KILLALL\$/p" install.sh | sed '1d;$d' >"$files/quorate-killall.sh"
 	chmod 755 "$files/quorate-killall.sh"
 	(cd "$files" && VERSION=$version "$nfpm" package --packager deb --target "$stage/$release.deb" >/dev/null)

@@ -42,7 +42,7 @@ fuzz() {
 case ${1:-} in
 all)
 	unset PKG RUN
-	scripts/tools.sh etcdctl gcc weed >/dev/null
+	scripts/tools.sh etcdctl gcc weed prometheus >/dev/null
 	heading "Unit tests"
 	unit
 	heading "Unit tests under the race detector"

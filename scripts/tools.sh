@@ -28,6 +28,25 @@ debian() {
 	command -v "$command"
 }
 
+# unpacked COMMAND PACKAGE takes a Debian package's files without installing it, which would start a service.
+unpacked() {
+	local prefix=$cache/$2 stage remedy="$1 is missing; put it on the PATH (Debian: $2) and run this again"
+	if have "$1"; then
+		command -v "$1"
+		return
+	elif [[ ! -x $prefix/usr/bin/$1 ]]; then
+		have apt-get || die "$remedy"
+		echo "Unpacking $2" >&2
+		((EUID != 0)) || apt-get update -qq >&2 || true
+		mkdir -p "$cache"
+		stage=$(mktemp -d "$cache/.stage.XXXXXX")
+		(cd "$stage" && apt-get download -qq "$2" >&2 && dpkg-deb -x ./*.deb files && mv -T files "$prefix") || true
+		rm -rf "$stage"
+		[[ -x $prefix/usr/bin/$1 ]] || die "$remedy"
+	fi
+	echo "$prefix/usr/bin/$1"
+}
+
 # golangci-lint cannot read code for a newer Go than the one that built it.
 built_with_current_go() {
 	local built current
@@ -87,6 +106,7 @@ for tool in "$@"; do
 	golangci-lint) golangci ;;
 	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
 	weed) seaweedfs ;;
+	prometheus | promtool) unpacked "$tool" prometheus ;;
 	nft) debian nft nftables ;;
 	debootstrap | git | haproxy) debian "$tool" "$tool" ;;
 	ip) debian ip iproute2 ;;

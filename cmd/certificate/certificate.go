@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/expiry"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/pki"
@@ -32,56 +33,16 @@ func Command() *cli.Command {
 	}
 }
 
-type status string
-
-const (
-	ok         status = "OK"
-	due        status = "Due"
-	expired    status = "Expired"
-	unreadable status = "Unreadable"
-)
-
-type entry struct {
-	Name    string    `json:"name"`
-	Subject string    `json:"subject,omitempty"`
-	CA      bool      `json:"ca"`
-	Expires time.Time `json:"expires,omitzero"`
-	Status  status    `json:"status"`
-}
-
-// caNotice is how long before its end a CA, which nothing renews, counts as due.
-const caNotice = 365 * 24 * time.Hour
-
-func inspect(name, path string, now time.Time) entry {
-	cert, err := pki.ReadCert(path)
-	if err != nil {
-		return entry{Name: name, Status: unreadable}
-	}
-	e := entry{Name: name, Subject: cert.Subject.CommonName, CA: cert.IsCA, Expires: cert.NotAfter, Status: ok}
-	if now.After(cert.NotAfter) {
-		e.Status = expired
-	} else if (cert.IsCA && cert.NotAfter.Sub(now) < caNotice) || (!cert.IsCA && now.After(pki.RenewAt(cert))) {
-		e.Status = due
-	}
-	return e
-}
-
 func check(c *cli.Context) error {
 	dir, err := serverDir(c)
 	if err != nil {
 		return err
 	}
-	var entries []entry
-	for _, name := range datadir.CANames {
-		entries = append(entries, inspect(string(name), dir.CA(name).Cert, time.Now()))
-	}
-	for _, name := range datadir.LeafNames {
-		entries = append(entries, inspect(string(name), dir.Leaf(name).Cert, time.Now()))
-	}
+	entries := expiry.OfServer(dir, time.Now())
 	rows, bad := [][]string{{"NAME", "SUBJECT", "EXPIRES", "STATUS"}}, 0
 	for _, e := range entries {
 		rows = append(rows, []string{e.Name, e.Subject, e.Expires.Format(time.RFC3339), string(e.Status)})
-		if e.Status != ok {
+		if e.Status != expiry.OK {
 			bad++
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/stopcheck"
 	"quorate.dev/quorate/pkg/membership"
 )
 
@@ -39,8 +40,8 @@ func Command() *cli.Command {
 				Flags: []cli.Flag{cmdutil.DataDirFlag(), timeout}, Action: allow,
 			},
 			{
-				Name: "ok-to-stop", Usage: "Say whether etcd keeps its quorum with a server stopped", ArgsUsage: "NODE",
-				Description: "Exits with 0 if it does, 1 if it does not, and 2 if it could not ask.",
+				Name: "ok-to-stop", Usage: "Say whether etcd keeps its quorum, and the Kubernetes API stays up, with a server stopped", ArgsUsage: "NODE",
+				Description: "Exits with 0 if you can stop it, 1 if not, and 2 if it could not ask.",
 				Flags:       []cli.Flag{cmdutil.DataDirFlag()}, Action: okToStop,
 			},
 		},
@@ -73,7 +74,17 @@ func okToStop(c *cli.Context) error {
 	if refusal := membership.CheckStop(report.Probed, t.node); refusal != nil {
 		return fmt.Errorf("do not stop %s: %w", t.node, refusal)
 	}
+	servers, err := stopcheck.Ask(c.Context, client.Dir, client.Known)
+	if err != nil {
+		return cli.Exit(err, exitUnknown)
+	}
+	if err := servers.CheckStop(t.node); err != nil {
+		return fmt.Errorf("do not stop %s: %w", t.node, err)
+	}
 	cmdutil.Say(c, "%s can be stopped: etcd keeps its quorum without it", t.node)
+	if servers.Only(t.node) {
+		cmdutil.Say(c, "No other server runs the Kubernetes API, so that is down until %s is back.", t.node)
+	}
 	return nil
 }
 

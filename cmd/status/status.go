@@ -29,7 +29,7 @@ const exitUnknown = 3
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
-		Usage:       "Show etcd's health, what is wrong, and what to do next",
+		Usage:       "Show the health of etcd and the servers, what is wrong, and what to do next",
 		Description: "Works without a quorum and without the Kubernetes API.\nExits with 0 if healthy, 1 if degraded, 2 without a quorum, and 3 if it could not ask.",
 		Flags:       []cli.Flag{cmdutil.DataDirFlag(), cmdutil.OutputFlag()},
 		Before:      cmdutil.NoArgs,
@@ -70,9 +70,13 @@ func show(w io.Writer, r health.Report, colour bool) {
 		return text
 	}
 	var out strings.Builder
-	out.WriteString(paint(headline.text))
-	if r.Verdict == health.Healthy || r.Verdict == health.Degraded {
-		fmt.Fprintf(&out, ", and can take %s", cmdutil.Failures(int(r.FaultTolerance)))
+	switch failures := cmdutil.Failures(int(r.FaultTolerance)); {
+	case r.OnlyServers:
+		out.WriteString(paint("A server is degraded") + "; etcd can take " + failures)
+	case r.Verdict == health.Healthy || r.Verdict == health.Degraded:
+		out.WriteString(paint(headline.text) + ", and can take " + failures)
+	default:
+		out.WriteString(paint(headline.text))
 	}
 	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "))
 	if len(r.Members) > 0 { // a fenced cluster has none

@@ -37,6 +37,8 @@ type Observation struct {
 	Backups          Backups
 	// Progress is nil if the leader has not said.
 	Progress *Progress
+	// ServerProblems are what the servers that answered say of themselves.
+	ServerProblems []api.ServerProblem
 }
 
 // Member is what is known of one member.
@@ -66,6 +68,8 @@ type Report struct {
 	Verdict    Verdict `json:"health"`
 	api.Status `json:",inline"`
 	Problems   []Problem `json:"problems,omitempty"`
+	// OnlyServers is set if etcd and its backups are well, and all the problems are the servers' own.
+	OnlyServers bool `json:"onlyServers,omitempty"`
 	// Known lists the Nodes of all servers, also without a leader to describe them.
 	Known   []string `json:"knownServers,omitempty"`
 	Retired []string `json:"retired,omitempty"`
@@ -88,6 +92,7 @@ func Assess(o Observation) Report {
 	r := Report{Verdict: Healthy, Known: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
 	r.ClusterID, r.Epoch = o.Cluster.String(), int64(o.Epoch)
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	r.ServerProblems = slices.SortedStableFunc(slices.Values(o.ServerProblems), func(a, b api.ServerProblem) int { return cmp.Compare(a.Node, b.Node) })
 	var unready []string
 	for _, m := range o.Members {
 		status := o.describe(m)
@@ -122,7 +127,9 @@ func Assess(o Observation) Report {
 	if o.Progress != nil {
 		o.Progress.fill(&r.Status)
 	}
-	if r.Problems = o.problems(r); tolerance < 0 {
+	r.Problems = o.problems(r)
+	r.OnlyServers = len(r.Problems) == 0 && len(r.ServerProblems) > 0
+	if r.Problems = append(r.Problems, serverProblems(r.ServerProblems, tolerance >= 0)...); tolerance < 0 {
 		r.Verdict = NoQuorum
 	} else if len(r.Problems) > 0 {
 		r.Verdict = Degraded
@@ -172,6 +179,8 @@ func (o Observation) describe(m Member) api.Member {
 		s.State, s.Reason = api.StateNotReady, lapsed
 	case m.Silence >= o.Thresholds.Unknown || !m.HasLease:
 		s.State, s.Reason = api.StateUnknown, lapsed
+	case m.Health == membership.Silent:
+		s.State, s.Reason = api.StateUnknown, api.ReasonNotAnswering
 	case s.Node == "":
 		s.State, s.Reason = api.StateReady, cmp.Or(probeReasons[m.Health], api.ReasonNoNode)
 	default:

@@ -38,6 +38,8 @@ type Values struct {
 	MayRegister func(ctx context.Context)
 	// Started, if set, is called when all programs have been started.
 	Started func()
+	// Notify, if set, is told when a program starts or exits.
+	Notify func(process.Event)
 }
 
 type node struct {
@@ -75,6 +77,7 @@ func Run(ctx context.Context, v Values) (err error) {
 		if err != nil {
 			return err
 		}
+		containerd.Notify = v.Notify
 		runtime.Run(containerd.Run)
 	}
 	if err := n.awaitRuntime(ctx); err != nil {
@@ -86,6 +89,7 @@ func Run(ctx context.Context, v Values) (err error) {
 	}
 	var wg sync.WaitGroup
 	for _, program := range programs {
+		program.Notify = v.Notify
 		wg.Go(func() { program.Run(ctx) })
 	}
 	if v.Started != nil {

@@ -135,6 +135,7 @@ func (c *Client) Report(ctx context.Context) health.Report {
 			break
 		}
 	}
+	report.OnlyServers = false
 	report.Problems = append(report.Problems, health.Problem{What: "This host's server does not answer.", Next: "`systemctl status quorate` here"})
 	return c.explain(ctx, report)
 }

@@ -44,6 +44,36 @@ type Child struct {
 	Output io.Writer
 	// Grace is the time between SIGTERM and SIGKILL. Zero means ten seconds.
 	Grace time.Duration
+	// Notify, if set, is told of each start and exit. It must not block.
+	Notify func(Event)
+}
+
+// An Event is a change in a child's life.
+type Event struct {
+	// Name is the child's.
+	Name string
+	Kind EventKind
+	// Outcome says how it exited, or why it could not start.
+	Outcome string
+}
+
+// EventKind is what happened to a child.
+type EventKind int
+
+// The kinds of event.
+const (
+	// Started means that the child runs.
+	Started EventKind = iota + 1
+	// Exited means that it ended by itself or could not start, and will be started again.
+	Exited
+	// Stopped means that it is no longer wanted, and is gone.
+	Stopped
+)
+
+func (c Child) notify(kind EventKind, outcome string) {
+	if c.Notify != nil {
+		c.Notify(Event{Name: c.Name, Kind: kind, Outcome: outcome})
+	}
 }
 
 // Run runs the child, and restarts it with back-off whenever it exits or fails
@@ -54,6 +84,7 @@ func (c Child) Run(ctx context.Context) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
+	defer c.notify(Stopped, "")
 	var delays backoff
 	for ctx.Err() == nil {
 		started := time.Now()
@@ -62,6 +93,7 @@ func (c Child) Run(ctx context.Context) {
 			logrus.Infof("Stopped %s", c.Name)
 			return
 		}
+		c.notify(Exited, outcome)
 		delay := delays.next(time.Since(started))
 		logrus.Warnf("%s %s; starting it again in %s", c.Name, outcome, delay)
 		select {
@@ -78,6 +110,7 @@ func (c Child) runOnce(ctx context.Context) (outcome string) {
 		return fmt.Sprintf("could not start (%v)", err)
 	}
 	logrus.Debugf("Started %s as process %d", c.Name, cmd.Process.Pid)
+	c.notify(Started, "")
 
 	exited := make(chan struct{})
 	go func() {

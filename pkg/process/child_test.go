@@ -195,6 +195,6 @@ func TestBackoffGrowsToItsCapAndResetsAfterAStableRun(t *testing.T) {
 	for range 100 {
 		b.next(0)
 	}
-	require.Equal(t, maxDelay, b.next(stableRun-time.Second))
-	require.Equal(t, firstDelay, b.next(stableRun))
+	require.Equal(t, maxDelay, b.next(StableRun-time.Second))
+	require.Equal(t, firstDelay, b.next(StableRun))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/controlplane"
 )
@@ -42,4 +43,18 @@ func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) 
 // isOwnAPI reports whether the balancer's backend is the one that this host's kubeconfigs lead to.
 func (h *host) isOwnAPI(address string) bool {
 	return address != "" && (h.cfg.Disable.APIServer || address == h.self.API)
+}
+
+// probes returns the health checks of the control plane's programs.
+func (p *parts) probes() map[string]selfcheck.Probe {
+	probes := map[string]selfcheck.Probe{}
+	for _, program := range p.plane.Programs(p.cluster.SocketURL) {
+		switch {
+		case program.Name == controlplane.APIServer: // the balancer checks it already, and prefers it
+			probes[program.Name] = func(context.Context) bool { return p.isOwnAPI(p.balancer.Current.Get()) }
+		case program.Listen.Port() != 0: // --secure-port=0 turns the endpoint off
+			probes[program.Name] = selfcheck.Healthz(program.Listen)
+		}
+	}
+	return probes
 }

@@ -9,6 +9,7 @@ import (
 	"quorate.dev/quorate/internal/fence"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/registry"
+	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/internal/trial"
 	spec "quorate.dev/quorate/pkg/controllers/cluster"
@@ -37,6 +38,7 @@ type parts struct {
 	entry     *registry.Own
 	fence     *fence.Fence
 	trial     *trial.Trial
+	checker   *selfcheck.Checker
 	members   *member.Controller
 	metadata  *metadata.Controller
 	health    *health.Controller
@@ -87,6 +89,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	}
 
 	apiReady := func() bool { return p.balancer.Current.Get() != "" }
+	p.checker = selfcheck.New(selfcheck.Values{Node: h.cfg.Name, Dir: h.dir, Probes: p.probes()})
 	p.passwords = password.Register(ctx, c, p.kube)
 	p.health = health.Register(ctx, health.Values{Cluster: c, Kube: p.kube, Thresholds: h.cfg.Heartbeat, APIReady: apiReady, Describe: p.describe})
 	p.members = member.Register(ctx, c, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: h.cfg.Heartbeat.Unknown})

@@ -56,7 +56,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 
 	// etcd registers its own metrics with the default registry.
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(p.health, p.members.Observations)
+	registry.MustRegister(p.health, p.checker, p.members.Observations)
 	mux.Guard("GET /metrics", serverapi.MetricsToken, promhttp.HandlerFor(prometheus.Gatherers{registry, prometheus.DefaultGatherer}, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,
 	}))
@@ -85,7 +85,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 }
 
 func (p *parts) describe() serverapi.Description {
-	return serverapi.Description{Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get()}
+	return serverapi.Description{Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), Problems: p.checker.Problems()}
 }
 
 func (p *parts) verify(ctx context.Context, access serverapi.Access, caller serverapi.Caller) error {

@@ -33,6 +33,7 @@ func runParts(ctx context.Context, h *host) error {
 	// Without the secrets, which etcd holds from then on, a snapshot is no whole cluster.
 	t.backups.Run(run.After(&p.registered, func(registered bool) bool { return registered }, p.snapshots.Run))
 	for _, program := range h.plane.Programs(h.cluster.SocketURL) {
+		program.Notify = p.checker.Notify
 		if program.Name == controlplane.APIServer {
 			t.api.Run(func(ctx context.Context) { p.runAPIServer(ctx, program) })
 		} else {
@@ -73,6 +74,7 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(func(ctx context.Context) { identity.Renew(ctx, p.cfg, p.id.Issuer()) })
 	g.Run(func(ctx context.Context) { p.trial.Run(ctx, &p.cluster.Seen, p.registered.Get) })
 	g.Run(p.notify)
+	g.Run(p.checker.Run)
 	g.Run(p.members.Run)
 	g.Run(p.members.Upkeep)
 	g.Run(p.health.Run)
@@ -97,7 +99,9 @@ func (p *parts) runNode(ctx context.Context) error {
 	if err := identity.IssueToOwnNode(p.cfg, p.id.Issuer()); err != nil {
 		return err
 	}
-	return node.Run(ctx, node.Values{Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: p.onceAPIIsUp(p.metadata.AwaitRegistration)})
+	return node.Run(ctx, node.Values{
+		Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: p.onceAPIIsUp(p.metadata.AwaitRegistration), Notify: p.checker.Notify,
+	})
 }
 
 func (p *parts) whileLeading(part func(context.Context)) func(context.Context) {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
@@ -111,6 +112,8 @@ type Description struct {
 	Backups health.Backups `json:"backups"`
 	// Progress comes from the leader alone.
 	Progress *health.Progress `json:"progress,omitempty"`
+	// Problems are those of the server's programs, certificates and disk.
+	Problems []api.ServerProblem `json:"problems,omitempty"`
 }
 
 // Settings are those that all servers of a cluster must share.

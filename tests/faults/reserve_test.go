@@ -83,7 +83,7 @@ func TestBackupsLeaveEtcdItsReserve(t *testing.T) {
 	harness.Step(t, "inside the reserve nothing is written", func(t *testing.T) {
 		leave(t, 20*mib)
 		a.PutKey(t, "key", "etcd goes on")
-		harness.Eventually(t, "the status says why", a.Exits(1, []string{"status"}, "cannot back up", "no room beside etcd"))
+		harness.Eventually(t, "the status says why", a.Exits(1, []string{"status"}, "cannot back up", "no room beside etcd", "less free space than etcd needs"))
 		require.NoError(t, a.Exits(1, []string{"etcd-snapshot", "save"}, "no room beside etcd")(t.Context()))
 		require.FileExists(t, filepath.Join(disk, "snapshots", saved))
 		a.Quorate(t, "etcd-snapshot", "verify")

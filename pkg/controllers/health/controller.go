@@ -11,12 +11,14 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
@@ -49,6 +51,8 @@ type Controller struct {
 	leases *leaseClock
 	steady steadier
 	writer statusWriter
+	// others holds the other servers' problems, while this one leads.
+	others watched.Value[othersProblems]
 }
 
 // Register returns a controller whose handlers run with v.Kube.
@@ -110,6 +114,7 @@ func (c *Controller) NotReady(member string) bool {
 
 func include(o *health.Observation, d serverapi.Description) {
 	o.Progress = cmp.Or(d.Progress, o.Progress)
+	o.ServerProblems = append(o.ServerProblems, d.Problems...)
 	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
 }
 
@@ -139,6 +144,9 @@ func (c *Controller) observe(seen cluster.Sighting, now time.Time) health.Observ
 
 // Run publishes the cluster's health whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	asking.Go(func() { run.WhileLeading(ctx, &c.Cluster.Local, c.askOthers) })
 	var trouble logging.Once
 	for {
 		seen, changed := c.Cluster.Seen.Watch()
@@ -174,6 +182,7 @@ func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local
 	if include(&o, c.Values.Describe()); o.Progress == nil { // a new leader has yet to find out
 		o.Progress = progressOf(old.Status)
 	}
+	o.ServerProblems = append(o.ServerProblems, c.others.Get().or(old.Status.ServerProblems, nodeOf(local))...)
 	if o.NoSpace || o.Corrupt { // no write can succeed
 		return nil
 	}

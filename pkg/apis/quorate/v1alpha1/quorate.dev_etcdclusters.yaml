@@ -257,7 +257,8 @@ spec:
                       - Learner
                       type: string
                     state:
-                      description: State follows the member's Lease.
+                      description: State follows the member's Lease, but is never
+                        Ready while the member does not answer.
                       enum:
                       - Ready
                       - Unknown
@@ -284,6 +285,32 @@ spec:
                 description: ReadyVoters is the number that are Ready and healthy.
                 format: int32
                 type: integer
+              serverProblems:
+                description: ServerProblems lists what is wrong with the servers'
+                  programs, certificates and disks.
+                items:
+                  description: ServerProblem is something that a server has found
+                    wrong with itself.
+                  properties:
+                    message:
+                      type: string
+                    node:
+                      description: Node is the name of the server's Node.
+                      type: string
+                    reason:
+                      description: ProblemReason is the kind of a server's problem.
+                      type: string
+                    subject:
+                      description: Subject is the program, the certificate or the
+                        folder.
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - reason
+                  - subject
+                  type: object
+                type: array
               servers:
                 description: Servers lists every server, with a member or without.
                 items:

@@ -128,6 +128,8 @@ type Status struct {
 	Version string `json:"version,omitempty"`
 	// Servers lists every server, with a member or without.
 	Servers []Server `json:"servers,omitempty"`
+	// ServerProblems lists what is wrong with the servers' programs, certificates and disks.
+	ServerProblems []ServerProblem `json:"serverProblems,omitempty"`
 	// FaultTolerance is how many more voters can fail before quorum is lost.
 	FaultTolerance int32 `json:"faultTolerance"`
 	// Members lists every member, with a Node or without.
@@ -172,6 +174,29 @@ const (
 	ServerNoMember ServerRole = "NoMember"
 )
 
+// ServerProblem is something that a server has found wrong with itself.
+type ServerProblem struct {
+	// Node is the name of the server's Node.
+	Node   string        `json:"node"`
+	Reason ProblemReason `json:"reason"`
+	// Subject is the program, the certificate or the folder.
+	Subject string `json:"subject"`
+	Message string `json:"message"`
+}
+
+// ProblemReason is the kind of a server's problem.
+type ProblemReason string
+
+// The kinds of problem.
+const (
+	ProblemCrashLoop             ProblemReason = "CrashLoop"
+	ProblemNotResponding         ProblemReason = "NotResponding"
+	ProblemCertificateExpiring   ProblemReason = "CertificateExpiring"
+	ProblemCertificateUnreadable ProblemReason = "CertificateUnreadable"
+	ProblemCAExpiring            ProblemReason = "CAExpiring"
+	ProblemLowDiskSpace          ProblemReason = "LowDiskSpace"
+)
+
 // Member is one member of etcd.
 type Member struct {
 	Name string `json:"name"`
@@ -180,7 +205,7 @@ type Member struct {
 	// Node is the name of its Node, and absent if it has none.
 	Node string `json:"node,omitempty"`
 	Role Role   `json:"role"`
-	// State follows the member's Lease.
+	// State follows the member's Lease, but is never Ready while the member does not answer.
 	State State `json:"state"`
 	// Reason explains the state, or what else is wrong.
 	Reason Reason `json:"reason"`

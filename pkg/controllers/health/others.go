@@ -1,0 +1,47 @@
+package health
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
+)
+
+// askInterval is how often the leader asks the other servers for their problems, and how long it waits for them.
+const askInterval = 5 * time.Second
+
+// othersProblems is what the other servers last said of themselves.
+type othersProblems struct {
+	asked    bool
+	problems []api.ServerProblem
+}
+
+// or keeps what an earlier leader published, until this one, on the Node self, has asked.
+func (o othersProblems) or(published []api.ServerProblem, self string) []api.ServerProblem {
+	if o.asked {
+		return o.problems
+	}
+	return slices.DeleteFunc(slices.Clone(published), func(p api.ServerProblem) bool { return p.Node == self })
+}
+
+// askOthers keeps c.others current until ctx ends.
+func (c *Controller) askOthers(ctx context.Context, local *etcd.Member) {
+	defer c.others.Set(othersProblems{})
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, askInterval)
+		defer cancel()
+		others := othersProblems{asked: true}
+		for _, d := range serverapi.Describe.CallAll(ctx, c.Cluster.API, c.Cluster.Known().URLs(nodeOf(local)), serverapi.None{}) {
+			others.problems = append(others.problems, d.Problems...)
+		}
+		c.others.Set(others)
+	}, askInterval)
+}
+
+func nodeOf(m *etcd.Member) string { return membership.Member{Name: m.Name}.Node() }

@@ -1,0 +1,57 @@
+package health
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/membership"
+)
+
+// observed is a cluster whose members have just renewed their Leases.
+func observed(probes ...membership.Health) Observation {
+	o := Observation{Leader: 1, API: true, Thresholds: config.Heartbeat{Unknown: time.Minute, NotReady: time.Minute}}
+	for i, health := range probes {
+		m := membership.Member{ID: membership.ID(i + 1), Name: string(rune('a'+i)) + "-0123abcd", Health: health}
+		o.Members = append(o.Members, Member{Member: m, HasNode: true, HasLease: true})
+	}
+	return o
+}
+
+func TestAMemberThatDoesNotAnswerIsNotReady(t *testing.T) {
+	r := Assess(observed(membership.Healthy, membership.Healthy, membership.Silent))
+	require.Equal(t, api.StateReady, r.Members[1].State)
+	require.Equal(t, api.StateUnknown, r.Members[2].State)
+	require.Equal(t, api.ReasonNotAnswering, r.Members[2].Reason)
+}
+
+func TestServersOwnProblems(t *testing.T) {
+	crash := api.ServerProblem{Node: "b", Reason: api.ProblemCrashLoop, Subject: "kube-apiserver", Message: "it crashes"}
+	disk := api.ServerProblem{Node: "a", Reason: api.ProblemLowDiskSpace, Message: "it is full"}
+	assess := func(probes ...membership.Health) (r Report, text []string) {
+		o := observed(probes...)
+		o.ServerProblems = []api.ServerProblem{crash, disk}
+		r = Assess(o)
+		for _, p := range r.Problems {
+			text = append(text, p.What)
+		}
+		return r, text
+	}
+
+	r, text := assess(membership.Healthy, membership.Healthy, membership.Healthy)
+	require.Equal(t, Degraded, r.Verdict)
+	require.True(t, r.OnlyServers)
+	require.Equal(t, []api.ServerProblem{disk, crash}, r.ServerProblems, "in an order that does not depend on who answered first")
+	require.Equal(t, []string{"On server a, it is full.", "On server b, it crashes."}, text)
+
+	r, text = assess(membership.Healthy, membership.Healthy, membership.Silent)
+	require.False(t, r.OnlyServers)
+	require.Len(t, text, 3)
+
+	r, text = assess(membership.Leaderless, membership.Silent, membership.Silent)
+	require.Equal(t, NoQuorum, r.Verdict)
+	require.Equal(t, []string{"On server a, it is full."}, text[1:], "a full disk may be the cause, but a crash is a result")
+}
