@@ -58,7 +58,7 @@ func (s Sighting) APIServers() (addresses []string) {
 // Track keeps Seen, Records and the proxy's routes current, and remembers the cluster's
 // members and servers on disk, until ctx ends.
 func (c *Cluster) Track(ctx context.Context) {
-	t := tracker{Cluster: c, routes: map[*grpc.ClientConn]route{}}
+	t := tracker{Cluster: c, routes: map[*grpc.ClientConn]route{}, alive: liveness{}}
 	if _, err := c.Checked.Await(ctx, func(checked bool) bool { return checked }); err != nil {
 		return
 	}
@@ -79,6 +79,7 @@ func (c *Cluster) Track(ctx context.Context) {
 type tracker struct {
 	*Cluster
 	routes    map[*grpc.ClientConn]route
+	alive     liveness
 	lastAsked time.Time
 }
 
@@ -137,6 +138,9 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 			usable = append(usable, m)
 		}
 	}
+	if len(usable) > 0 && t.alive.update(probed.Without(localID), time.Now()) { // with nowhere to go, a call may as well wait
+		t.Refresh()
+	}
 	t.route(usable)
 	t.Pool.Keep(slices.Concat(members, known.Members))
 
@@ -159,7 +163,7 @@ func (t *tracker) route(voters membership.Members) {
 		}
 		if _, ok := t.routes[conn]; !ok {
 			fit, end := context.WithCancel(context.Background())
-			t.routes[conn] = route{proxy.Upstream{Conn: conn, Fit: fit}, end}
+			t.routes[conn] = route{proxy.Upstream{Conn: conn, Fit: fit, Alive: t.alive.of(m.ID)}, end}
 		}
 		upstreams = append(upstreams, t.routes[conn].Upstream)
 	}

@@ -77,6 +77,12 @@ func (m *Member) raftAttributes(s membership.Step) etcdmembership.RaftAttributes
 // HoldLimit. It returns once those under way have finished. A write that is
 // forwarded during a hand-over would vanish, and its client would wait 7 s.
 func (m *Member) Hold(ctx context.Context) error {
+	m.gate.expectHandOver(2 * m.ElectionTimeout())
+	m.holdWrites()
+	return m.gate.writes.await(ctx)
+}
+
+func (m *Member) holdWrites() {
 	changed := m.LeaderChanged()
 	release := m.gate.hold()
 	go func() {
@@ -86,7 +92,6 @@ func (m *Member) Hold(ctx context.Context) error {
 		case <-time.After(HoldLimit):
 		}
 	}()
-	return m.gate.writes.await(ctx)
 }
 
 // MoveLeader passes leadership to another voter, and returns once there is a new leader.

@@ -42,18 +42,25 @@ type gate struct {
 	// watches ends when the long-lived streams must.
 	watches    context.Context
 	endWatches context.CancelFunc
+
+	hasLeader func() bool
+	// leader ends when the writes that were sent to the present leader are known to be lost.
+	leader        context.Context
+	endLeader     context.CancelFunc
+	handOverUntil time.Time
 }
 
 func newGate() *gate {
 	g := &gate{present: func() bool { return false }}
 	g.watches, g.endWatches = context.WithCancel(context.Background())
+	g.leader, g.endLeader = context.WithCancel(context.Background())
 	return g
 }
 
-func (g *gate) open(present func() bool) {
+func (g *gate) open(present, hasLeader func() bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.present = present
+	g.present, g.hasLeader = present, hasLeader
 }
 
 func (g *gate) turnAway(d time.Duration) {
@@ -130,6 +137,9 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return nil, err
 	}
 	defer g.count(write, -1)
+	if write {
+		handle = g.untilLeaderIsLost(handle)
+	}
 	// A leader that is handing over drops proposals. They never reached the
 	// log, so proposing again is safe, but no client knows that.
 	for range 100 {
@@ -139,6 +149,46 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		}
 	}
 	return resp, err
+}
+
+// untilLeaderIsLost ends a write with etcd's own error for one whose outcome is unknown.
+func (g *gate) untilLeaderIsLost(handle grpc.UnaryHandler) grpc.UnaryHandler {
+	return func(ctx context.Context, req any) (any, error) {
+		g.mu.Lock()
+		leader, known := g.leader, g.hasLeader()
+		g.mu.Unlock()
+		if !known { // raft keeps the write for the next one
+			return handle(ctx, req)
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(leader, cancel)()
+		resp, err := handle(ctx, req)
+		if err != nil && leader.Err() != nil {
+			err = rpctypes.ErrGRPCTimeoutDueToLeaderFail
+		}
+		return resp, err
+	}
+}
+
+func (g *gate) expectHandOver(within time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.handOverUntil = time.Now().Add(within)
+}
+
+// nextLeader returns what ends the writes that were sent to the last one.
+// That is nil after a hand-over, when a write that is still under way is only slow.
+func (g *gate) nextLeader() (end context.CancelFunc) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Now().Before(g.handOverUntil) {
+		g.handOverUntil = time.Time{}
+		return nil
+	}
+	end = g.endLeader
+	g.leader, g.endLeader = context.WithCancel(context.Background())
+	return end
 }
 
 // status lets probes through to a member that is leaving, whose vote still counts.

@@ -55,8 +55,9 @@ func Start(o Options) (*Member, error) {
 		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)
 	}
 	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
-	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) })
+	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) }, func() bool { return m.Leader() != 0 })
 	go m.monitor()
+	go m.endLostWrites()
 	return m, nil
 }
 

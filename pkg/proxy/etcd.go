@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,6 +25,9 @@ import (
 // is the one after which etcd's own client repeats even a write.
 var ErrElsewhere = status.Error(codes.Unavailable, "there is no connection available")
 
+// errSilent ends a call whose outcome is unknown.
+var errSilent = status.Error(codes.Unavailable, "the etcd member that took this call has stopped answering")
+
 // directHeader marks a call that is meant for a member, so that a proxy which
 // has taken over that member's port does not pass it on.
 const directHeader = "quorate-direct"
@@ -41,6 +45,8 @@ type Upstream struct {
 	Conn *grpc.ClientConn
 	// Fit ends when the voter no longer does, to move its watches elsewhere.
 	Fit context.Context
+	// Alive, if set, ends when the voter has stopped answering, to end the other calls to it too.
+	Alive context.Context
 }
 
 // Etcd passes etcd's gRPC calls on without decoding them. It picks a voter for
@@ -107,10 +113,12 @@ type call struct {
 	first  frame
 }
 
-// try runs the call on one voter. again is set if that voter did not execute it.
+// try runs the call on one voter. again is set if that voter did not execute it, or if it is a read.
 func (c *call) try(ctx context.Context, up Upstream) (again bool, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	alive := cmp.Or(up.Alive, context.Background())
+	defer context.AfterFunc(alive, cancel)()
 	member, err := up.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, c.method, grpc.ForceCodecV2(rawCodec{}))
 	if err != nil {
 		return true, err
@@ -130,6 +138,8 @@ func (c *call) try(ctx context.Context, up Upstream) (again bool, err error) {
 			return false, nil
 		case err != nil && endless && (up.Fit.Err() != nil || status.Code(err) == codes.Canceled):
 			return false, ErrElsewhere // clients resume after this, but give up after Canceled
+		case err != nil && alive.Err() != nil:
+			return !replied && c.method == pb.KV_Range_FullMethodName, errSilent
 		case err != nil:
 			return !replied && !endless && errors.Is(err, ErrElsewhere), err
 		}

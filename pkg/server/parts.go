@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/failover"
 	"quorate.dev/quorate/internal/fence"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/registry"
@@ -38,6 +39,7 @@ type parts struct {
 	entry     *registry.Own
 	fence     *fence.Fence
 	trial     *trial.Trial
+	failover  *failover.Watcher
 	checker   *selfcheck.Checker
 	members   *member.Controller
 	metadata  *metadata.Controller
@@ -68,6 +70,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		return nil, err
 	}
 
+	p.failover = failover.New(c)
 	p.tokens = identity.NewTokens(h.id, store, c.Etcd, p.hasQuorum)
 	p.fence = h.newFence(func() { p.restart(errFence) })
 	p.trial = &trial.Trial{

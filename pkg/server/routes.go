@@ -29,6 +29,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	}.Serve(mux)
 	p.trial.Serve(ctx, mux)
 	p.fence.Serve(mux)
+	p.failover.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
 		p.fence.NoteAgent(serverapi.CallerOf(ctx).User, k.Export)

@@ -48,6 +48,7 @@ func runParts(ctx context.Context, h *host) error {
 func (p *parts) startNetwork(g *process.Group) {
 	g.Run(p.cluster.FollowEpoch)
 	g.Run(p.cluster.Track)
+	g.Run(p.failover.Run)
 	g.Run(p.balancer.Run)
 	g.Run(func(ctx context.Context) { p.fence.Gossip(ctx, p.cluster.API) })
 	g.Run(func(ctx context.Context) {

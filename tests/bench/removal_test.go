@@ -87,6 +87,8 @@ func underWrites(t *testing.T, via *harness.Server, remove func()) harness.Write
 	return record
 }
 
+func failures(ws harness.Writes) string { return fmt.Sprintf("%d of %d", len(ws.Failed()), len(ws)) }
+
 func TestRemovalAndRejoin(t *testing.T) {
 	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
 	via, b, c := cluster.Three()
@@ -144,7 +146,6 @@ func TestRemovalAndRejoin(t *testing.T) {
 
 	compare(t, "Annotation to `removed-node-name`, against two Node updates and a MemberRemove", &annotation, &floor, 3)
 	compare(t, "Removing the leader under 100 writes/s: longest gap", &gap, &stockGap, 0.1)
-	failures := func(ws harness.Writes) string { return fmt.Sprintf("%d of %d", len(ws.Failed()), len(ws)) }
 	report(t, row{"The same: failed writes", failures(writes), failures(stockWrites), "none", len(writes.Failed()) == 0})
 	report(t, row{"The same: slowest write", slowest.String(), fmt.Sprint(stockWrites.Slowest().Round(time.Millisecond)), "under 250 ms", slowest.worst() < 250})
 	report(t, row{"Restart to voter, small database", rejoin.String(), stockRejoin.String(), "all under 2 s", rejoin.worst() < 2000})

@@ -1,0 +1,91 @@
+//go:build bench
+
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/tests/harness"
+)
+
+// failureRecord is what a client saw of one kind of failure.
+type failureRecord struct {
+	gap, slowest samples
+	writes       harness.Writes
+}
+
+func (o *failureRecord) measure(t *testing.T, via, leader *harness.Server, fail, repair func()) {
+	for range manyTrials {
+		leader.MakeLeader(t)
+		record := underWrites(t, via, fail)
+		o.gap.addTime(record.LongestGap())
+		o.slowest.addTime(record.Slowest())
+		o.writes = append(o.writes, record...)
+		repair()
+		timeUntil(t, time.Now(), "it serves again", serves(leader))
+	}
+}
+
+func TestLeaderFailure(t *testing.T) {
+	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+	via, _, c := cluster.Three()
+	var killed, frozen, stockKilled, stockFrozen failureRecord
+	killed.measure(t, via, c, func() { c.Kill(t) }, func() { c.Start(t) })
+	frozen.measure(t, via, c, func() { c.Pause(t) }, func() { c.Resume(t) })
+
+	base := replace(t, cluster)
+	signal := func(sig syscall.Signal) func() {
+		return func() { require.NoError(t, base.running["etcd"+c.Name].Process.Signal(sig)) }
+	}
+	stockKilled.measure(t, via, c, func() { base.kill("etcd" + c.Name) }, func() { base.etcd(c, "existing") })
+	stockFrozen.measure(t, via, c, signal(syscall.SIGSTOP), signal(syscall.SIGCONT))
+
+	for _, kind := range []struct {
+		name       string
+		own, stock *failureRecord
+		factor     float64
+	}{{"killed", &killed, &stockKilled, 0.1}, {"frozen", &frozen, &stockFrozen, 0.3}} {
+		own, stock := kind.own, kind.stock
+		compare(t, "Leader "+kind.name+" under 100 writes/s: longest gap", &own.gap, &stock.gap, kind.factor)
+		report(t, row{"The same: slowest answer", own.slowest.String(), stock.slowest.String(), "at most 1 s", own.slowest.worst() <= 1000})
+		report(t, row{what: "The same: failed writes", quorate: failures(own.writes), baseline: failures(stock.writes)})
+	}
+}
+
+// TestElectionsUnderSaturation runs both clusters at once, so that they suffer the same load. DURATION sets its length.
+func TestElectionsUnderSaturation(t *testing.T) {
+	period, err := time.ParseDuration(cmp.Or(os.Getenv("DURATION"), "30m"))
+	require.NoError(t, err)
+	roles := []harness.Role{harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly}
+	own, stock := harness.Start(t, roles...), harness.Start(t, roles...)
+	replace(t, stock)
+	term := func(c *harness.Cluster) uint64 {
+		c.Servers[0].WaitServing(t)
+		status, err := c.Servers[0].EtcdStatus(t.Context())
+		require.NoError(t, err)
+		return status.RaftTerm
+	}
+	ownBefore, stockBefore := term(own), term(stock)
+
+	for range 4 * runtime.NumCPU() {
+		burner := exec.Command("sh", "-c", "while :; do :; done")
+		burner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		require.NoError(t, burner.Start())
+		t.Cleanup(func() { _, _ = burner.Process.Kill(), burner.Wait() })
+	}
+	own.Servers[0].StartWriter(t, 10)
+	stock.Servers[0].StartWriter(t, 10)
+	time.Sleep(period)
+
+	elections, stockElections := term(own)-ownBefore, term(stock)-stockBefore
+	report(t, row{fmt.Sprintf("Elections in %s with all cores saturated", period), fmt.Sprint(elections), fmt.Sprint(stockElections), "no more", elections <= stockElections})
+}
