@@ -122,7 +122,7 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 		self := membership.Member{ID: localID, Name: local.Name, PeerURL: local.PeerURL}
 		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == localID }); i >= 0 {
 			members[i].PeerURL = self.PeerURL
-		} else if len(members) == 0 {
+		} else {
 			members = append(members, self)
 		}
 	}
@@ -132,9 +132,11 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 		if m.Health != membership.Healthy || probes[m.ID].IsLearner || probes[m.ID].Draining {
 			continue
 		}
-		if m.ID == localID {
+		switch _, listed := known.Members.ByID(m.ID); {
+		case !listed && len(usable) > 0: // the local member, which comes last, and may have been removed
+		case m.ID == localID: // if unlisted, it may have joined and outlived the others since the list was read
 			usable = slices.Insert(usable, 0, m)
-		} else {
+		default:
 			usable = append(usable, m)
 		}
 	}
@@ -145,7 +147,9 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	t.Pool.Keep(slices.Concat(members, known.Members))
 
 	seen := Sighting{Standing: known, Probes: probes, Serving: len(usable) > 0}
-	seen.Members = probed
+	if seen.Members = probed; len(known.Members) > 0 {
+		seen.Members = probed[:len(known.Members)]
+	}
 	for i, listed := range known.Members {
 		seen.Members[i].PeerURL = listed.PeerURL
 	}

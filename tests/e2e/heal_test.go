@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -193,4 +194,20 @@ func TestCorruptMemberRejoinsOnlyIfTheOthersHaveQuorum(t *testing.T) {
 		require.Regexp(t, "corrupt.*left as it is.*--cluster-reset", result.Stderr)
 		require.Equal(t, before, harness.Fingerprint(t, c.Path("server/db")))
 	})
+}
+
+// So it is when a server joins, and the only other voter leaves, within a second.
+func TestAVoterServesThoughItRemembersOnlyFormerMembers(t *testing.T) {
+	t.Parallel()
+	a := harness.Start(t, harness.EtcdOnly).Servers[0]
+	member, peers := a.Member(t), a.Path("server/peers.json")
+	id := fmt.Sprintf("%x", member.ID)
+	harness.Eventually(t, "it remembers its member", func(context.Context) error {
+		return harness.Expect(strings.Contains(harness.ReadFile(t, peers), id), "peers.json lacks %s", id)
+	})
+	a.Stop(t)
+	harness.WriteFile(t, peers, strings.NewReplacer(id, "1", member.Name, "former-0123abcd").Replace(harness.ReadFile(t, peers)))
+	a.Start(t)
+	require.Equal(t, member, a.Member(t))
+	harness.Eventually(t, "all is well", a.Exits(0, status))
 }

@@ -154,7 +154,7 @@ func (s *server) quorum() *etcd {
 		c, known := other.member.cluster, s.peers.Peers.Members
 		_, remembered := known.ByID(other.member.id)
 		listed, ok := c.members.ByID(other.member.id)
-		inReach := remembered || (other == s && len(known) == 0)
+		inReach := remembered || other == s
 		if !ok || listed.Learner || !inReach {
 			continue
 		}

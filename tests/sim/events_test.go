@@ -83,6 +83,14 @@ var events = map[string]func(h *host, n int){
 		s.commit(c, func(next *contents) { next.spec = membership.Declaration{Size: n % 6} })
 	}),
 	"member remove": withQuorum(func(s *server, c *etcd, n int) { s.removeMember(c, c.members[n%len(c.members)]) }),
+	// The server has not heard of the removal yet. By chance alone, the two hardly ever come so close.
+	"member remove, upgrade": withQuorum(func(s *server, c *etcd, _ int) {
+		if m, ok := c.members.OfNode(s.node); ok {
+			if s.removeMember(c, m); s.host.server == s {
+				s.survive(s.restartItself)
+			}
+		}
+	}),
 	"retire": withQuorum(func(s *server, c *etcd, n int) {
 		s.order(c, membership.Request{Want: membership.WantRetire, Node: s.hosts[n%len(s.hosts)].node})
 	}),
