@@ -21,7 +21,8 @@ const (
 // Memory is which cluster a running server belongs to, and what it has heard of others.
 type Memory struct {
 	Own
-	// callers holds the latest claim of each other cluster that has called.
+	// callers holds two claims of each other cluster that has called: the latest from a server with a
+	// quorum, and the latest from one without. The second may be out of date, and must not hide the first.
 	callers []caller
 	// saved is what the server's files hold.
 	saved Own
@@ -63,7 +64,7 @@ func (m *Memory) Hear(theirs Claim, now time.Time) (urgent bool) {
 	if id == m.Peers.ClusterID {
 		return false
 	}
-	others := slices.DeleteFunc(slices.Clone(m.callers), func(c caller) bool { return c.Peers.ClusterID == id })
+	others := slices.DeleteFunc(slices.Clone(m.callers), func(c caller) bool { return c.Peers.ClusterID == id && c.Serving == theirs.Serving })
 	urgent = len(others) == len(m.callers) && theirs.Peers.Epoch >= m.Peers.Epoch
 	m.callers = append(others, caller{theirs.Received(now), now})
 	return urgent
