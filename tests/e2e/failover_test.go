@@ -71,7 +71,7 @@ func TestCallsToAFrozenMemberAreEnded(t *testing.T) {
 		_, err := etcd.Put(ctx, "key", "value")
 		written <- err
 	}()
-	read, err = etcd.Get(ctx, "key")
+	_, err = etcd.Get(ctx, "key")
 	require.NoError(t, err, "a read is repeated on another member")
 	// The write succeeds only if the proxy had noticed before it was sent.
 	if err := <-written; err != nil {

@@ -45,8 +45,12 @@ func TestControlPlaneMovesUnderRunningPods(t *testing.T) {
 	agent.Token, _ = first[0].ReadToken(t, harness.FileAgentToken)
 	app.place(t, agent)
 	agent.Start(t)
+	// A new Node keeps its not-ready taint for a moment after it is Ready, and this cluster evicts Pods for that.
+	first[0].WaitNode(t, agent.Name, harness.IsReady, func(now *corev1.Node) error { return harness.Expect(len(now.Spec.Taints) == 0, "%v", now.Spec.Taints) })
 	harness.WriteFile(t, first[0].Path("server/manifests/web.yaml"), deployment(1))
 	pod := waitRunning(t, first[0], "app=web", 1)[agent.Name]
+	harness.Eventually(t, "any Pod that was evicted is gone", first[0].Exits(0,
+		[]string{"kubectl", "get", "pods", "-A", "-o", "jsonpath=<{.items[*].metadata.deletionTimestamp}>"}, "<>"))
 	waitRunning(t, first[0], "k8s-app=kube-dns", 1)
 	node, err := first[0].Kube(t).CoreV1().Nodes().Get(t.Context(), agent.Name, metav1.GetOptions{})
 	require.NoError(t, err)

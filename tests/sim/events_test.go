@@ -86,7 +86,7 @@ var events = map[string]func(h *host, n int){
 	// The server has not heard of the removal yet. By chance alone, the two hardly ever come so close.
 	"member remove, upgrade": withQuorum(func(s *server, c *etcd, _ int) {
 		if m, ok := c.members.OfNode(s.node); ok {
-			if s.removeMember(c, m); s.host.server == s {
+			if s.removeMember(c, m); s.server == s {
 				s.survive(s.restartItself)
 			}
 		}
