@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -56,4 +57,17 @@ func (w *world) growDatabase(s *harness.Server) {
 		})
 		return harness.Expect(!s.Running(), "it still runs")
 	})
+}
+
+// deleteFormerData does what the manual tells an operator who runs out of space. A server keeps the data
+// from before every reset for a week, and a soak has one a minute. Enough stays for it to go on pruning the rest.
+func (w *world) deleteFormerData() {
+	const keep = 5
+	for _, s := range w.Servers {
+		folders, err := filepath.Glob(s.Path("server/db/etcd-backup-*"))
+		require.NoError(w.t, err)
+		for _, folder := range folders[:max(0, len(folders)-keep)] {
+			require.NoError(w.t, os.RemoveAll(folder))
+		}
+	}
 }

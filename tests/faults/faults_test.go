@@ -86,6 +86,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			w.mend()
 			w.deal(crashes, outages, operations[3:5])
 		}))
+		w.deleteFormerData()
 		w.deal(disasters[round%2:][:1])
 	}
 }
