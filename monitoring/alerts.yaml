@@ -17,6 +17,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Member {{ $labels.member }} fails its probes."}
+      - alert: EtcdMembersDiffer
+        expr: max(quorate_etcd_contents_differ) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The members' contents differ, and quorate cannot heal that by itself."}
+      - alert: EtcdMemberIsImpaired
+        expr: max by (node, reason) (quorate_server_member_impaired) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The member on {{ $labels.node }} is impaired: {{ $labels.reason }}."}
       - alert: EtcdBackupIsFailing
         expr: min by (node, store) (quorate_etcd_backup_ready) == 0
         for: 5m

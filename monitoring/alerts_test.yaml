@@ -10,6 +10,8 @@ tests:
       - {series: 'up{job="other", instance="x"}', values: 0+0x20}
       - {series: quorate_etcd_has_quorum, values: 1+0x20}
       - {series: quorate_etcd_nospace_alarm, values: 0+0x20}
+      - {series: quorate_etcd_contents_differ, values: 0+0x20}
+      - {series: 'quorate_server_member_impaired{node="a", reason="SlowDisk"}', values: 0+0x10 1 0+0x10}
       - {series: quorate_etcd_voters, values: 3+0x20}
       - {series: quorate_etcd_fault_tolerance, values: 1+0x10 0 1+0x10}
       - {series: 'quorate_etcd_member_healthy{member="a-1"}', values: 1+0x10 0 1+0x10}
@@ -30,6 +32,8 @@ tests:
       - {series: 'up{job="quorate", instance="b"}', values: 0+0x20}
       - {series: quorate_etcd_has_quorum, values: 0+0x20}
       - {series: quorate_etcd_nospace_alarm, values: 1+0x20}
+      - {series: quorate_etcd_contents_differ, values: 1+0x20}
+      - {series: 'quorate_server_member_impaired{node="a", reason="SlowDisk"}', values: 1+0x20}
       - {series: quorate_etcd_voters, values: 3+0x20}
       - {series: quorate_etcd_fault_tolerance, values: 0+0x20}
       - {series: 'quorate_etcd_member_healthy{member="b-1"}', values: 0+0x20}
@@ -48,6 +52,8 @@ tests:
           - {labels: '{alertname="EtcdHasNoQuorum"}', value: 1}
           - {labels: '{alertname="EtcdIsOutOfSpace"}', value: 1}
           - {labels: '{alertname="EtcdMemberIsDown"}', value: 1}
+          - {labels: '{alertname="EtcdMembersDiffer"}', value: 1}
+          - {labels: '{alertname="EtcdMemberIsImpaired"}', value: 1}
           - {labels: '{alertname="EtcdBackupIsFailing"}', value: 1}
           - {labels: '{alertname="EtcdBackupIsShortened"}', value: 1}
           - {labels: '{alertname="EtcdCanTakeNoFailure"}', value: 1}

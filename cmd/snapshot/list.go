@@ -27,6 +27,7 @@ type listedSnapshot struct {
 	Revision int64       `json:"revision,omitempty"`
 	Kind     backup.Kind `json:"kind,omitempty"`
 	Timeline string      `json:"timeline,omitempty"`
+	Suspect  bool        `json:"suspect,omitempty"`
 }
 
 type listedSpan struct {
@@ -43,7 +44,7 @@ func list(c *cli.Context, b *operator.Backups) (err error) {
 		catalog, listErr := backup.ReadCatalog(c.Context, w.Store)
 		err = errors.Join(err, listErr)
 		for _, s := range catalog.Snapshots {
-			entry := listedSnapshot{s.Name, w.Store.URL(s.Name), s.Size, s.Time.UTC(), s.Revision, s.Kind, ""}
+			entry := listedSnapshot{s.Name, w.Store.URL(s.Name), s.Size, s.Time.UTC(), s.Revision, s.Kind, "", s.Suspect}
 			if s.Kind != "" {
 				entry.Timeline = s.Timeline.String()
 			}
@@ -65,6 +66,11 @@ func (l listing) show(w io.Writer) {
 		rows = append(rows, []string{s.Name, s.Location, fmt.Sprint(s.Size), s.Created.Format(time.RFC3339)})
 	}
 	_, _ = io.WriteString(w, cmdutil.Table(rows))
+	for _, s := range l.Snapshots {
+		if s.Suspect {
+			_, _ = fmt.Fprintf(w, "Suspect: %s was taken from a member that was then found corrupt.\n", s.Location)
+		}
+	}
 	if len(l.Spans) == 0 {
 		return
 	}

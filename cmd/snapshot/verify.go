@@ -25,6 +25,8 @@ type verdict struct {
 	Keys     int    `json:"keys"`
 	Snapshot string `json:"snapshot"`
 	Deltas   int    `json:"deltas"`
+	// Suspects are the files that a corrupt member may have written.
+	Suspects []string `json:"suspects,omitempty"`
 	// TokenChecked is set if the given token, or this data dir's keys, open the backup.
 	TokenChecked bool `json:"tokenChecked"`
 }
@@ -67,12 +69,15 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 		return err
 	}
 	defer found.Close()
-	v := verdict{Point: found.Point, Keys: found.Keys, Snapshot: found.Plan.Base.Name, Deltas: len(found.Plan.Deltas)}
+	v := verdict{Point: found.Point, Keys: found.Keys, Snapshot: found.Plan.Base.Name, Deltas: len(found.Plan.Deltas), Suspects: found.Suspects}
 	if v.TokenChecked, err = recovery.CheckOpens(c.Context, b.Dir, found, tok); err != nil {
 		return err
 	}
 	err = cmdutil.Print(c, v, func(io.Writer) {
 		cmdutil.Say(c, "Reached %s with %d keys, from %s and %d deltas.", v.Point, v.Keys, v.Snapshot, v.Deltas)
+		if len(v.Suspects) > 0 {
+			cmdutil.Say(c, "%s", recovery.SuspectWarning(v.Suspects))
+		}
 		if !v.TokenChecked {
 			cmdutil.Say(c, "A restore also needs the cluster's token; give --token to check it.")
 		}

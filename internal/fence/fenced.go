@@ -39,7 +39,7 @@ func (f *Fence) FencedRoutes(self serverapi.Server, serverCA []byte) *serverapi.
 // stoppedReport names the member only if it counts towards the fenced majority.
 func stoppedReport(folder etcd.Folder) serverapi.MigrationReport {
 	name, err := folder.Name()
-	if err != nil || !folder.HasLog() || folder.HasTombstone() {
+	if err != nil || !folder.HasLog() || folder.HasTombstone() || folder.IsMarkedCorrupt() {
 		return serverapi.MigrationReport{Stopped: true}
 	}
 	term, index, err := folder.LogEnd()

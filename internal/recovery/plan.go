@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
@@ -18,10 +19,11 @@ import (
 
 // A plan is what a restore is about to do.
 type plan struct {
-	request config.Restore
-	point   backup.Point
-	skipped []error
-	source  source
+	request  config.Restore
+	point    backup.Point
+	skipped  []error
+	suspects []string
+	source   source
 	// replacesData is set if the data dir has a member's, and remembersTokens if it has the cluster's tokens.
 	replacesData, remembersTokens bool
 }
@@ -54,10 +56,19 @@ func (p plan) describe(now time.Time) (lines []string) {
 	for _, skipped := range p.skipped {
 		add("Warning: %v; other files took its place.", skipped)
 	}
+	if len(p.suspects) > 0 {
+		add("%s", SuspectWarning(p.suspects))
+	}
 	if !p.request.Copy {
 		lines = append(lines, p.describeTokens()...)
 	}
 	return lines
+}
+
+// SuspectWarning says that a restore rests on files which a corrupt member may have written.
+func SuspectWarning(files []string) string {
+	return fmt.Sprintf("Warning: this rests on %s, beginning with %s, from a time when the member that wrote it may have been corrupt; "+
+		"use another server's backups if you can.", english.Plural(len(files), "file", ""), files[0])
 }
 
 func (p plan) describeTokens() (lines []string) {

@@ -149,7 +149,7 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 		return past, err
 	}
 	p := plan{
-		request: h.cfg.Restore, point: found.Point, skipped: found.Skipped, source: src,
+		request: h.cfg.Restore, point: found.Point, skipped: found.Skipped, suspects: found.Suspects, source: src,
 		replacesData: h.folder.HasData(), remembersTokens: remembered.hasTokens(),
 	}
 	for _, line := range p.describe(time.Now()) {

@@ -38,6 +38,8 @@ type Member struct {
 	Ready, Stopped bool
 	// CaughtUp is set if it has a leader, and has applied all that it knows of.
 	CaughtUp bool
+	// RoundTrip is that to the farthest other member.
+	RoundTrip time.Duration
 	// Listed is its own copy of the member list, which may be behind.
 	Listed membership.Members
 }

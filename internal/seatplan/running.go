@@ -11,7 +11,9 @@ const (
 	// readyTimeout is how long a learner that has caught up may take to become ready. One that was
 	// sent a database can lose its first proposal, and would wait 7 s to repeat it. Starting it again
 	// is far quicker. The timeout doubles with each start.
-	readyTimeout    = 500 * time.Millisecond
+	readyTimeout = 500 * time.Millisecond
+	// readyTrips is how many round trips are added to that. Connecting to the peers and proposing take about ten.
+	readyTrips      = 20
 	learnerInterval = 10 * time.Millisecond
 )
 
@@ -69,7 +71,7 @@ func (d *decider) untilReady(m Member) Action {
 		return Report{}
 	case !m.CaughtUp || !joined:
 		d.run.behindAt = d.Now
-	case d.Now.Sub(d.run.behindAt) > min(readyTimeout<<min(d.starts-1, 7), time.Minute):
+	case d.Now.Sub(d.run.behindAt) > min((readyTimeout+readyTrips*m.RoundTrip)<<min(d.starts-1, 7), time.Minute):
 		return d.stop(m)
 	}
 	if d.Now.Sub(m.Started) > 3*quietTime {

@@ -24,7 +24,7 @@ import (
 //
 // start and run print the actions up to the next Wait, or the end. Facts stay as they are until changed:
 //
-//	disk=log,tombstone,...   member=ready,learner,caught-up,stopped,unlisted   data=corrupt|unreadable
+//	disk=log,tombstone,...   member=ready,learner,caught-up,stopped,unlisted,far   data=corrupt|unreadable
 //	quorum=none|(NAME,...)   known=(NAME,...)   ledger=ordered|resized|evicted|retired
 //	leader=done|queued|lost|REASON   registry=ok|missing   reset=earlier|now   moved   twin   alone   after=DURATION
 func TestNext(t *testing.T) {
@@ -140,6 +140,9 @@ func (s *story) gather(last Result) Facts {
 	}
 	if m := s.member; m != nil {
 		m.Ready, m.CaughtUp, m.Stopped, m.Listed = s.is("member", "ready"), s.is("member", "caught-up"), s.is("member", "stopped"), nil
+		if s.is("member", "far") {
+			m.RoundTrip = 100 * time.Millisecond
+		}
 		if !s.is("member", "unlisted") {
 			m.Listed = membership.Members{{ID: m.ID, PeerURL: f.Cluster.Members[0].PeerURL, Learner: s.is("member", "learner")}}
 		}

@@ -1,11 +1,13 @@
 package selfcheck
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"quorate.dev/quorate/internal/expiry"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -18,11 +20,12 @@ var (
 	certificateEnd = describe("certificate_expiry_timestamp_seconds", "When the certificate expires, or 0 if it cannot be read.", "certificate", "kind")
 	diskFree       = describe("disk_free_bytes", "The free space on the disk that holds etcd's data.")
 	diskReserve    = describe("disk_reserve_bytes", "How much of that disk must stay free for etcd.")
+	impaired       = describe("member_impaired", "1 while the server's member has a slow disk, a hung disk or a lossy link.", "reason")
 )
 
 // Describe implements prometheus.Collector.
 func (c *Checker) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{programHealthy, programExits, certificateEnd, diskFree, diskReserve} {
+	for _, d := range []*prometheus.Desc{programHealthy, programExits, certificateEnd, diskFree, diskReserve, impaired} {
 		out <- d
 	}
 }
@@ -50,6 +53,14 @@ func (c *Checker) Collect(out chan<- prometheus.Metric) {
 			kind = "ca"
 		}
 		gauge(certificateEnd, end, cert.Name, kind)
+	}
+	found := c.v.Member().problems(c.v.Node, f.path, time.Now())
+	for _, reason := range []api.ProblemReason{api.ProblemSlowDisk, api.ProblemHungDisk, api.ProblemLossyLink} {
+		var is int64
+		if slices.ContainsFunc(found, func(p api.ServerProblem) bool { return p.Reason == reason }) {
+			is = 1
+		}
+		gauge(impaired, is, string(reason))
 	}
 	if f.disk.Size > 0 {
 		gauge(diskFree, f.disk.Free)

@@ -1,5 +1,5 @@
-// Package selfcheck watches the parts of a server other than etcd: its
-// children, its certificates and the space on etcd's disk.
+// Package selfcheck says what is wrong with a server itself: its children,
+// its certificates, etcd's disk and its network link.
 //
 // It only reports. Nothing is restarted or removed because of what it finds.
 // Callers get its last findings at once, so a hung disk or child cannot hold them up.
@@ -35,6 +35,8 @@ type Values struct {
 	Dir  datadir.Dir
 	// Probes are by the child's name. Of other children, only the exits are watched.
 	Probes map[string]Probe
+	// Member returns the latest figures of the server's member.
+	Member func() Member
 }
 
 // Checker watches one server.
@@ -108,4 +110,7 @@ func (c *Checker) findings() findings {
 }
 
 // Problems returns what is wrong with the server.
-func (c *Checker) Problems() []api.ServerProblem { return c.findings().problems(c.v.Node, time.Now()) }
+func (c *Checker) Problems() []api.ServerProblem {
+	f, now := c.findings(), time.Now()
+	return append(c.v.Member().problems(c.v.Node, f.path, now), f.problems(c.v.Node, now)...)
+}

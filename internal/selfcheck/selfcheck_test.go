@@ -66,7 +66,7 @@ func TestWhenAChildIsAProblem(t *testing.T) {
 }
 
 func TestAChildThatIsNoLongerWantedIsNoProblem(t *testing.T) {
-	c := New(Values{Node: "a"})
+	c := New(Values{Node: "a", Member: func() Member { return Member{} }})
 	for range loopExits {
 		c.Notify(process.Event{Name: "kubelet", Kind: process.Exited, Outcome: "exited (exit status 1)"})
 	}

@@ -77,6 +77,8 @@ type Snapshot struct {
 	Kind Kind
 	// Round is when a scheduled snapshot was due, in Unix seconds.
 	Round int64
+	// Suspect is set if it was taken from a member that was then found corrupt.
+	Suspect bool
 	// nameLength is that of NAME in NAME-NODE-SECONDS, if the marker of an on-demand snapshot gives it.
 	nameLength int64
 }
@@ -102,8 +104,9 @@ type Chain struct {
 	Timeline  Timeline
 	Snapshots []Snapshot
 	Deltas    []Delta
-	// orphans are the markers whose snapshots are gone.
-	orphans []string
+	// orphans are the markers whose files are gone.
+	orphans    []string
+	suspicions []suspicion
 }
 
 // A Catalog is what a store holds.
@@ -157,6 +160,8 @@ func NewCatalog(files []store.File) (c Catalog) {
 		chain.Timeline = t
 		if m := deltaPattern.FindStringSubmatch(in[4]); m != nil {
 			chain.Deltas = append(chain.Deltas, Delta{File: f, First: number(m[1]), Last: Point{number(m[2]), time.UnixMilli(number(m[3])).UTC()}})
+		} else if s, ok := parseSuspicion(in[4]); ok {
+			chain.suspicions = append(chain.suspicions, s)
 		} else if m := markerPattern.FindStringSubmatch(in[4]); m == nil {
 			continue
 		} else if s, ok := snapshots[m[5]]; ok {
@@ -167,6 +172,17 @@ func NewCatalog(files []store.File) (c Catalog) {
 			snapshots[s.Name], chain.Snapshots = s, append(chain.Snapshots, s)
 		} else {
 			chain.orphans = append(chain.orphans, f.Name)
+		}
+		chains[t] = chain
+	}
+	for t, chain := range chains {
+		for _, s := range chain.suspicions {
+			if !s.mark(chain) {
+				chain.orphans = append(chain.orphans, s.name(t))
+			}
+		}
+		for _, s := range chain.Snapshots {
+			snapshots[s.Name] = s
 		}
 		chains[t] = chain
 	}

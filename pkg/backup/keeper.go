@@ -123,17 +123,17 @@ func (k *Keeper) persist(ctx context.Context, loop func(context.Context) error, 
 	}
 }
 
-// survey reads the chain, and begins it with a snapshot if it has none.
+// survey reads the chain, and begins it with a snapshot if it has none, or none that is beyond doubt.
 func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 	k.surveying.Lock()
 	defer k.surveying.Unlock()
-	for {
+	for taken := false; ; taken = true {
 		catalog, err := ReadCatalog(ctx, k.Store)
 		if err != nil {
 			return Chain{}, err
 		}
 		chain := catalog.Chain(k.Timeline)
-		if spans := chain.Spans(); len(spans) > 0 && spans[len(spans)-1].To.Revision > gapAfter {
+		if spans := chain.Spans(); len(spans) > 0 && spans[len(spans)-1].To.Revision > gapAfter && (taken || !chain.endsSuspect()) {
 			k.update(func(s *Status) { s.Full, s.Saved = chain.newest().Point, spans[len(spans)-1].To })
 			return chain, nil
 		}

@@ -82,6 +82,7 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 		}
 		f.reader = r
 		f.Restored, err = r.Replay(ctx, plan, config.Target{})
+		f.Suspects = Chain{}.suspects(plan)
 		return f, err
 	} else if err != nil && !isDir(location) && !strings.HasPrefix(location, "s3://") {
 		return f, err

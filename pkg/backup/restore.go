@@ -33,6 +33,8 @@ type Restored struct {
 	Plan Plan
 	// Skipped says which files were damaged, if others led to the target.
 	Skipped []error
+	// Suspects names the files that were used although a corrupt member may have written them.
+	Suspects []string
 }
 
 // A fileError is a failure to read one file of a plan.
@@ -52,12 +54,15 @@ func (e *fileError) Error() string {
 
 func (e *fileError) Unwrap() error { return e.err }
 
-// Restore rebuilds a point of a chain, going round damaged files where it can.
+// Restore rebuilds a point of a chain, going round damaged files and suspect snapshots where it can.
 func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) (Restored, error) {
 	target = chain.pin(target)
 	var skipped []error
 	for {
-		plan, err := chain.Plan(target)
+		plan, err := chain.withoutSuspects().Plan(target)
+		if err != nil {
+			plan, err = chain.Plan(target)
+		}
 		if err != nil {
 			if len(skipped) > 0 {
 				first, _ := errors.AsType[*fileError](skipped[0])
@@ -68,7 +73,7 @@ func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) 
 		restored, err := r.Replay(ctx, plan, target)
 		bad, ok := errors.AsType[*fileError](err)
 		if !ok || (!errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist)) {
-			restored.Skipped = skipped
+			restored.Skipped, restored.Suspects = skipped, chain.suspects(plan)
 			return restored, err
 		}
 		skipped, chain = append(skipped, err), chain.without(bad.name)

@@ -73,7 +73,7 @@ func (w Writer) Compact(ctx context.Context, force bool, live func(context.Conte
 	newest := chain.newest()
 	plan := Plan{newest, chain.follow(newest.Revision)}
 	// Without the damaged files the chain may end early, and what follows needs a snapshot of its own.
-	if broken := plan.end().Revision < damage.end; broken || (newest.Name != "" && len(plan.Deltas) > 0 && (force || chain.compactionDue())) {
+	if broken := plan.end().Revision < damage.end || chain.endsSuspect(); broken || (newest.Name != "" && len(plan.Deltas) > 0 && (force || chain.compactionDue())) {
 		image, kind, err := Image{}, Compacted, errDamaged
 		if !broken {
 			image, err = w.fold(ctx, plan)

@@ -69,6 +69,8 @@ func (c *Cluster) Track(ctx context.Context) {
 		pause := trackInterval
 		if !t.look(ctx) {
 			pause = 5 * trackGap
+		} else if m := c.Local.Get(); m != nil && m.Network().Unsure {
+			pause = trackInterval / 5
 		}
 		if !watched.Pause(ctx, trackGap, nil) || !watched.Pause(ctx, pause-trackGap, c.bell) {
 			return
@@ -116,9 +118,11 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	known, local := t.Known(), t.Local.Get()
 	members := slices.Clone(known.Members)
 	var localID membership.ID
+	var own ownMember
 	if local != nil {
 		// The local member is where it says it is, even before the list agrees.
 		localID = local.ID()
+		own = ownMember{id: localID, badDisk: local.Disk().Impaired(time.Now())}
 		self := membership.Member{ID: localID, Name: local.Name, PeerURL: local.PeerURL}
 		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == localID }); i >= 0 {
 			members[i].PeerURL = self.PeerURL
@@ -127,20 +131,14 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 		}
 	}
 	probed, probes := t.Pool.Probe(ctx, members, 0)
-	var usable membership.Members
-	for _, m := range probed {
-		if m.Health != membership.Healthy || probes[m.ID].IsLearner || probes[m.ID].Draining {
-			continue
-		}
-		switch _, listed := known.Members.ByID(m.ID); {
-		case !listed && len(usable) > 0: // the local member, which comes last, and may have been removed
-		case m.ID == localID: // if unlisted, it may have joined and outlived the others since the list was read
-			usable = slices.Insert(usable, 0, m)
-		default:
-			usable = append(usable, m)
+	usable, watchedCalls := usableVoters(probed, probes, known.Members, own), probed
+	if local != nil {
+		local.NoteLinks(linksOf(probes, localID))
+		if !local.Hung() { // or it is this whole process that was frozen, and the calls will finish
+			watchedCalls = probed.Without(localID)
 		}
 	}
-	if len(usable) > 0 && t.alive.update(probed.Without(localID), time.Now()) { // with nowhere to go, a call may as well wait
+	if len(usable) > 0 && t.alive.update(watchedCalls, time.Now()) { // with nowhere to go, a call may as well wait
 		t.Refresh()
 	}
 	t.route(usable)

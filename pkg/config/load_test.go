@@ -76,8 +76,8 @@ func TestDefaults(t *testing.T) {
 			ClusterDomain: "cluster.local", NodePortRange: "30000-32767", Flannel: FlannelVXLAN,
 		},
 		BindAddress: netip.IPv4Unspecified(), APIPort: 6443, ServerPort: 9345,
-		Advertise:  netip.MustParseAddrPort("192.0.2.1:6443"),
-		Heartbeat:  Heartbeat{Interval: 10 * time.Second, Unknown: time.Minute, NotReady: 5 * time.Minute},
+		Advertise: netip.MustParseAddrPort("192.0.2.1:6443"),
+		Heartbeat: Heartbeat{Interval: 10 * time.Second, Unknown: time.Minute, NotReady: 5 * time.Minute}, HashCheckInterval: 2 * time.Minute,
 		Kubeconfig: Kubeconfig{Path: "/etc/quorate/quorate.yaml", Mode: 0o600, GID: -1},
 		Backup: Backup{
 			Name: "etcd-snapshot", Schedule: "0 */12 * * *", Retention: 5, Dir: "/var/lib/quorate/server/db/snapshots",

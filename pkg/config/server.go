@@ -35,6 +35,8 @@ type Server struct {
 	// SecretsEncryption encrypts Secrets in etcd.
 	SecretsEncryption bool
 	Heartbeat         Heartbeat
+	// HashCheckInterval is how often the members' contents are compared, or zero for never.
+	HashCheckInterval time.Duration
 
 	// ClusterReset asks to turn this server's member into a cluster of one, and exit.
 	ClusterReset bool

@@ -163,6 +163,8 @@ var serverSettings = slices.Concat(
 			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Heartbeat.Unknown })},
 		setting{name: "etcd-member-notready-threshold", arg: "DURATION", def: "5m", help: "how much longer makes it NotReady",
 			binding: one(parseDuration, func(d *draft) *time.Duration { return &d.Heartbeat.NotReady })},
+		setting{name: "etcd-hash-check-interval", arg: "DURATION", def: "2m", help: "how often the leader compares the members' contents; 0 for never",
+			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.HashCheckInterval })},
 	),
 	category("Kubeconfig",
 		setting{name: "write-kubeconfig", aliases: []string{"o"}, env: "KUBECONFIG_OUTPUT", arg: "FILE",

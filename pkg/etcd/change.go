@@ -18,7 +18,7 @@ import (
 	"quorate.dev/quorate/pkg/pki"
 )
 
-// HoldLimit is the longest that writes are held for a hand-over.
+// HoldLimit is the longest that writes are held for a hand-over between members that are near each other. See [Member.HoldTime].
 const HoldLimit = 200 * time.Millisecond
 
 // ErrDeclined means that etcd turned a change down before proposing it, so it
@@ -73,23 +73,27 @@ func (m *Member) raftAttributes(s membership.Step) etcdmembership.RaftAttributes
 	return etcdmembership.RaftAttributes{PeerURLs: []string{s.PeerURL}, IsLearner: old != nil && old.IsLearner}
 }
 
-// Hold delays new writes until this member learns of a new leader, or for
-// HoldLimit. It returns once those under way have finished. A write that is
+// Hold is HoldFor this member's own HoldTime.
+func (m *Member) Hold(ctx context.Context) error { return m.HoldFor(ctx, m.HoldTime()) }
+
+// HoldFor delays new writes until this member learns of a new leader, or for
+// limit. It returns once those under way have finished. A write that is
 // forwarded during a hand-over would vanish, and its client would wait 7 s.
-func (m *Member) Hold(ctx context.Context) error {
-	m.gate.expectHandOver(2 * m.ElectionTimeout())
-	m.holdWrites()
+func (m *Member) HoldFor(ctx context.Context, limit time.Duration) error {
+	limit = min(limit, maxHold)
+	m.gate.expectHandOver(2*m.ElectionTimeout() + limit)
+	m.holdWrites(limit)
 	return m.gate.writes.await(ctx)
 }
 
-func (m *Member) holdWrites() {
+func (m *Member) holdWrites(limit time.Duration) {
 	changed := m.LeaderChanged()
 	release := m.gate.hold()
 	go func() {
 		defer release()
 		select {
 		case <-changed:
-		case <-time.After(HoldLimit):
+		case <-time.After(limit):
 		}
 	}()
 }
@@ -97,7 +101,7 @@ func (m *Member) holdWrites() {
 // MoveLeader passes leadership to another voter, and returns once there is a new leader.
 func (m *Member) MoveLeader(ctx context.Context, to membership.ID) error {
 	// raft gives up after one election timeout, but MoveLeader would wait on.
-	ctx, cancel := context.WithTimeout(ctx, 2*m.server.Cfg.ElectionTimeout())
+	ctx, cancel := context.WithTimeout(ctx, 2*m.ElectionTimeout()+m.HoldTime())
 	defer cancel()
 	changed := m.LeaderChanged()
 	failed := make(chan error, 1)
@@ -113,7 +117,7 @@ func (m *Member) MoveLeader(ctx context.Context, to membership.ID) error {
 // Reaches reports whether a peer port answers this member. A learner can catch up
 // over the connections that it makes itself, and would be cut off only later.
 func (m *Member) Reaches(ctx context.Context, peerURL string) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, probeTime(m.Network().RoundTrip))
 	defer cancel()
 	config, err := pki.ClientTLS(m.folder.CA(datadir.EtcdPeerCA).Cert, m.folder.Leaf(datadir.EtcdPeer))
 	if err != nil {

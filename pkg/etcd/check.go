@@ -30,13 +30,16 @@ const CheckCommand = "etcd-check"
 // ExitCorrupt is that command's status for a corrupt member. It is also Go's for a crash.
 const ExitCorrupt = 2
 
-// ErrCorrupt means that a member's log or database is damaged.
+// ErrCorrupt means that a member's log or database is damaged, or is marked as not to be trusted.
 var ErrCorrupt = errors.New("corrupt")
 
 // Check reads the member's log and database through, and changes neither. It
 // runs in a child, because a damaged database can crash its reader in ways that
 // no recover catches.
 func (f Folder) Check(ctx context.Context) error {
+	if err := f.checkMark(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, "/proc/self/exe", CheckCommand, string(f.Dir)).CombinedOutput()

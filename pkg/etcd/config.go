@@ -90,7 +90,7 @@ func Tune(args []config.Arg) (Tuning, error) {
 
 func (o Options) embedConfig() *embed.Config {
 	cfg := new(o.Tuning.config)
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd"))
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logging.Zap("etcd").WithOptions(zap.Hooks(Folder{o.Dir}.markOnLostEntries)))
 	cfg.StrictReconfigCheck = !failpoint.Off("quorum-rule")
 	cfg.Name, cfg.Dir = o.Name, o.Dir.Etcd()
 	cfg.ListenPeerUrls = endpoint("https", o.IP, PeerPort)

@@ -26,8 +26,8 @@ func (m *Member) Committed() uint64 { return m.server.CommittedIndex() }
 // ElectionTimeout returns how long raft waits for a silent leader.
 func (m *Member) ElectionTimeout() time.Duration { return m.server.Cfg.ElectionTimeout() }
 
-// AwaitElection delays new writes until there is a new leader, or for HoldLimit. They would be sent to the old one.
-func (m *Member) AwaitElection() { m.holdWrites() }
+// AwaitElection delays new writes until there is a new leader, or for HoldTime. They would be sent to the old one.
+func (m *Member) AwaitElection() { m.holdWrites(m.HoldTime()) }
 
 // Campaign starts an election at once, as if the leader of term had handed over to this member.
 // earlier is how many others may have tried since. It reports false if there is a new leader already.

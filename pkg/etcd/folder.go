@@ -20,6 +20,9 @@ const (
 	unservedMark = "unserved"
 	// supersededMark is on the data of a cluster that a reset or restore has replaced.
 	supersededMark = "superseded"
+	// corruptMark says, for people, why the data may not run again. agreedFile holds when it was last found sound.
+	corruptMark = "corrupt"
+	agreedFile  = "agreed"
 )
 
 // Folder is the member's folder, server/db/etcd: its log, its database and its name.

@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -24,6 +26,9 @@ const (
 	// and of one that is about to stop.
 	drainingHeader = "quorate-draining"
 	leavingHeader  = "quorate-leaving"
+	// These carry Member.Impaired and Member.Durable.
+	impairedHeader = "quorate-impaired"
+	durableHeader  = "quorate-durable"
 )
 
 // gate stands before every gRPC call into the member. It holds writes during a
@@ -43,11 +48,18 @@ type gate struct {
 	watches    context.Context
 	endWatches context.CancelFunc
 
-	hasLeader func() bool
+	member gated
 	// leader ends when the writes that were sent to the present leader are known to be lost.
 	leader        context.Context
 	endLeader     context.CancelFunc
 	handOverUntil time.Time
+}
+
+// gated is what the gate asks of its member, and only while that is present.
+type gated interface {
+	Leader() membership.ID
+	Impaired() bool
+	Durable() uint64
 }
 
 func newGate() *gate {
@@ -57,10 +69,10 @@ func newGate() *gate {
 	return g
 }
 
-func (g *gate) open(present, hasLeader func() bool) {
+func (g *gate) open(present func() bool, member gated) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.present, g.hasLeader = present, hasLeader
+	g.present, g.member = present, member
 }
 
 func (g *gate) turnAway(d time.Duration) {
@@ -155,7 +167,7 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 func (g *gate) untilLeaderIsLost(handle grpc.UnaryHandler) grpc.UnaryHandler {
 	return func(ctx context.Context, req any) (any, error) {
 		g.mu.Lock()
-		leader, known := g.leader, g.hasLeader()
+		leader, known := g.leader, g.member.Leader() != 0
 		g.mu.Unlock()
 		if !known { // raft keeps the write for the next one
 			return handle(ctx, req)
@@ -199,7 +211,10 @@ func (g *gate) status(ctx context.Context, req any, handle grpc.UnaryHandler) (a
 	if !present {
 		return nil, proxy.ErrElsewhere
 	}
-	header := metadata.MD{}
+	header := metadata.Pairs(durableHeader, strconv.FormatUint(g.member.Durable(), 10))
+	if g.member.Impaired() {
+		header.Set(impairedHeader, "true")
+	}
 	if away > 0 || busy {
 		header.Set(drainingHeader, "true")
 	}

@@ -17,6 +17,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"google.golang.org/grpc"
 
+	"quorate.dev/quorate/internal/impair"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
@@ -35,13 +36,16 @@ type Member struct {
 	folder   Folder
 	// settled is the commit index of about a second ago.
 	settled atomic.Uint64
+	durable atomic.Uint64
+	disk    watched.Value[impair.Disk]
+	network watched.Value[impair.Network]
 	close   sync.Once
 }
 
 // Start starts a member. It does not wait for a quorum.
 func Start(o Options) (*Member, error) {
 	if folder := (Folder{o.Dir}); len(o.Join) > 0 && !folder.HasLog() {
-		if err := cmp.Or(datadir.Remove(folder.file(supersededMark)), folder.mark(unservedMark)); err != nil {
+		if err := cmp.Or(datadir.Remove(folder.file(supersededMark)), datadir.Remove(folder.file(corruptMark)), folder.mark(unservedMark)); err != nil {
 			return nil, err
 		}
 	}
@@ -55,8 +59,9 @@ func Start(o Options) (*Member, error) {
 		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)
 	}
 	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
-	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) }, func() bool { return m.Leader() != 0 })
+	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) }, m)
 	go m.monitor()
+	go m.watchDisk()
 	go m.endLostWrites()
 	return m, nil
 }
@@ -78,6 +83,10 @@ func (m *Member) monitor() {
 		case <-ticker.C:
 			m.settled.Store(history[i])
 			history[i] = m.server.CommittedIndex()
+			// etcd raises the commit index just before it saves those entries, and saves them before it raises it again.
+			if before := history[(i+samples-1)%samples]; history[i] > before {
+				m.durable.Store(before)
+			}
 			if m.IsReady() && !m.present() {
 				m.gate.turnAway(forever)
 			}
@@ -105,7 +114,7 @@ func (m *Member) Stopped() <-chan struct{} { return m.server.StoppingNotify() }
 
 // Leader returns the leader as this member knows it, or zero.
 func (m *Member) Leader() membership.ID {
-	if watched.Closed(m.Stopped()) {
+	if watched.Closed(m.Stopped()) || m.Hung() {
 		return 0
 	}
 	return membership.ID(m.server.Leader())

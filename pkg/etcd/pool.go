@@ -19,18 +19,26 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
+	"quorate.dev/quorate/internal/impair"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
 )
 
-// probeTimeout is how long a member has to answer before it counts as silent.
-const probeTimeout = time.Second
+// probeTime is how long a member has to answer before it counts as silent. Connecting anew takes three round trips.
+func probeTime(roundTrip time.Duration) time.Duration {
+	return time.Second + min(4*roundTrip, time.Second)
+}
 
 // Pool keeps one connection to each member, for probes and for the proxy.
 type Pool struct {
 	tls   *tls.Config
 	mu    sync.Mutex
-	conns map[poolKey]*grpc.ClientConn
+	conns map[poolKey]pooled
+}
+
+type pooled struct {
+	*grpc.ClientConn
+	meter *impair.Meter
 }
 
 // poolKey includes the ID, so that a new member at an old address inherits no back-off.
@@ -41,24 +49,30 @@ type poolKey struct {
 
 // NewPool returns an empty pool.
 func NewPool(tlsConfig *tls.Config) *Pool {
-	return &Pool{tls: tlsConfig, conns: map[poolKey]*grpc.ClientConn{}}
+	return &Pool{tls: tlsConfig, conns: map[poolKey]pooled{}}
 }
 
 // Conn returns the connection to a member.
 func (p *Pool) Conn(m membership.Member) (*grpc.ClientConn, error) {
+	conn, err := p.connect(m)
+	return conn.ClientConn, err
+}
+
+func (p *Pool) connect(m membership.Member) (pooled, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := poolKey{m.ID, m.PeerURL}
-	if conn := p.conns[key]; conn != nil {
+	if conn, ok := p.conns[key]; ok {
 		return conn, nil
 	}
 	peer, err := url.Parse(m.PeerURL)
 	if err != nil {
-		return nil, err
+		return pooled{}, err
 	}
+	meter := &impair.Meter{}
 	conn, err := grpc.NewClient("passthrough:///"+net.JoinHostPort(peer.Hostname(), strconv.Itoa(ClientPort)),
 		grpc.WithTransportCredentials(credentials.NewTLS(p.tls)),
-		grpc.WithNoProxy(),
+		grpc.WithNoProxy(), grpc.WithContextDialer(meter.Dial),
 		grpc.WithStaticStreamWindowSize(proxy.Window), grpc.WithStaticConnWindowSize(4*proxy.Window),
 		// A member that is back must not look dead for long.
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -69,9 +83,9 @@ func (p *Pool) Conn(m membership.Member) (*grpc.ClientConn, error) {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 	)
 	if err == nil {
-		p.conns[key] = conn
+		p.conns[key] = pooled{conn, meter}
 	}
-	return conn, err
+	return p.conns[key], err
 }
 
 // Keep closes the connections to all but these members.
@@ -91,6 +105,10 @@ type Answer struct {
 	*pb.StatusResponse
 	// Draining is set while it sends clients elsewhere.
 	Draining bool
+	// Durable is [Member.Durable], or zero from a release that does not say.
+	Durable uint64
+	// Link is what this probe and the earlier ones show of the way to the member.
+	Link impair.Link
 }
 
 // NoSpace reports whether the member knows of a NOSPACE alarm.
@@ -109,8 +127,6 @@ type Probes map[membership.ID]*Answer
 // Probe asks all members at once how they are, and returns them with their
 // health filled in. settled is the index that a healthy member has applied.
 func (p *Pool) Probe(ctx context.Context, members membership.Members, settled uint64) (membership.Members, Probes) {
-	ctx, cancel := context.WithTimeout(proxy.Direct(ctx), probeTimeout)
-	defer cancel()
 	probed := make(membership.Members, len(members))
 	answers := make([]*Answer, len(members))
 	var wg sync.WaitGroup
@@ -129,16 +145,20 @@ func (p *Pool) Probe(ctx context.Context, members membership.Members, settled ui
 
 func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint64) (membership.Member, *Answer) {
 	m := membership.Member{ID: listed.ID, Name: listed.Name, PeerURL: listed.PeerURL, Learner: listed.Learner}
-	conn, err := p.Conn(m)
+	conn, err := p.connect(m)
 	if err != nil {
 		return m, nil
 	}
+	ctx, cancel := context.WithTimeout(proxy.Direct(ctx), probeTime(conn.meter.RoundTrip()))
+	defer cancel()
 	var header metadata.MD
+	began := time.Now()
 	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.Header(&header))
 	if err != nil || membership.ID(status.Header.MemberId) != m.ID { // another member may have its address now
 		return m, nil
 	}
-	m.Applied, m.Leaving = status.RaftAppliedIndex, len(header.Get(leavingHeader)) > 0
+	conn.meter.Answered(time.Since(began))
+	m.Applied, m.Leaving, m.Impaired = status.RaftAppliedIndex, len(header.Get(leavingHeader)) > 0, len(header.Get(impairedHeader)) > 0
 	switch {
 	case status.Leader == 0:
 		m.Health = membership.Leaderless
@@ -147,7 +167,8 @@ func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint
 	default:
 		m.Health = membership.Healthy
 	}
-	return m, &Answer{StatusResponse: status, Draining: len(header.Get(drainingHeader)) > 0}
+	durable, _ := strconv.ParseUint(strings.Join(header.Get(durableHeader), ""), 10, 64)
+	return m, &Answer{StatusResponse: status, Draining: len(header.Get(drainingHeader)) > 0, Durable: durable, Link: conn.meter.Link()}
 }
 
 // Leader returns the leader named by the member in the newest term, or zero.

@@ -128,7 +128,7 @@ func Assess(o Observation) Report {
 		o.Progress.fill(&r.Status)
 	}
 	r.Problems = o.problems(r)
-	r.OnlyServers = len(r.Problems) == 0 && len(r.ServerProblems) > 0
+	r.OnlyServers = len(r.Problems) == 0 && len(r.ServerProblems) > 0 && !slices.ContainsFunc(r.ServerProblems, concernsEtcd)
 	if r.Problems = append(r.Problems, serverProblems(r.ServerProblems, tolerance >= 0)...); tolerance < 0 {
 		r.Verdict = NoQuorum
 	} else if len(r.Problems) > 0 {

@@ -55,3 +55,12 @@ func TestServersOwnProblems(t *testing.T) {
 	require.Equal(t, NoQuorum, r.Verdict)
 	require.Equal(t, []string{"On server a, it is full."}, text[1:], "a full disk may be the cause, but a crash is a result")
 }
+
+func TestARestartIsNotAdvisedForAHungDisk(t *testing.T) {
+	o := observed(membership.Healthy, membership.Healthy, membership.Silent)
+	require.Contains(t, Assess(o).Problems[0].Next, restart)
+	o.ServerProblems = []api.ServerProblem{{Node: "c", Reason: api.ProblemHungDisk, Message: "its disk hangs"}}
+	problems := Assess(o).Problems
+	require.Len(t, problems, 2)
+	require.NotContains(t, problems[0].Next+problems[1].Next, restart)
+}

@@ -49,6 +49,8 @@ func (o Observation) problems(r Report) (problems []Problem) {
 		switch health := r.Probed[i].Health; {
 		case m.Role == api.RoleLearner:
 			add("wait: it is promoted once it has caught up, or evicted if it stalls", "Member %s is still joining.", m.Name)
+		case health != membership.Healthy && o.explained(r.Probed[i].Node()):
+			add(fmt.Sprintf("fix the fault on %s that is named below", host), "Member %s does not keep up.", m.Name)
 		case health == membership.Silent && m.Node == "":
 			add(remove, "Member %s does not answer, and has no Node.", m.Name)
 		case health == membership.Silent:

@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"slices"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 )
@@ -25,8 +26,23 @@ func serverProblems(found []api.ServerProblem, quorum bool) (problems []Problem)
 			next = "CAs cannot be renewed; move to a copy of the cluster, which gets new ones: `quorate server --cluster-reset-copy`"
 		case api.ProblemLowDiskSpace:
 			next = fmt.Sprintf("free space on %s, or enlarge the disk; etcd stops when a write fails", p.Node)
+		case api.ProblemSlowDisk, api.ProblemHungDisk:
+			next = fmt.Sprintf("check that disk on %s, and what else uses it: `dmesg`, `iostat -x 1`; a restart will not help", p.Node)
+		case api.ProblemLossyLink:
+			next = fmt.Sprintf("check the network of %s: `ip -s link`, and its cable or switch port", p.Node)
+		case api.ProblemContentsDiffer:
+			next = "bring back any voter that is down; if no majority agrees then, `quorate member remove` each member that you do not trust, and restart its server"
 		}
 		problems = append(problems, Problem{What: fmt.Sprintf("On server %s, %s.", p.Node, p.Message), Next: next})
 	}
 	return problems
 }
+
+// explained reports whether a Node's server has said why its member is slow to answer.
+func (o Observation) explained(node string) bool {
+	return slices.ContainsFunc(o.ServerProblems, func(p api.ServerProblem) bool {
+		return p.Node == node && (p.Reason == api.ProblemSlowDisk || p.Reason == api.ProblemHungDisk || p.Reason == api.ProblemLossyLink)
+	})
+}
+
+func concernsEtcd(p api.ServerProblem) bool { return p.Reason == api.ProblemContentsDiffer }

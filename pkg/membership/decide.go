@@ -127,12 +127,15 @@ func (v View) gently(s Step) *Step {
 	return &Step{Action: HandOver, ID: to.ID, Name: to.Name, Node: s.Node}
 }
 
-// Successor picks the voter that should lead next: a dependable one, staying if
-// possible, and furthest along.
+// Successor picks the voter that should lead next: a dependable one, if possible
+// staying and not impaired, and furthest along.
 func Successor(ms Members, leader ID, going func(Member) bool) (Member, bool) {
 	fit := ms.Without(leader).Voters().Filter(Member.Dependable)
 	if staying := fit.Filter(func(m Member) bool { return !going(m) }); len(staying) > 0 {
 		fit = staying
+	}
+	if sound := fit.Filter(func(m Member) bool { return !m.Impaired }); len(sound) > 0 {
+		fit = sound
 	}
 	if len(fit) == 0 {
 		return Member{}, false

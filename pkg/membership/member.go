@@ -38,6 +38,8 @@ type Member struct {
 	Applied uint64 `json:"applied,omitempty"`
 	// Leaving is set once its server has begun to stop it.
 	Leaving bool `json:"leaving,omitempty"`
+	// Impaired is set while its disk is slow or its link is lossy. Its vote still counts, but it should not lead.
+	Impaired bool `json:"impaired,omitempty"`
 	// Stalled is set on a learner that has stopped making progress.
 	Stalled bool `json:"stalled,omitempty"`
 	// Unreachable is set on a learner whose peer port the leader cannot reach.

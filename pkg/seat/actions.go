@@ -37,7 +37,9 @@ func (s *Seat) do(ctx context.Context, action seatplan.Action) (r seatplan.Resul
 		_, answers := s.Cluster.Pool.Probe(ctx, membership.Members{a.Member}, 0)
 		r.Yes = len(answers) > 0
 	case seatplan.CheckData:
-		r.Err = s.folder.Check(ctx)
+		if r.Err = s.folder.Check(ctx); r.Err == nil && s.CheckLog != nil {
+			r.Err = s.CheckLog(ctx)
+		}
 		r.Yes = errors.Is(r.Err, etcd.ErrCorrupt)
 	case seatplan.SetName:
 		r.Err = s.folder.SetName(a.Name)

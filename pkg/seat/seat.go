@@ -71,6 +71,8 @@ type Values struct {
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
+	// CheckLog, if set, is called once the member's data has passed Folder.Check, and fails in the same way.
+	CheckLog func(context.Context) error
 	// Leave is set by --disable-etcd.
 	Leave bool
 	// StaysOut, if set, is the status text of a removed server that quorate itself has restarted.
@@ -148,6 +150,7 @@ func (s *Seat) gather(last seatplan.Result) (f seatplan.Facts, err error) {
 	f.Member = &seatplan.Member{
 		ID: m.ID(), Cluster: m.ClusterID(), Name: m.Name, Started: m.Started,
 		Ready: m.IsReady(), Stopped: watched.Closed(m.Stopped()), CaughtUp: m.CaughtUp(), Listed: m.Listed(),
+		RoundTrip: m.Network().RoundTrip,
 	}
 	if f.Member.Ready && !s.wasReady {
 		s.wasReady = true

@@ -8,8 +8,10 @@ import (
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/failover"
 	"quorate.dev/quorate/internal/fence"
+	"quorate.dev/quorate/internal/hashcheck"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/registry"
+	"quorate.dev/quorate/internal/rollback"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/internal/trial"
@@ -20,6 +22,7 @@ import (
 	"quorate.dev/quorate/pkg/controllers/password"
 	"quorate.dev/quorate/pkg/controllers/snapshot"
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/proxy"
 	"quorate.dev/quorate/pkg/release"
@@ -40,6 +43,8 @@ type parts struct {
 	fence     *fence.Fence
 	trial     *trial.Trial
 	failover  *failover.Watcher
+	hashes    *hashcheck.Checker
+	rollback  *rollback.Guard
 	checker   *selfcheck.Checker
 	members   *member.Controller
 	metadata  *metadata.Controller
@@ -92,7 +97,10 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	}
 
 	apiReady := func() bool { return p.balancer.Current.Get() != "" }
-	p.checker = selfcheck.New(selfcheck.Values{Node: h.cfg.Name, Dir: h.dir, Probes: p.probes()})
+	p.checker = selfcheck.New(selfcheck.Values{Node: h.cfg.Name, Dir: h.dir, Probes: p.probes(), Member: p.memberFigures})
+	folder := etcd.Folder{Dir: h.dir}
+	p.hashes = hashcheck.New(hashcheck.Values{Cluster: c, Folder: folder, Interval: h.cfg.HashCheckInterval, GiveUp: p.giveUpCorrupt, Event: p.kube.NodeEvent})
+	p.rollback = rollback.New(rollback.Values{Cluster: c, Folder: folder, GiveUp: p.giveUp})
 	p.passwords = password.Register(ctx, c, p.kube)
 	p.health = health.Register(ctx, health.Values{Cluster: c, Kube: p.kube, Thresholds: h.cfg.Heartbeat, APIReady: apiReady, Describe: p.describe})
 	p.members = member.Register(ctx, c, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: h.cfg.Heartbeat.Unknown})
@@ -106,6 +114,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 
 	own := seat.Values{
 		Self: h.self, Etcd: h.etcdOptions(), Cluster: c, Submit: p.members.Submit, Leave: h.cfg.Disable.Etcd, StaysOut: h.stored.StayOut,
+		CheckLog: p.rollback.Check,
 	}
 	own.Etcd.Current, own.Etcd.Stopping = c.Current, p.stopping.Load
 	if h.id.Founding {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/hold"
+	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -30,6 +33,8 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.trial.Serve(ctx, mux)
 	p.fence.Serve(mux)
 	p.failover.Serve(mux)
+	p.hashes.Serve(ctx, mux)
+	p.rollback.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
 		p.fence.NoteAgent(serverapi.CallerOf(ctx).User, k.Export)
@@ -69,9 +74,9 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 		}
 		return none{}, errNoMember
 	})
-	serverapi.Hold.Serve(mux, func(ctx context.Context, _ none) (none, error) {
+	hold.Route.Serve(mux, func(ctx context.Context, r hold.Request) (none, error) {
 		if m := p.cluster.Local.Get(); m != nil {
-			return none{}, m.Hold(ctx)
+			return none{}, m.HoldFor(ctx, cmp.Or(r.Limit, m.HoldTime()))
 		}
 		return none{}, errNoMember
 	})
@@ -86,7 +91,14 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 }
 
 func (p *parts) describe() serverapi.Description {
-	return serverapi.Description{Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), Problems: p.checker.Problems()}
+	return serverapi.Description{Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), Problems: append(p.checker.Problems(), p.hashes.Problems()...)}
+}
+
+func (p *parts) memberFigures() selfcheck.Member {
+	if m := p.cluster.Local.Get(); m != nil {
+		return selfcheck.Member{Disk: m.Disk(), Network: m.Network()}
+	}
+	return selfcheck.Member{}
 }
 
 func (p *parts) verify(ctx context.Context, access serverapi.Access, caller serverapi.Caller) error {

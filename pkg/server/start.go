@@ -49,6 +49,7 @@ func (p *parts) startNetwork(g *process.Group) {
 	g.Run(p.cluster.FollowEpoch)
 	g.Run(p.cluster.Track)
 	g.Run(p.failover.Run)
+	g.Run(p.rollback.Run)
 	g.Run(p.balancer.Run)
 	g.Run(func(ctx context.Context) { p.fence.Gossip(ctx, p.cluster.API) })
 	g.Run(func(ctx context.Context) {
@@ -78,6 +79,8 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(p.checker.Run)
 	g.Run(p.members.Run)
 	g.Run(p.members.Upkeep)
+	g.Run(p.members.StepDownWhenImpaired)
+	g.Run(p.hashes.Run)
 	g.Run(p.health.Run)
 	g.Run(p.health.Heartbeat)
 	g.Run(p.spec.Run)

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,6 +22,7 @@ var (
 	epoch     = describe("epoch", "How often the cluster has been reset or restored.")
 	problems  = describe("problems", "The number of problems that quorate status lists.")
 	noSpace   = describe("nospace_alarm", "Whether etcd has raised its NOSPACE alarm.")
+	differs   = describe("contents_differ", "Whether the members' contents differ in a way that has not been healed.")
 	healthy   = describe("member_healthy", "Whether the member answers probes, knows the leader and has caught up.", "member", "node", "role")
 	state     = describe("member_state", "The member's state by its Lease: 1 for the present one, else 0.", "member", "state")
 	backupOK  = describe("backup_ready", "Whether the store is being kept up to date.", "node", "store")
@@ -34,7 +36,7 @@ var (
 // Describe implements prometheus.Collector.
 func (c *Controller) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
-		hasQuorum, tolerance, voters, epoch, problems, noSpace, healthy, state, dbSize,
+		hasQuorum, tolerance, voters, epoch, problems, noSpace, differs, healthy, state, dbSize,
 		backupOK, backupAt, backupRev, unpruned, shortened,
 	} {
 		out <- d
@@ -55,6 +57,7 @@ func (c *Controller) Collect(out chan<- prometheus.Metric) {
 	gauge(epoch, float64(r.Epoch))
 	gauge(problems, float64(len(r.Problems)))
 	gauge(noSpace, flag(r.NoSpace))
+	gauge(differs, flag(slices.ContainsFunc(r.ServerProblems, func(p api.ServerProblem) bool { return p.Reason == api.ProblemContentsDiffer })))
 	for _, s := range r.Backups.Stores {
 		gauge(backupOK, flag(s.Failure == ""), s.Node, s.URL)
 		gauge(unpruned, flag(s.PruneFailure != ""), s.Node, s.URL)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
+	"quorate.dev/quorate/internal/hold"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -45,12 +47,16 @@ func (c *Controller) stepDown(ctx context.Context, local *etcd.Member) error {
 // handOver moves leadership while every member that answered holds its writes.
 func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members membership.Members, step membership.Step) error {
 	// An open connection to each server keeps TLS handshakes out of the hold.
-	_ = c.onOtherVoters(ctx, local, members, func(ctx context.Context, url string) error {
+	warming, cancel := context.WithTimeout(ctx, idleInterval)
+	defer cancel()
+	_ = c.onOtherVoters(warming, local, members, func(ctx context.Context, url string) error {
 		_, err := serverapi.Identify.Call(ctx, c.cluster.API, url, serverapi.None{})
 		return err
 	})
-	for attempt := 1; c.hold(ctx, local, members) != nil && attempt < holdAttempts; attempt++ {
-		if !watched.Pause(ctx, 2*etcd.HoldLimit, nil) {
+	// For an impaired leader no better moment is coming.
+	limit := local.HoldTime()
+	for attempt := 1; c.hold(ctx, local, members, limit) != nil && attempt < holdAttempts && !local.Impaired(); attempt++ {
+		if !watched.Pause(ctx, limit+etcd.HoldLimit, nil) {
 			return ctx.Err()
 		}
 	}
@@ -58,13 +64,13 @@ func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members m
 }
 
 // hold fails unless all members are quiet with more than half of the hold left for the hand-over.
-func (c *Controller) hold(ctx context.Context, local *etcd.Member, members membership.Members) error {
-	ctx, cancel := context.WithTimeout(ctx, etcd.HoldLimit*2/5)
+func (c *Controller) hold(ctx context.Context, local *etcd.Member, members membership.Members, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit*2/5)
 	defer cancel()
 	own := make(chan error, 1)
-	go func() { own <- local.Hold(ctx) }()
+	go func() { own <- local.HoldFor(ctx, limit) }()
 	others := c.onOtherVoters(ctx, local, members, func(ctx context.Context, url string) error {
-		_, err := serverapi.Hold.Call(ctx, c.cluster.API, url, serverapi.None{})
+		_, err := hold.Route.Call(ctx, c.cluster.API, url, hold.Request{Limit: limit})
 		return err
 	})
 	return errors.Join(others, <-own)
@@ -72,8 +78,6 @@ func (c *Controller) hold(ctx context.Context, local *etcd.Member, members membe
 
 // onOtherVoters calls, all at once, the servers of the other voters that answered.
 func (c *Controller) onOtherVoters(ctx context.Context, local *etcd.Member, members membership.Members, call func(context.Context, string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, idleInterval)
-	defer cancel()
 	seen, others := c.cluster.Seen.Get(), members.Voters().Without(local.ID())
 	errs := make([]error, len(others))
 	var wg sync.WaitGroup

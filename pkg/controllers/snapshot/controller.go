@@ -7,8 +7,10 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -46,6 +48,8 @@ type Controller struct {
 	clock backup.Clock
 	// keepers holds that of the folder and that of S3, each while it runs.
 	keepers [2]watched.Value[*backup.Keeper]
+	// keptUntil holds when each last stopped, in Unix milliseconds.
+	keptUntil [2]atomic.Int64
 }
 
 // New returns a controller that has yet to Run.
@@ -101,6 +105,7 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 			c.keepers[store].Set(keeper)
 			defer c.keepers[store].Set(nil)
 			keeper.Run(ctx)
+			c.keptUntil[store].Store(time.Now().UnixMilli())
 		}, time.Second)
 	})
 }
@@ -136,6 +141,18 @@ func (c *Controller) Save(ctx context.Context, name string) error {
 		}
 	}
 	return nil
+}
+
+// MarkSuspect marks, in every store, what this server has backed up since its member was last found sound.
+func (c *Controller) MarkSuspect(ctx context.Context, m *etcd.Member, since time.Time) error {
+	writers, err := c.writers()
+	until := backup.Point{Revision: m.Revision(), Time: time.Now()}
+	for i, w := range writers {
+		ownFolder := i == 0 && !c.Settings.Disabled
+		wroteDeltas := ownFolder || c.keepers[i].Get() != nil || c.keptUntil[i].Load() > since.UnixMilli()
+		err = errors.Join(err, w.MarkSuspect(ctx, since, until, wroteDeltas))
+	}
+	return err
 }
 
 type source struct {

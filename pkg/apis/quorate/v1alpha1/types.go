@@ -195,6 +195,11 @@ const (
 	ProblemCertificateUnreadable ProblemReason = "CertificateUnreadable"
 	ProblemCAExpiring            ProblemReason = "CAExpiring"
 	ProblemLowDiskSpace          ProblemReason = "LowDiskSpace"
+	ProblemSlowDisk              ProblemReason = "SlowDisk"
+	ProblemHungDisk              ProblemReason = "HungDisk"
+	ProblemLossyLink             ProblemReason = "LossyLink"
+	// ProblemContentsDiffer is found by the leader, and not by the server itself.
+	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
 )
 
 // Member is one member of etcd.

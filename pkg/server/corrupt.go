@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/pkg/etcd"
+)
+
+// giveUpTime bounds the steps before the restart. Clients are sent elsewhere for that long.
+const giveUpTime = 30 * time.Second
+
+// giveUpCorrupt is giveUp for a member whose backups since it was last found sound may be wrong too.
+func (p *parts) giveUpCorrupt(m *etcd.Member, cause string, agreed time.Time) {
+	p.stepDown()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = m.Drain(ctx, giveUpTime) // the calls that are still running end with the member
+	p.cluster.Refresh()
+	// Before the member is marked: after a crash in between, the next comparison leads here again.
+	ctx, cancel = context.WithTimeout(context.Background(), giveUpTime/2)
+	defer cancel()
+	if err := p.snapshots.MarkSuspect(ctx, m, agreed); err != nil {
+		logrus.Warnf("Cannot mark this server's backups since %s as suspect: %v", agreed.UTC().Format(time.RFC3339), err)
+	}
+	p.giveUp(m, cause)
+}
+
+// giveUp marks the member's data as corrupt and restarts the server, which then replaces that member.
+// The restart also empties the API server's cache, which may have been filled from that data.
+func (p *parts) giveUp(m *etcd.Member, cause string) {
+	if p.cluster.Local.Get() != m || p.stopping.Load() {
+		return
+	}
+	logrus.Warnf("Member %s is corrupt: %s. This server restarts in order to replace it.", m.Name, cause)
+	if err := (etcd.Folder{Dir: p.dir}).MarkCorrupt(cause); err != nil {
+		p.end(fmt.Errorf("member %s is corrupt, and cannot be marked so: %w", m.Name, err))
+		return
+	}
+	p.restart(ErrRestart)
+}
