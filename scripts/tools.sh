@@ -109,6 +109,7 @@ for tool in "$@"; do
 	prometheus | promtool) unpacked "$tool" prometheus ;;
 	nft) debian nft nftables ;;
 	debootstrap | git | haproxy) debian "$tool" "$tool" ;;
+	mkfs.ext4) debian mkfs.ext4 e2fsprogs ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
 	apidiff) go_tool apidiff golang.org/x/exp/cmd/apidiff v0.0.0-20260410095643-746e56fc9e2f ;;

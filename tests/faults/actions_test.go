@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -77,6 +78,30 @@ var outages = []action{
 	}),
 }
 
+// impairments last until they are mended too. A server has one at a time.
+var impairments = []action{
+	impair("slow disk", func(w *world, s *harness.Server) func() { return w.LimitDisk(w.t, s, lab.SlowDisk) }),
+	// No signal reaches a process that waits for its disk, so this one ends before the next action.
+	on("hung disk", func(w *world, s *harness.Server) bool { return w.awake(s) && w.impaired[s] == nil }, func(w *world, s *harness.Server) bool {
+		w.judge.note(s, func(h *history) { h.ailing = true })
+		defer w.LimitDisk(w.t, s, lab.Hang)()
+		w.linger(10 * time.Second)
+		return true
+	}),
+	impair("long link", func(w *world, s *harness.Server) func() {
+		return w.Impair(w.t, s, lab.Impairment{Delay: 100 * time.Millisecond, Loss: 0.01})
+	}),
+	impair("lossy link", func(w *world, s *harness.Server) func() { return w.Impair(w.t, s, lab.Impairment{Loss: 0.2}) }),
+}
+
+func impair(kind string, begin func(*world, *harness.Server) (mend func())) action {
+	return on(kind, func(w *world, s *harness.Server) bool { return w.awake(s) && w.impaired[s] == nil }, func(w *world, s *harness.Server) bool {
+		w.judge.note(s, func(h *history) { h.ailing = true })
+		w.impaired[s] = begin(w, s)
+		return true
+	})
+}
+
 // crashes are dear, as each has an API server start again.
 var crashes = []action{
 	on("restart", func(w *world, s *harness.Server) bool { return !w.paused[s] && !w.full[s] }, func(w *world, s *harness.Server) bool {
@@ -114,6 +139,38 @@ var losses = []action{
 		w.lose(s)
 		file := []string{"snap/db", "wal/*.wal"}[w.random.IntN(2)]
 		lab.Run(w.t, `for file in "$1"/$2; do dd if=/dev/urandom of="$file" bs=8k count=4 conv=notrunc; done`, s.Path(harness.FileMember), file)
+		return true
+	}),
+}
+
+// silentLosses begin a round too. Nothing is wrong with the files that they leave.
+var silentLosses = []action{
+	on("flip a bit", func(w *world, s *harness.Server) bool { return isSpare(w, s) && isVoter(w, s) }, func(w *world, s *harness.Server) bool {
+		text := fmt.Sprint("a value to damage ", w.total(), ".")
+		s.PutText(w.t, "damaged", text)
+		w.damaged[s] = true
+		w.judge.note(s, func(h *history) { h.lost, h.ailing = true, true })
+		before := len(s.Log())
+		s.FlipBit(w.t, text)
+		// If it went on to lead and to fill a new member, the damage could become the majority's.
+		harness.Eventually(w.t, s.Name+" gives its data up", func(context.Context) error {
+			return harness.Expect(strings.Contains(s.Log()[before:], "moves it aside"), "it has not")
+		})
+		return true
+	}),
+	on("roll back a data dir", func(w *world, s *harness.Server) bool { return isSpare(w, s) && isVoter(w, s) }, func(w *world, s *harness.Server) bool {
+		w.lose(s)
+		rollBack := s.TakeImage(w.t)
+		w.launch(s)
+		harness.Eventually(w.t, s.Name+" acknowledges a write", func(ctx context.Context) error {
+			_, err := harness.AskEtcd(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.PutResponse, error) {
+				return c.Put(ctx, "rolled back", s.Name)
+			})
+			return err
+		})
+		w.kill(s)
+		rollBack()
+		w.launch(s)
 		return true
 	}),
 }

@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -33,16 +32,10 @@ var fullDisk = []action{
 	}),
 }
 
-// fill leaves no space on a tmpfs. Shrinking it first saves writing gigabytes.
+// fill leaves no space on a disk. Reserving most of it first saves writing gigabytes.
 func fill(t *testing.T, disk string) {
 	t.Helper()
-	// The kernel refuses a size below what is in use, and the server writes between the two calls.
-	harness.Eventually(t, "the disk has shrunk to what it holds", func(context.Context) error {
-		var fs syscall.Statfs_t
-		require.NoError(t, syscall.Statfs(disk, &fs))
-		return syscall.Mount("", disk, "", syscall.MS_REMOUNT, fmt.Sprint("nr_blocks=", fs.Blocks-fs.Bfree+1024))
-	})
-	lab.Run(t, `! cat /dev/zero >"$1/filler"`, disk)
+	lab.Run(t, `! fallocate -l "$2" "$1/filler"; ! cat /dev/zero >>"$1/filler"`, disk, diskSize)
 }
 
 // growDatabase writes until the server has gone, for 4 s at most. etcd reserves

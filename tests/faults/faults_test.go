@@ -38,7 +38,7 @@ func (w *world) total() (n int) {
 // rarest returns how often the rarest kind of action has happened.
 func (w *world) rarest() int {
 	least := math.MaxInt
-	for _, a := range slices.Concat(mistakes, losses, operations, rotations, fullDisk, outages, crashes, disasters) {
+	for _, a := range slices.Concat(mistakes, losses, silentLosses, impairments, operations, rotations, fullDisk, outages, crashes, disasters) {
 		least = min(least, w.counts[a.kind])
 	}
 	return least
@@ -72,16 +72,17 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Logf("%4d %s", w.counts[kind], kind)
 		}
 	}()
-	// Of every 50 actions, at least one is of each kind.
+	// Of every 150 actions, at least one is of each kind.
 	began := time.Now()
-	for round := int(seed % 2); w.total() < actions || w.rarest() < actions/50 || time.Since(began) < duration; round++ {
+	for round := int(seed % 4); w.total() < actions || w.rarest() < actions/150 || time.Since(began) < duration; round++ {
 		require.NoError(t, w.play(func() {
 			w.deal(mistakes[round%2:][:1])
 			// Operations need a quorum, and so come before the worst as well as amid it.
-			w.deal(losses[round%2:])
+			// A quorum can spare only so many data dirs, so the kinds of loss take turns.
+			w.deal([][]action{losses, silentLosses[:1], losses[1:], silentLosses[1:]}[round%4])
 			w.deal(operations, rotations)
 			w.deal(fullDisk)
-			w.deal(outages, operations[:3])
+			w.deal(outages, impairments[round%2*2:][:2], operations[:3])
 			w.linger(6 * time.Second) // at times, long enough for a replacement
 			w.mend()
 			w.deal(crashes, outages, operations[3:5])

@@ -43,6 +43,10 @@ func (w *world) mend() {
 	for s := range w.cut {
 		nft(w.t, s, "delete table ip cut")
 	}
+	for _, mend := range w.impaired {
+		mend()
+	}
+	clear(w.impaired)
 	clear(w.paused)
 	clear(w.cut)
 }
@@ -54,7 +58,7 @@ func (w *world) heal() error {
 	}
 	w.mend()
 	for s := range w.full {
-		lab.Run(w.t, `rm -f "$1/filler"; mount -o "remount,size=$2" "$1"`, filepath.Dir(s.DataDir), diskSize)
+		lab.Run(w.t, `rm -f "$1/filler"`, filepath.Dir(s.DataDir))
 	}
 	began, nodeless, declared := time.Now(), map[*harness.Server]time.Time{}, false
 	shown, launched := began, began

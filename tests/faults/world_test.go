@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,6 +40,8 @@ type world struct {
 
 	// The rest describes the present round.
 	paused, cut, full, damaged map[*harness.Server]bool
+	// impaired holds what mends each slow disk and bad link.
+	impaired map[*harness.Server]func()
 	// down holds the servers that are not running for a reason.
 	down map[*harness.Server]bool
 	// wiped is set once a data dir has been.
@@ -56,19 +57,12 @@ func newWorld(t *testing.T, seed uint64, roles ...harness.Role) *world {
 	}
 	w.UseFailpoints(t)
 	w.Flags = []string{
-		"--etcd-member-heartbeat-interval=1s", "--etcd-member-unknown-threshold=2s", "--etcd-member-notready-threshold=2s",
+		"--etcd-member-heartbeat-interval=1s", "--etcd-member-unknown-threshold=2s", "--etcd-member-notready-threshold=2s", "--etcd-hash-check-interval=2s",
 		"--etcd-snapshot-delta-period=500ms", "--etcd-snapshot-reconcile-interval=30s", "--etcd-snapshot-schedule-cron=@every 1m", "--etcd-snapshot-retention=2",
 	}
-	disks := make([]string, len(roles))
-	for i := range disks { // before the hosts, which take a copy of the mounts
-		disks[i] = filepath.Join(w.Dir, fmt.Sprint("disk-", i))
-		lab.Run(t, `mkdir "$1"; mount -t tmpfs -o "size=$2" tmpfs "$1"`, disks[i], diskSize)
-		t.Cleanup(func() { lab.Run(t, `umount --lazy "$1"`, disks[i]) })
-	}
-	for i, role := range roles {
-		s := w.Add(t, role)
-		s.DataDir = filepath.Join(disks[i], "data")
-		if s.Start(t); role != harness.EtcdOnly {
+	w.AddWithDisks(t, diskSize, roles...)
+	for _, s := range w.Servers {
+		if s.Start(t); s.Role != harness.EtcdOnly {
 			w.kube[s] = s.Kube(t)
 		}
 	}
@@ -81,7 +75,7 @@ func newWorld(t *testing.T, seed uint64, roles ...harness.Role) *world {
 // play plays one round, and returns the first promise that was broken.
 func (w *world) play(actions func()) error {
 	w.paused, w.cut, w.full, w.damaged, w.down = map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}, map[*harness.Server]bool{}
-	w.armed, w.wiped = map[string]string{}, false
+	w.armed, w.wiped, w.impaired = map[string]string{}, false, map[*harness.Server]func(){}
 	w.judge.newRound(w.size)
 	clients := startClients(w.t, w.kube, w.random.Uint64())
 	defer clients.stop()

@@ -42,16 +42,26 @@ func (ms Members) Of(s *Server) (Member, error) {
 	return Member{}, fmt.Errorf("no member of %s among %+v", s.Name, ms)
 }
 
-func (s *Server) dialEtcd() (*clientv3.Client, error) {
-	config, err := s.Trust(FileEtcdCA)
+// EtcdTLS returns the TLS configuration of a client of the server's member.
+func (s *Server) EtcdTLS() (*tls.Config, error) {
+	return s.mutualTLS(FileEtcdCA, FileEtcdCert, FileEtcdKey)
+}
+
+func (s *Server) mutualTLS(caFile, certFile, keyFile string) (*tls.Config, error) {
+	config, err := s.Trust(caFile)
 	if err != nil {
 		return nil, err
 	}
-	cert, err := tls.LoadX509KeyPair(s.Path(FileEtcdCert), s.Path(FileEtcdKey))
-	if err != nil {
-		return nil, err
-	}
+	cert, err := tls.LoadX509KeyPair(s.Path(certFile), s.Path(keyFile))
 	config.Certificates = []tls.Certificate{cert}
+	return config, err
+}
+
+func (s *Server) dialEtcd() (*clientv3.Client, error) {
+	config, err := s.EtcdTLS()
+	if err != nil {
+		return nil, err
+	}
 	return clientv3.New(clientv3.Config{Endpoints: []string{s.URL(EtcdPort)}, TLS: config, Logger: zap.NewNop()})
 }
 
@@ -203,4 +213,18 @@ func (s *Server) GetKey(t testing.TB, key string) string {
 		return ""
 	}
 	return string(reply.Kvs[0].Value)
+}
+
+// ThroughProxy reads as the server's API server does, and returns the ID of the member that has answered.
+func (s *Server) ThroughProxy(ctx context.Context) (uint64, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"unix://" + s.Path("server/run/etcd.sock")}, Logger: zap.NewNop()})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = client.Close() }()
+	reply, err := client.Get(ctx, "key")
+	if err != nil {
+		return 0, err
+	}
+	return reply.Header.MemberId, nil
 }

@@ -88,6 +88,23 @@ func (s *Server) call(ctx context.Context, method, path, user, password, body st
 	if err != nil {
 		return 0, "", err
 	}
+	return s.callWith(ctx, config, method, path, user, password, body)
+}
+
+// LogReached asks the server, as another server would, how far it knows a member's log to have been on disk.
+func (s *Server) LogReached(ctx context.Context, member string) (uint64, error) {
+	const peer = "server/tls/etcd/peer-server-client"
+	config, err := s.mutualTLS(FileServerCA, peer+".crt", peer+".key")
+	if err != nil {
+		return 0, err
+	}
+	_, body, err := s.callWith(ctx, config, http.MethodPost, "/v1/member/logs", "", "", "{}")
+	var reply struct{ Reached map[string]uint64 }
+	err = cmp.Or(err, json.Unmarshal([]byte(body), &reply))
+	return reply.Reached[member], err
+}
+
+func (s *Server) callWith(ctx context.Context, config *tls.Config, method, path, user, password, body string) (int, string, error) {
 	req, err := http.NewRequestWithContext(ctx, method, s.URL(ServerPort)+path, strings.NewReader(body))
 	if err != nil {
 		return 0, "", err

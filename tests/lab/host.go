@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -29,6 +30,7 @@ type Network struct {
 	// IP is the test's own address on the bridge.
 	IP     netip.Addr
 	bridge string
+	mac    net.HardwareAddr
 	bits   int
 	links  map[*harness.Server]string
 }
@@ -37,14 +39,14 @@ type Network struct {
 func NewNetwork(t *testing.T, ipv6 bool) *Network {
 	t.Helper()
 	number := networks.Add(1)
-	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), links: map[*harness.Server]string{}}
+	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), mac: bridgeMAC(number), links: map[*harness.Server]string{}}
 	if ipv6 {
 		n.IP, n.bits = netip.MustParseAddr(fmt.Sprintf("fd00:1ab:%d::1", number)), 64
 	}
-	Run(t, `ip link add "$1" type bridge; echo 0 >"/proc/sys/net/ipv6/conf/$1/accept_dad"; ip addr add "$2" dev "$1"; ip link set "$1" up
+	Run(t, `ip link add "$1" address "$3" type bridge; echo 0 >"/proc/sys/net/ipv6/conf/$1/accept_dad"; ip addr add "$2" dev "$1"; ip link set "$1" up
 		# A NodePort's replies cross this bridge, and must not meet its connection tracking.
 		[ ! -e /proc/sys/net/bridge ] || echo 0 >/proc/sys/net/bridge/bridge-nf-call-iptables`,
-		n.bridge, netip.PrefixFrom(n.IP, n.bits).String())
+		n.bridge, netip.PrefixFrom(n.IP, n.bits).String(), n.mac.String())
 	n.Cluster = harness.NewIn(t, n.IP)
 	return n
 }
