@@ -28,7 +28,7 @@ with_binary() {
 
 # in_lab is with_binary for tests that need root, and skip without it.
 in_lab() {
-	((EUID != 0)) || scripts/tools.sh ip nft haproxy >/dev/null
+	((EUID != 0)) || scripts/tools.sh ip nft haproxy mkfs.ext4 >/dev/null
 	with_binary "$@"
 }
 
@@ -68,6 +68,9 @@ e2e) with_binary ./tests/e2e ;;
 pods | install | faults) in_lab "./tests/$1" ;;
 soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults ;;
 fuzz) fuzz ;;
-bench) with_binary -timeout 2h -tags bench -v ./tests/bench ;;
+bench)
+	scripts/stock.sh bin/stock # here, as the lab has no route out
+	in_lab -timeout 0 -tags bench -v ./tests/bench
+	;;
 *) die "usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release" ;;
 esac

@@ -61,13 +61,10 @@ func TestLeaderFailure(t *testing.T) {
 	}
 }
 
-// TestElectionsUnderSaturation runs both clusters at once, so that they suffer the same load. DURATION sets its length.
-func TestElectionsUnderSaturation(t *testing.T) {
+// countElections runs both clusters at once, so that they suffer the same. DURATION sets for how long.
+func countElections(t *testing.T, condition string, own, stock *harness.Cluster, begin func()) {
 	period, err := time.ParseDuration(cmp.Or(os.Getenv("DURATION"), "30m"))
 	require.NoError(t, err)
-	roles := []harness.Role{harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly}
-	own, stock := harness.Start(t, roles...), harness.Start(t, roles...)
-	replace(t, stock)
 	term := func(c *harness.Cluster) uint64 {
 		c.Servers[0].WaitServing(t)
 		status, err := c.Servers[0].EtcdStatus(t.Context())
@@ -75,17 +72,25 @@ func TestElectionsUnderSaturation(t *testing.T) {
 		return status.RaftTerm
 	}
 	ownBefore, stockBefore := term(own), term(stock)
-
-	for range 4 * runtime.NumCPU() {
-		burner := exec.Command("sh", "-c", "while :; do :; done")
-		burner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		require.NoError(t, burner.Start())
-		t.Cleanup(func() { _, _ = burner.Process.Kill(), burner.Wait() })
-	}
+	begin()
 	own.Servers[0].StartWriter(t, 10)
 	stock.Servers[0].StartWriter(t, 10)
 	time.Sleep(period)
 
 	elections, stockElections := term(own)-ownBefore, term(stock)-stockBefore
-	report(t, row{fmt.Sprintf("Elections in %s with all cores saturated", period), fmt.Sprint(elections), fmt.Sprint(stockElections), "no more", elections <= stockElections})
+	report(t, row{fmt.Sprintf("Elections in %s %s", period, condition), fmt.Sprint(elections), fmt.Sprint(stockElections), "no more", elections <= stockElections})
+}
+
+func TestElectionsUnderSaturation(t *testing.T) {
+	roles := []harness.Role{harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly}
+	own, stock := harness.Start(t, roles...), harness.Start(t, roles...)
+	replace(t, stock)
+	countElections(t, "with all cores saturated", own, stock, func() {
+		for range 4 * runtime.NumCPU() {
+			burner := exec.Command("sh", "-c", "while :; do :; done")
+			burner.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+			require.NoError(t, burner.Start())
+			t.Cleanup(func() { _, _ = burner.Process.Kill(), burner.Wait() })
+		}
+	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quorate.dev/quorate/tests/harness"
+	"quorate.dev/quorate/tests/lab"
 )
 
 // A row is one figure, beside its baseline.
@@ -37,14 +38,19 @@ func (r row) verdict() string {
 var rows []row
 
 func TestMain(m *testing.M) {
-	defer func() {
+	run := lab.Main // which runs this program again, inside the lab
+	if os.Geteuid() != 0 {
+		run = (*testing.M).Run
+	}
+	code := run(m)
+	if len(rows) > 0 {
 		fmt.Printf("\nAll servers and clients on one host with %d cores. Figures are median / worst (trials).\n\n", runtime.NumCPU())
 		fmt.Println("| What | quorate | Baseline | Aim | |\n|---|---|---|---|---|")
-		for _, r := range rows {
-			fmt.Printf("| %s | %s | %s | %s | %s |\n", r.what, r.quorate, r.baseline, r.aim, r.verdict())
-		}
-	}()
-	m.Run()
+	}
+	for _, r := range rows {
+		fmt.Printf("| %s | %s | %s | %s | %s |\n", r.what, r.quorate, r.baseline, r.aim, r.verdict())
+	}
+	os.Exit(code)
 }
 
 // samples holds one figure for each trial. Higher is worse, except for a rate.

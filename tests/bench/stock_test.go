@@ -12,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -23,13 +22,8 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-// stockPrograms builds upstream's own mains, and returns their folder.
-var stockPrograms = sync.OnceValues(func() (string, error) {
-	dir, _ := filepath.Abs("../../bin/stock")
-	cmd := exec.Command("../../scripts/stock.sh", dir)
-	cmd.Stderr = os.Stderr
-	return dir, cmd.Run()
-})
+// stockPrograms is where `make bench` puts upstream's own mains.
+const stockPrograms = "../../bin/stock"
 
 // A stock cluster is plain etcd and Kubernetes processes, operated by a script.
 // It borrows the addresses and certificates of a quorate cluster that has been stopped.
@@ -37,7 +31,7 @@ type stock struct {
 	t     *testing.T
 	bin   string
 	hosts []*harness.Server
-	// flags are those that quorate gave the first host's children, which are the ones that a cluster needs.
+	// flags are those that quorate gave its children, which are the ones that a cluster needs. They are by program and host.
 	flags map[string][]string
 	// running holds the processes by program and host.
 	running map[string]*exec.Cmd
@@ -48,14 +42,14 @@ var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provid
 
 // replace stops a quorate cluster, and starts a stock one in its place.
 func replace(t *testing.T, cluster *harness.Cluster) *stock {
-	bin, err := stockPrograms()
+	bin, err := filepath.Abs(stockPrograms)
 	require.NoError(t, err)
 	s := &stock{t, bin, cluster.Servers, map[string][]string{}, map[string]*exec.Cmd{}}
-	for _, child := range cluster.Servers[0].Children() {
-		args := strings.Split(strings.TrimSuffix(harness.ReadFile(t, fmt.Sprintf("/proc/%d/cmdline", child.PID)), "\x00"), "\x00")
-		s.flags[child.Name] = slices.DeleteFunc(args[1:], tuning.MatchString)
-	}
 	for _, host := range cluster.Servers {
+		for _, child := range host.Children() {
+			args := strings.Split(strings.TrimSuffix(harness.ReadFile(t, fmt.Sprintf("/proc/%d/cmdline", child.PID)), "\x00"), "\x00")
+			s.flags[child.Name+host.Name] = slices.DeleteFunc(args[1:], tuning.MatchString)
+		}
 		host.Kill(t)
 	}
 	t.Cleanup(s.stop)
@@ -64,8 +58,9 @@ func replace(t *testing.T, cluster *harness.Cluster) *stock {
 }
 
 func (s *stock) run(program string, host *harness.Server, args ...string) {
-	cmd := exec.Command(filepath.Join(s.bin, program), args...)
-	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	argv := slices.Concat(host.Enter, []string{filepath.Join(s.bin, program)}, args)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env, cmd.SysProcAttr = []string{"PATH=" + os.Getenv("PATH")}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(s.t, cmd.Start())
 	s.running[program+host.Name] = cmd
 }
@@ -108,20 +103,25 @@ func (s *stock) start() time.Duration {
 		s.etcd(host, "new")
 	}
 	timeUntil(s.t, began, "etcd answers", func(ctx context.Context) error { return listens(ctx, first) })
-	if s.flags[harness.APIServer] == nil {
+	if s.flags[harness.APIServer+first.Name] == nil {
 		harness.WaitVoters(s.t, s.hosts...)
 		return 0
 	}
-	s.run(harness.APIServer, first, append(s.flags[harness.APIServer], "--etcd-servers", first.URL(harness.EtcdPort),
-		"--etcd-cafile", first.Path(harness.FileEtcdCA), "--etcd-certfile", first.Path(harness.FileEtcdCert), "--etcd-keyfile", first.Path(harness.FileEtcdKey))...)
-	took := timeUntil(s.t, began, "the API is ready", apiReady(s.t, first))
+	took := s.startAPI(first, began)
 	for _, program := range []string{harness.ControllerManager, harness.Scheduler} {
-		if s.flags[program] != nil {
-			s.run(program, first, s.flags[program]...)
+		if flags := s.flags[program+first.Name]; flags != nil {
+			s.run(program, first, flags...)
 		}
 	}
 	first.WaitServing(s.t)
 	return took
+}
+
+// startAPI starts an API server on a host's own member, and returns how long after began it was ready.
+func (s *stock) startAPI(host *harness.Server, began time.Time) time.Duration {
+	s.run(harness.APIServer, host, append(s.flags[harness.APIServer+host.Name], "--etcd-servers", host.URL(harness.EtcdPort),
+		"--etcd-cafile", host.Path(harness.FileEtcdCA), "--etcd-certfile", host.Path(harness.FileEtcdCert), "--etcd-keyfile", host.Path(harness.FileEtcdKey))...)
+	return timeUntil(s.t, began, "the API is ready", apiReady(s.t, host))
 }
 
 func listens(ctx context.Context, host *harness.Server) error {
@@ -177,7 +177,11 @@ func serves(host *harness.Server) harness.Check {
 		if err := listens(ctx, host); err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		limit := 200 * time.Millisecond
+		if host.Enter != nil { // its links may be long
+			limit = time.Second
+		}
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		members, err := host.Members(ctx)
 		if err == nil {
