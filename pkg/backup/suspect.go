@@ -18,10 +18,7 @@ type suspicion struct {
 	until Point
 }
 
-var (
-	suspicionPattern = regexp.MustCompile(`^(\d{19})-(\d+)-(\d+)-(.+)\.suspect$`)
-	snapshotEnding   = regexp.MustCompile(`-\d{9,12}(?:\.zip)?(?:\.age)?$`)
-)
+var suspicionPattern = regexp.MustCompile(`^(\d{19})-(\d+)-(\d+)-(.+)\.suspect$`)
 
 func (s suspicion) name(t Timeline) string {
 	return path.Join(t.dir(), fmt.Sprintf("%019d-%d-%d-%s.suspect", s.until.Revision, max(0, s.since.UnixMilli()), s.until.Time.UnixMilli(), s.node))
@@ -36,7 +33,8 @@ func parseSuspicion(name string) (suspicion, bool) {
 }
 
 func (s suspicion) covers(snapshot Snapshot) bool {
-	written := strings.HasSuffix(snapshotEnding.ReplaceAllString(snapshot.Name, ""), "-"+s.node)
+	// The last dash of NAME-NODE-SECONDS[.zip][.age] ends the Node's name.
+	written := strings.HasSuffix(snapshot.Name[:strings.LastIndex(snapshot.Name, "-")+1], "-"+s.node+"-")
 	return written && !snapshot.Time.Before(s.since.Truncate(time.Millisecond)) && !snapshot.Time.After(s.until.Time)
 }
 

@@ -117,14 +117,12 @@ func (t *tracker) look(ctx context.Context) bool {
 func (t *tracker) probe(ctx context.Context) (serving bool) {
 	known, local := t.Known(), t.Local.Get()
 	members := slices.Clone(known.Members)
-	var localID membership.ID
 	var own ownMember
 	if local != nil {
 		// The local member is where it says it is, even before the list agrees.
-		localID = local.ID()
-		own = ownMember{id: localID, badDisk: local.Disk().Impaired(time.Now())}
-		self := membership.Member{ID: localID, Name: local.Name, PeerURL: local.PeerURL}
-		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == localID }); i >= 0 {
+		own = ownMember{id: local.ID(), badDisk: local.Disk().Impaired(time.Now())}
+		self := membership.Member{ID: own.id, Name: local.Name, PeerURL: local.PeerURL}
+		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == own.id }); i >= 0 {
 			members[i].PeerURL = self.PeerURL
 		} else {
 			members = append(members, self)
@@ -133,9 +131,9 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	probed, probes := t.Pool.Probe(ctx, members, 0)
 	usable, watchedCalls := usableVoters(probed, probes, known.Members, own), probed
 	if local != nil {
-		local.NoteLinks(linksOf(probes, localID))
+		local.NoteLinks(linksOf(probes, own.id))
 		if !local.Hung() { // or it is this whole process that was frozen, and the calls will finish
-			watchedCalls = probed.Without(localID)
+			watchedCalls = probed.Without(own.id)
 		}
 	}
 	if len(usable) > 0 && t.alive.update(watchedCalls, time.Now()) { // with nowhere to go, a call may as well wait

@@ -63,7 +63,7 @@ func (m *Member) endLostWrites() {
 // afterCatchingUp calls do once every write that the new leader took over has been answered.
 func (m *Member) afterCatchingUp(do func()) {
 	err := wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, m.server.Cfg.ReqTimeout(), true, func(ctx context.Context) (bool, error) {
-		return m.server.LinearizableReadNotify(ctx) == nil, nil // it fails at each change of leader
+		return m.CatchUp(ctx) == nil, nil // it fails at each change of leader
 	})
 	if err == nil {
 		time.AfterFunc(lostWriteGrace, do)
