@@ -63,11 +63,17 @@ type Etcd struct {
 // one, with a ping and its answer for nearly every small call.
 const Window = 1 << 20
 
-// ServerTuning returns the options that make a gRPC server cheaper for each call.
+// handshakeTimeout also bounds a gRPC server's stop, which waits for every connection that is still
+// in its handshake. With the default, a peer that was cut off at that moment holds it for two minutes.
+const handshakeTimeout = 5 * time.Second
+
+// ServerTuning returns the options that all of quorate's gRPC servers share.
 func ServerTuning() []grpc.ServerOption {
 	// Workers keep their stacks, which a goroutine for each call would grow anew. Watches occupy some for good.
 	const workers = 256
-	return []grpc.ServerOption{grpc.StaticStreamWindowSize(Window), grpc.StaticConnWindowSize(4 * Window), grpc.NumStreamWorkers(workers)}
+	return []grpc.ServerOption{
+		grpc.StaticStreamWindowSize(Window), grpc.StaticConnWindowSize(4 * Window), grpc.NumStreamWorkers(workers), grpc.ConnectionTimeout(handshakeTimeout),
+	}
 }
 
 // NewServer returns a gRPC server that proxies every call.

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"testing"
+	"fmt"
+	"net"
 
 	"github.com/stretchr/testify/require"
 
@@ -69,4 +71,22 @@ func TestLeaderHandsOverWhenStopped(t *testing.T) {
 
 	a.Start(t)
 	require.NoError(t, a.Lists(members)(t.Context()), "a stop is not a removal")
+}
+
+// A peer that is cut off while it connects leaves such a connection behind.
+func TestConnectionsThatSayNothingDoNotHoldUpAStop(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, harness.EtcdAndAPI)
+	a, b := cluster.Servers[0], cluster.Add(t, harness.NoEtcd)
+	b.Start(t)
+	for _, s := range []*harness.Server{b, a} {
+		listeners := s.Listeners(t)
+		require.Contains(t, fmt.Sprint(listeners), s.Addr(harness.EtcdPort))
+		for _, address := range listeners {
+			conn, err := net.Dial("tcp", address.String())
+			require.NoError(t, err)
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+		s.Stop(t)
+	}
 }
