@@ -2,6 +2,7 @@ package root
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/urfave/cli/v2"
 
@@ -12,10 +13,13 @@ import (
 // checkCommand is the child in which a server checks its member's data.
 func checkCommand() *cli.Command {
 	return &cli.Command{Name: etcd.CheckCommand, Hidden: true, SkipFlagParsing: true, Action: func(c *cli.Context) error {
-		err := etcd.Folder{Dir: datadir.Dir(c.Args().First())}.CheckHere()
+		end, err := etcd.Folder{Dir: datadir.Dir(c.Args().First())}.CheckedEndHere()
 		if errors.Is(err, etcd.ErrCorrupt) {
 			return cli.Exit(err, etcd.ExitCorrupt)
+		} else if err != nil {
+			return err
 		}
+		_, err = fmt.Fprintln(c.App.Writer, end)
 		return err
 	}}
 }

@@ -70,13 +70,9 @@ func lacking(end, reached uint64) string {
 	return fmt.Sprintf("its log ends at entry %d, but has had entry %d, as when a disk is put back to an older copy", end, reached)
 }
 
-// Check fails with etcd.ErrCorrupt if the log of the member that is about to start is shorter than it has been.
-func (g *Guard) Check(ctx context.Context) error {
+// Check fails with etcd.ErrCorrupt if the log of the member that is about to start has gone further than end.
+func (g *Guard) Check(ctx context.Context, end uint64) error {
 	name, err := g.v.Folder.Name()
-	if err != nil {
-		return err
-	}
-	_, end, err := g.v.Folder.LogEnd()
 	if err != nil {
 		return err
 	}

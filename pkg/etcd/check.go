@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"strconv"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -24,7 +25,7 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 )
 
-// CheckCommand is the hidden command under which the binary runs CheckHere.
+// CheckCommand is the hidden command under which the binary runs CheckedEndHere, and prints the index.
 const CheckCommand = "etcd-check"
 
 // ExitCorrupt is that command's status for a corrupt member. It is also Go's for a crash.
@@ -37,19 +38,28 @@ var ErrCorrupt = errors.New("corrupt")
 // runs in a child, because a damaged database can crash its reader in ways that
 // no recover catches.
 func (f Folder) Check(ctx context.Context) error {
+	_, err := f.CheckedEnd(ctx)
+	return err
+}
+
+// CheckedEnd is Check, and also returns the index of the log's last entry.
+func (f Folder) CheckedEnd(ctx context.Context) (uint64, error) {
 	if err := f.checkMark(); err != nil {
-		return err
+		return 0, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "/proc/self/exe", CheckCommand, string(f.Dir)).CombinedOutput()
-	cause, _, _ := strings.Cut(strings.TrimPrefix(string(output), "quorate: "), "\n")
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == ExitCorrupt && blamesData(string(output)) {
-		return fmt.Errorf("%w: %s", ErrCorrupt, strings.TrimPrefix(cause, ErrCorrupt.Error()+": "))
+	var stderr strings.Builder
+	child := exec.CommandContext(ctx, "/proc/self/exe", CheckCommand, string(f.Dir))
+	child.Stderr = &stderr
+	end, err := child.Output()
+	cause, _, _ := strings.Cut(strings.TrimPrefix(stderr.String(), "quorate: "), "\n")
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == ExitCorrupt && blamesData(stderr.String()) {
+		return 0, fmt.Errorf("%w: %s", ErrCorrupt, strings.TrimPrefix(cause, ErrCorrupt.Error()+": "))
 	} else if err != nil {
-		return fmt.Errorf("cannot check the member's data in %s: %s (%w)", f.Etcd(), cause, err)
+		return 0, fmt.Errorf("cannot check the member's data in %s: %s (%w)", f.Etcd(), cause, err)
 	}
-	return nil
+	return strconv.ParseUint(strings.TrimSpace(string(end)), 10, 64)
 }
 
 // hostTrouble finds how Go reports a crash that the host caused: no memory, threads or files, or a signal.
@@ -67,37 +77,43 @@ func blamesData(output string) bool {
 
 // CheckHere is Check in this process.
 func (f Folder) CheckHere() error {
-	err := f.check()
-	// Being denied, locked out, or short of memory or files says nothing about the data.
-	if limited.Exhausted(err) {
-		return fmt.Errorf("%w; give the server more memory or a higher limit on open files", err)
-	}
-	if err == nil || errors.Is(err, os.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", ErrCorrupt, err)
+	_, err := f.CheckedEndHere()
+	return err
 }
 
-func (f Folder) check() error {
+// CheckedEndHere is CheckedEnd in this process.
+func (f Folder) CheckedEndHere() (uint64, error) {
+	end, err := f.check()
+	// Being denied, locked out, or short of memory or files says nothing about the data.
+	if limited.Exhausted(err) {
+		return 0, fmt.Errorf("%w; give the server more memory or a higher limit on open files", err)
+	}
+	if err == nil || errors.Is(err, os.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
+		return end, err
+	}
+	return 0, fmt.Errorf("%w: %w", ErrCorrupt, err)
+}
+
+func (f Folder) check() (end uint64, err error) {
 	snapshot, err := lastSnapshot(f.file("member", "wal"))
 	if err != nil {
-		return fmt.Errorf("the log: %w", err)
+		return 0, fmt.Errorf("the log: %w", err)
 	}
 	_, last, err := lastEntry(f.file("member", "wal"), snapshot)
 	if err != nil {
-		return fmt.Errorf("the log: %w", err)
+		return 0, fmt.Errorf("the log: %w", err)
 	}
 	applied, err := checkDatabase(f.file("member", "snap", "db"))
 	received := datadir.Exists(f.file("member", "snap", fmt.Sprintf("%016x.snap.db", snapshot.GetIndex())))
 	switch {
 	case err != nil:
-		return fmt.Errorf("the database: %w", err)
+		return 0, fmt.Errorf("the database: %w", err)
 	case applied > last:
-		return fmt.Errorf("the log ends at entry %d, before the database's %d", last, applied)
+		return 0, fmt.Errorf("the log ends at entry %d, before the database's %d", last, applied)
 	case applied < snapshot.GetIndex() && !received:
-		return fmt.Errorf("the database ends at entry %d, before the log begins at %d", applied, snapshot.GetIndex())
+		return 0, fmt.Errorf("the database ends at entry %d, before the log begins at %d", applied, snapshot.GetIndex())
 	}
-	return nil
+	return last, nil
 }
 
 func lastSnapshot(walDir string) (*walpb.Snapshot, error) {

@@ -37,8 +37,9 @@ func (s *Seat) do(ctx context.Context, action seatplan.Action) (r seatplan.Resul
 		_, answers := s.Cluster.Pool.Probe(ctx, membership.Members{a.Member}, 0)
 		r.Yes = len(answers) > 0
 	case seatplan.CheckData:
-		if r.Err = s.folder.Check(ctx); r.Err == nil && s.CheckLog != nil {
-			r.Err = s.CheckLog(ctx)
+		var end uint64
+		if end, r.Err = s.folder.CheckedEnd(ctx); r.Err == nil && s.CheckLog != nil {
+			r.Err = s.CheckLog(ctx, end)
 		}
 		r.Yes = errors.Is(r.Err, etcd.ErrCorrupt)
 	case seatplan.SetName:

@@ -71,8 +71,8 @@ type Values struct {
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
-	// CheckLog, if set, is called once the member's data has passed Folder.Check, and fails in the same way.
-	CheckLog func(context.Context) error
+	// CheckLog, if set, is told where the log ends once the member's data has passed Folder.Check. It fails in the same way.
+	CheckLog func(ctx context.Context, end uint64) error
 	// Leave is set by --disable-etcd.
 	Leave bool
 	// StaysOut, if set, is the status text of a removed server that quorate itself has restarted.
