@@ -27,7 +27,7 @@ func waitReplaced(t *testing.T, through, s *harness.Server, old harness.Member) 
 func TestAFlippedBitHeals(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
-	cluster.Flags = []string{"--etcd-hash-check-interval=1s", "--etcd-snapshot-delta-period=200ms"}
+	cluster.Flags = append(harness.StartS3(t).Flags("backups"), "--etcd-hash-check-interval=1s", "--etcd-snapshot-delta-period=200ms", "--etcd-snapshot-reconcile-interval=5s")
 	cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
 	a, b, c := cluster.Three()
 
@@ -44,6 +44,9 @@ func TestAFlippedBitHeals(t *testing.T) {
 			require.Empty(t, writes.Failed())
 			a.RequireStored(t, writes...)
 			require.Equal(t, value, c.GetKey(t, leader.Name))
+			if leader == b { // a leader that restarts may not get to send it
+				harness.Eventually(t, "its Node has an Event", a.Exits(0, []string{"kubectl", "events", "--for", "node/c"}, "MemberCorrupt", old.Name))
+			}
 		})
 	}
 
@@ -55,15 +58,25 @@ func TestAFlippedBitHeals(t *testing.T) {
 		b.Stop(t)
 		c.FlipBit(t, "a value in a snapshot")
 		harness.Eventually(t, "status says that nothing can be done", a.Exits(1, status, old.Name, "no majority agrees, so nothing was changed"))
+		harness.Eventually(t, "the metric says so", a.HasMetric(t, "quorate_etcd_contents_differ 1"))
 		snapshot := strings.Fields(c.Quorate(t, "etcd-snapshot", "save"))[1]
 		require.Equal(t, old, c.Member(t))
 
 		b.Start(t)
 		waitReplaced(t, a, c, old)
-		require.Regexp(t, "Suspect: .*"+filepath.Base(snapshot), c.Quorate(t, "etcd-snapshot", "ls"))
+		harness.Eventually(t, "the metric is back", a.HasMetric(t, "quorate_etcd_contents_differ 0"))
+		for _, store := range []string{"file", "s3"} {
+			require.Regexp(t, "Suspect: "+store+"://.*"+filepath.Base(snapshot), c.Quorate(t, "etcd-snapshot", "ls"))
+		}
 		require.Contains(t, c.Quorate(t, "etcd-snapshot", "verify", snapshot), "may have been corrupt")
-		c.WaitBackedUp(t, "file://", a.PutKey(t, "later", "yes"))
-		require.NotContains(t, c.Quorate(t, "etcd-snapshot", "verify"), "corrupt")
+		later := a.PutKey(t, "later", "yes")
+		c.WaitBackedUp(t, "file://", later)
+		c.WaitBackedUp(t, "s3://", later)
+		require.NotContains(t, c.Quorate(t, "etcd-snapshot", "verify", c.Path("server/db/snapshots")), "corrupt")
+		harness.Eventually(t, "S3 goes on from a new snapshot too", func(ctx context.Context) error {
+			r, err := c.Try(ctx, "etcd-snapshot", "verify")
+			return harness.Expect(err == nil && r.Code == 0 && !strings.Contains(r.Stdout, "corrupt"), "%+v, %v", r, err)
+		})
 	})
 }
 

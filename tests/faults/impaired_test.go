@@ -23,14 +23,14 @@ func startWithDisks(t *testing.T, roles ...harness.Role) *lab.Network {
 func TestAnImpairedMemberIsRoutedRound(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]struct {
-		begin func(*testing.T, *lab.Network, *harness.Server) (mend func())
-		named string
+		begin         func(*testing.T, *lab.Network, *harness.Server) (mend func())
+		named, reason string
 	}{
-		"slow disk": {func(t *testing.T, n *lab.Network, s *harness.Server) func() { return n.LimitDisk(t, s, lab.SlowDisk) }, "is slow: an fsync takes"},
-		"hung disk": {func(t *testing.T, n *lab.Network, s *harness.Server) func() { return n.LimitDisk(t, s, lab.Hang) }, "hangs: a write that began"},
+		"slow disk": {func(t *testing.T, n *lab.Network, s *harness.Server) func() { return n.LimitDisk(t, s, lab.SlowDisk) }, "is slow: an fsync takes", "SlowDisk"},
+		"hung disk": {func(t *testing.T, n *lab.Network, s *harness.Server) func() { return n.LimitDisk(t, s, lab.Hang) }, "hangs: a write that began", "HungDisk"},
 		"lossy link": {func(t *testing.T, n *lab.Network, s *harness.Server) func() {
 			return n.Impair(t, s, lab.Impairment{Loss: 0.2})
-		}, "loses packets"},
+		}, "loses packets", "LossyLink"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -40,9 +40,12 @@ func TestAnImpairedMemberIsRoutedRound(t *testing.T) {
 			members := harness.WaitVoters(t, n.Servers...)
 			c.MakeLeader(t)
 			writer := a.StartWriter(t, 20)
+			metric := `quorate_server_member_impaired{node="c",reason="` + fault.reason + `"} `
+			isImpaired, isWell := c.HasMetric(t, metric+"1"), c.HasMetric(t, metric+"0")
 			mend := fault.begin(t, n, c)
 
 			harness.Eventually(t, "status names the cause", a.Exits(1, []string{"status"}, "On server c", fault.named))
+			harness.Eventually(t, "so does the metric", isImpaired)
 			harness.Eventually(t, "leadership has moved", func(ctx context.Context) error {
 				leader, err := a.Leader(ctx)
 				return harness.Expect(err == nil && leader != c, "c leads, or %v", err)
@@ -57,6 +60,7 @@ func TestAnImpairedMemberIsRoutedRound(t *testing.T) {
 
 			mend()
 			harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}))
+			harness.Eventually(t, "the metric is back", isWell)
 			a.RequireStored(t, writer.Stop()...)
 			require.NoError(t, a.Lists(members)(t.Context()), "no member was removed")
 		})

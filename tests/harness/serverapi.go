@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"testing"
 )
 
 // Trust returns a TLS configuration that trusts the CA in a file of the data
@@ -120,4 +121,15 @@ func (s *Server) callWith(ctx context.Context, config *tls.Config, method, path,
 	defer func() { _ = resp.Body.Close() }()
 	reply, err := io.ReadAll(resp.Body)
 	return resp.StatusCode, string(reply), err
+}
+
+// HasMetric returns a Check that the server's metrics have this line.
+func (s *Server) HasMetric(t testing.TB, line string) Check {
+	t.Helper()
+	_, password := s.ReadToken(t, FileMetricsToken)
+	return func(ctx context.Context) error {
+		_, metrics, err := s.GetWith(ctx, "/metrics", password)
+		name, _, _ := strings.Cut(strings.Fields(line)[0], "{")
+		return Expect(strings.Contains(metrics, "\n"+line+"\n"), "%q, %v", Grep(metrics, name), err)
+	}
 }
