@@ -36,13 +36,13 @@ func TestOutput(t *testing.T) {
 
 func TestMistakesGetOneLine(t *testing.T) {
 	for args, want := range map[string]string{
-		"sever":                      "did you mean `quorate server`?",
-		"zzz":                        "the commands are server",
-		"--debug server":             "flags go after the command",
-		"version --short":            "see `quorate version --help`",
-		"version now":                "takes no arguments",
-		"server --cluster-init true": "write --cluster-init=true",
-		"server --tokn x":            "did you mean --token?",
+		"sever":                       "did you mean `quorate server`?",
+		"zzz":                         "the commands are server",
+		"--debug server":              "flags go after the command",
+		"version --short":             "see `quorate version --help`",
+		"version now":                 "takes no arguments",
+		"server --cluster-init maybe": "takes true, false or no value",
+		"server --tokn x":             "did you mean --token?",
 	} {
 		t.Run(args, func(t *testing.T) {
 			code, stdout, stderr := run(args)

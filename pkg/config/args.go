@@ -8,18 +8,19 @@ import (
 	"strings"
 )
 
-var argName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
+// argSyntax takes NAME, NAME=VALUE, NAME = VALUE and NAME VALUE, with or without dashes in front.
+var argSyntax = regexp.MustCompile(`(?s)^-*([A-Za-z0-9][\w.-]*)((?:=|[ \t]+(?:=[ \t]*)?)(.*))?$`)
 
 // parseArg never repeats the text in an error, since the value may be a credential.
 func parseArg(text string) (Arg, error) {
-	name, value, hasValue := strings.Cut(strings.TrimLeft(text, "-"), "=")
-	if !argName.MatchString(name) {
-		return Arg{}, errors.New("this is not a flag; write NAME=VALUE, with no spaces around the =")
+	parts := argSyntax.FindStringSubmatch(text)
+	switch {
+	case parts == nil:
+		return Arg{}, errors.New("this is not a flag; write NAME=VALUE")
+	case parts[2] == "":
+		return Arg{parts[1], "true"}, nil
 	}
-	if !hasValue {
-		value = "true"
-	}
-	return Arg{name, value}, nil
+	return Arg{parts[1], parts[3]}, nil
 }
 
 // managed lists the flags of one program that quorate must set itself.

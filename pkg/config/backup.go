@@ -139,6 +139,8 @@ func (d *draft) completeBackup() error {
 	}
 	s3.Folder, s3.Warning = strings.Trim(s3.Folder, "/"), d.unusedS3()
 	switch {
+	case !canEncryptTogether(b.Recipients):
+		return fmt.Errorf("%s: age cannot encrypt to post-quantum (age1pq1...) and other keys together; give keys of one kind", d.where("etcd-snapshot-encrypt-to"))
 	case s3.Enabled && s3.Bucket == "":
 		return fmt.Errorf("%s needs a bucket; give --etcd-s3-bucket", d.where("etcd-s3"))
 	case s3.Enabled && (s3.AccessKey == "") != (s3.SecretKey == ""):

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"regexp"
 	"slices"
@@ -82,9 +83,21 @@ func parseOptionalDuration(text string) (time.Duration, error) {
 // parseRecipient never repeats the text, which may be the private key.
 func parseRecipient(text string) (string, error) {
 	if _, err := age.ParseRecipients(strings.NewReader(text)); err != nil {
-		return "", errors.New("that is no age public key; give the age1... line that `age-keygen -y` prints")
+		return "", errors.New("that is no age public key, and SSH keys are not supported; give the age1... line that `age-keygen -y` prints")
 	}
 	return text, nil
+}
+
+// canEncryptTogether tries it, as age finds out only then.
+func canEncryptTogether(keys []string) bool {
+	if len(keys) == 0 {
+		return true
+	}
+	recipients, err := age.ParseRecipients(strings.NewReader(strings.Join(keys, "\n")))
+	if err == nil {
+		_, err = age.Encrypt(io.Discard, recipients...)
+	}
+	return err == nil
 }
 
 func parseEndpoint(text string) (string, error) {

@@ -24,7 +24,10 @@ func TestBadFlags(t *testing.T) {
 		"--tokenSECRET":                        "unknown flag --token...",
 		"-tSECRET":                             "write -t TOKEN",
 		"--zzzzzz":                             "unknown flag --zzzzzz; remove it",
-		"--cluster-init true":                  "write --cluster-init=true",
+		"--cluster-init SECRET":                "takes true, false or no value",
+		"--zzzzzz -SECRET":                     "unknown flag --zzzzzz",
+		"--cluster-cidr 10.42.0.0/28":          "give at least a /27",
+		"--pause-image Pause":                  "not an image",
 		"--token a SECRET":                     "unexpected argument after --token",
 		"SECRET":                               "unexpected first argument",
 		"--token":                              "--token needs a value",
@@ -67,12 +70,14 @@ func TestBadFlags(t *testing.T) {
 		"--etcd-arg --peer-client-cert-auth":   "mutual TLS",
 		"--kube-apiserver-arg secure_port=1":   "use --https-listen-port",
 		"--datastore-endpoint pg://u:SECRET@a": "--datastore-endpoint: quorate does not support this K3s setting: embedded etcd",
-		"--snapshotter x":                      "does not support",
+		"--snapshotter x":                      "give overlayfs or native",
+		"--selinux":                            "does not support",
 		"--disable traefik,other":              "accepted: coredns",
-		"--disable-helm-controller=false":      "no Helm controller",
 		"--egress-selector-mode agent":         "accepted: disabled",
 
 		"--disable-etcd --disable-apiserver --disable-controller-manager --disable-scheduler": "all disabled",
+		"--disable flannel --flannel-backend vxlan":                                           "--disable names flannel",
+		"--snapshotter native --container-runtime-endpoint /run/crio.sock":                    "do not reach the host's runtime",
 	} {
 		t.Run(args, func(t *testing.T) { requireRefusal(t, input{args: args}, want) })
 	}

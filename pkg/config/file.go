@@ -100,32 +100,40 @@ func readText(path string, read reader) (string, error) {
 }
 
 // merge folds entries, in order, into one layer: the last value of a key wins,
-// and key+ appends. A key without a value is unset.
+// and key+ appends. A key without a value is unset. Faulty entries are left out.
 func (t table) merge(entries []entry) (layer, error) {
 	l := layer{}
+	var problems Problems
 	for _, e := range entries {
-		s := t.find(e.key)
-		switch {
-		case s == nil:
-			return nil, fmt.Errorf("%s: %w", e.position, t.unknown("key", "", e.key))
-		case s.name == configFlag:
-			return nil, fmt.Errorf("%s: a config file cannot name another; put further files in the .d folder beside it", e.position)
-		}
-		items, err := e.items()
-		if err != nil {
-			return nil, err
-		}
-		if e.appends {
-			items = append(l[s.name].items, items...)
-		}
-		switch {
-		case len(items) > 1 && !s.kind.isList() && !s.foreign:
-			return nil, fmt.Errorf("%[1]s: %[2]s takes one value, not a list; write `%[2]s: VALUE`", e.position, s.name)
-		case len(items) == 0 && isNull(e.value):
-			delete(l, s.name)
-		default:
-			l[s.name] = value{fromFile, items}
+		if problems.Add(t.mergeEntry(l, e)); problems.full() {
+			break
 		}
 	}
-	return l, nil
+	return l, problems.Err()
+}
+
+func (t table) mergeEntry(l layer, e entry) error {
+	s := t.find(e.key)
+	switch {
+	case s == nil:
+		return fmt.Errorf("%s: %w", e.position, t.unknown("key", "", e.key))
+	case s.name == configFlag:
+		return fmt.Errorf("%s: a config file cannot name another; put further files in the .d folder beside it", e.position)
+	}
+	items, err := e.items()
+	if err != nil {
+		return err
+	}
+	if e.appends {
+		items = append(l[s.name].items, items...)
+	}
+	switch {
+	case len(items) > 1 && !s.kind.isList() && !s.foreign:
+		return fmt.Errorf("%[1]s: %[2]s takes one value, not a list; write `%[2]s: VALUE`", e.position, s.name)
+	case len(items) == 0 && isNull(e.value):
+		delete(l, s.name)
+	default:
+		l[s.name] = value{fromFile, items}
+	}
+	return nil
 }

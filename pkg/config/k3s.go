@@ -21,11 +21,14 @@ const (
 // k3sSettings are the K3s flags that quorate lacks. None is ever ignored: each is
 // refused, unless its value asks for what is already true.
 var k3sSettings = slices.Concat(
-	lacks(toggle, "there is no Helm controller; remove the setting and run helm yourself", "disable-helm-controller").but("true"),
+	switchesOff("helm-controller", "HelmCharts are not installed"),
+	switchesOff("network-policy", "NetworkPolicies are not enforced"),
+	switchesOff("cloud-controller", ""),
+	switchesOff("servicelb", "LoadBalancer Services get no address"),
+	switchesOff("traefik", "there is no ingress controller"),
+	switchesOff("local-storage", "claims get no volume"),
+	switchesOff("metrics-server", "there is no metrics API"),
 	lacks(scalar, "there is no Helm controller; remove the setting and run helm yourself", "helm-job-image"),
-	lacks(toggle, "NetworkPolicy is not enforced; remove the setting and deploy a network plugin that does it",
-		"disable-network-policy").but("true"),
-	lacks(toggle, noCloud, "disable-cloud-controller").but("true"),
 	lacks(verbatimList, noCloud, "kube-cloud-controller-manager-arg", "kube-cloud-controller-arg"),
 	lacks(scalar, "there is no load balancer; remove the setting and deploy your own", "servicelb-namespace"),
 	lacks(scalar, "there is no storage provisioner; remove the setting and deploy your own", "default-local-storage-path"),
@@ -50,23 +53,56 @@ var k3sSettings = slices.Concat(
 	lacks(toggle, noTunnel, "flannel-external-ip").but("false"),
 	lacks(scalar, "remove the setting; for another network, give --flannel-backend none and deploy it", "flannel-conf", "flannel-cni-conf"),
 	lacks(toggle, ownRuntime, "docker", "selinux", "nonroot-devices", "disable-default-registry-endpoint").but("false"),
-	lacks(scalar, ownRuntime, "default-runtime", "snapshotter", "pause-image"),
 	lacks(scalar, noPulls, "system-default-registry"),
 	lacks(verbatimList, noPulls, "airgap-extra-registry"),
 	lacks(toggle, "quorate brings no system tools; remove the setting and run `quorate check-config`", "prefer-bundled-bin").but("false"),
-	lacks(toggle, viaKubelet, "protect-kernel-defaults").but("false"),
 	lacks(scalar, viaKubelet, "image-service-endpoint", "image-credential-provider-bin-dir", "image-credential-provider-config"),
 )
 
-// addOns are K3s's. Of these, quorate has only the first.
-var addOns = []string{"coredns", "servicelb", "traefik", "local-storage", "metrics-server", "runtimes"}
+// addOns are the words that people give to K3s's --disable. Of these parts, quorate has the first three.
+var addOns = []string{
+	"coredns", "flannel", "kube-proxy",
+	"servicelb", "traefik", "local-storage", "metrics-server", "runtimes", "network-policy", "helm-controller", "cloud-controller",
+}
 
 func disableAddOn(d *draft, name string) error {
 	if !slices.Contains(addOns, name) {
 		return fmt.Errorf("there is no add-on %s (accepted: %s); to skip a manifest, put an empty FILE.skip beside it", quote(name), strings.Join(addOns, ", "))
 	}
-	d.Disable.CoreDNS = d.Disable.CoreDNS || name == addOns[0]
+	switch name {
+	case "coredns":
+		d.Disable.CoreDNS = true
+	case "flannel":
+		d.disableFlannel = true
+	case "kube-proxy":
+		d.Runtime.DisableKubeProxy = true
+	}
 	return nil
+}
+
+// completeDisable takes `--disable flannel` to mean `--flannel-backend none`.
+func (d *draft) completeDisable() error {
+	if !d.disableFlannel {
+		return nil
+	}
+	if d.values["flannel-backend"].source != unset && d.Network.Flannel != FlannelNone {
+		return fmt.Errorf("%s asks for %s, but --disable names flannel; remove one", d.where("flannel-backend"), d.Network.Flannel)
+	}
+	d.Network.Flannel = FlannelNone
+	return nil
+}
+
+// switchesOff makes the setting disable-NAME, for a part that quorate lacks. False is K3s's default, which
+// generated config files spell out, so it is accepted too. It gets a warning, if there is a consequence.
+func switchesOff(name, consequence string) table {
+	name = "disable-" + name
+	return table{{name: name, foreign: true, binding: binding{toggle, func(d *draft, text string) error {
+		off, err := parseBool(text)
+		if err == nil && !off && consequence != "" {
+			d.Warnings = append(d.Warnings, fmt.Sprintf("%s is false, but quorate does not have that part: %s unless you deploy your own", name, consequence))
+		}
+		return err
+	}}}}
 }
 
 // lacks makes settings that refuse every value. The value is not repeated, since

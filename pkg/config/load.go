@@ -4,8 +4,8 @@
 // drop-ins, QUORATE_*, or K3S_*. The strongest source supplies the whole value,
 // so a list on the command line replaces the file's.
 //
-// Loading writes nothing. Every error is one line that says where the fault is
-// and how to fix it, and none repeats a token.
+// Loading writes nothing. It reports all problems at once. Each is one line that
+// says where the fault is and how to fix it, and none repeats a token.
 package config
 
 import (
@@ -47,59 +47,82 @@ type draft struct {
 	Server
 	host   Host
 	values layer
+	// faulty names the settings of which a value was refused.
+	faulty   []string
+	problems Problems
 
 	tokenFile, agentTokenFile string
 	advertise                 advertise
 	kubeconfigGroup           string
+	disableFlannel            bool
 }
 
 // LoadServer reads the settings of `quorate server`, given the arguments after
-// that word. It returns [ErrHelp] if they ask for help.
+// that word. It returns [ErrHelp] if they ask for help, and otherwise any error is a [Problems].
 func LoadServer(args []string, host Host) (*Server, error) {
-	d, err := load(serverTable, args, host)
+	s, err := InspectServer(args, host)
 	if err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{
-		d.completeNode, d.completeServer, d.completeKubeconfig, d.completeNetwork,
-		d.checkRoles, d.checkPorts, d.checkNetwork, d.checkHeartbeat, d.completeBackup,
-	} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	return &d.Server, nil
+	return s, nil
 }
 
 // LoadAgent is LoadServer for `quorate agent`.
 func LoadAgent(args []string, host Host) (*Node, error) {
-	d, err := load(agentTable, args, host)
+	n, err := InspectAgent(args, host)
 	if err != nil {
 		return nil, err
 	}
-	return &d.Node, d.completeNode()
+	return n, nil
 }
 
-// load parses each setting of t on its own, from its strongest source.
+// InspectServer is LoadServer, but returns the sound settings even beside an error, for further checks.
+// They are nil if a file cannot be read at all, or this host's name or address is unknown.
+func InspectServer(args []string, host Host) (*Server, error) {
+	d, err := load(serverTable, args, host)
+	if d == nil {
+		return nil, err
+	}
+	d.problems.Add(d.completeServer(), d.completeKubeconfig(), d.completeDisable(), d.checkRoles(), d.checkPorts())
+	// With one of these left out, the others would be compared with a default that nobody asked for.
+	if !d.refused("node-ip", "cluster-cidr", "service-cidr") {
+		d.problems.Add(d.completeNetwork(), d.checkNetwork())
+	}
+	d.problems.Add(d.checkHeartbeat(), d.completeBackup())
+	return &d.Server, d.problems.Err()
+}
+
+// InspectAgent is InspectServer for `quorate agent`.
+func InspectAgent(args []string, host Host) (*Node, error) {
+	d, err := load(agentTable, args, host)
+	if d == nil {
+		return nil, err
+	}
+	return &d.Node, d.problems.Err()
+}
+
+// load parses each setting of t on its own, from its strongest source, and completes the Node.
+// It returns either a draft, which may have problems, or an error.
 func load(t table, args []string, host Host) (*draft, error) {
+	d := &draft{host: host}
 	flags, err := t.parseArgs(args)
-	if err != nil {
+	if errors.Is(err, ErrHelp) {
 		return nil, err
 	}
+	d.problems.Add(err)
 	env := t.readEnv(host.Getenv)
-	entries, err := readConfig(strongest(env, flags)[configFlag], host)
-	if err != nil {
-		return nil, err
-	}
+	entries, unreadable := readConfig(strongest(env, flags)[configFlag], host)
 	file, err := t.merge(entries)
-	if err != nil {
-		return nil, err
-	}
-	d := &draft{host: host, values: strongest(env, file, flags)}
+	d.problems.Add(err, unreadable)
+	d.values = strongest(env, file, flags)
 	for _, s := range t {
-		if err := s.apply(d, d.values[s.name]); err != nil {
-			return nil, err
-		}
+		d.problems.Add(s.apply(d, d.values[s.name]))
+	}
+	if unreadable == nil {
+		d.problems.Add(d.completeNode())
+	}
+	if d.Name == "" || len(d.IPs) == 0 || d.DataDir == "" || unreadable != nil {
+		return nil, d.problems
 	}
 	return d, nil
 }
@@ -130,6 +153,13 @@ func (t table) readEnv(getenv func(string) string) layer {
 		}
 	}
 	return l
+}
+
+// HasSettings reports whether a config file or a variable gives any setting, or fails to.
+func (h Host) HasSettings() bool {
+	env := serverTable.readEnv(h.Getenv)
+	entries, err := readConfig(env[configFlag], h)
+	return len(env) > 0 || len(entries) > 0 || err != nil
 }
 
 // DataDir returns the absolute path of the data dir that a server on this host
@@ -190,6 +220,11 @@ func (h Host) ambient(wanted table) (layer, error) {
 	// A fault in another key is the server's to report.
 	file, err := serverTable.merge(slices.DeleteFunc(entries, func(e entry) bool { return wanted.find(e.key) == nil }))
 	return strongest(env, file), err
+}
+
+// refused reports whether a value of any of these settings was.
+func (d *draft) refused(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return slices.Contains(d.faulty, name) })
 }
 
 // where names the place that gave a setting, for errors about it.

@@ -14,7 +14,14 @@ const (
 
 	// dnsOffset is the place of the DNS Service in a service range.
 	dnsOffset = 10
+	// minPodBits leaves four Nodes eight addresses each.
+	minPodBits = 5
 )
+
+// DefaultNetwork returns the Pod network of an IPv4 cluster that was given no settings.
+func DefaultNetwork() Network {
+	return Network{ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(clusterCIDRv4)}, Flannel: FlannelVXLAN}
+}
 
 // completeNetwork defaults the ranges to the node IP's family, and DNS to the ranges.
 func (d *draft) completeNetwork() error {
@@ -58,6 +65,9 @@ func (d *draft) checkNetwork() error {
 		return fmt.Errorf("%s: %s is not %s like the node IP %s; give an address of that family", d.where("advertise-address"), ip, family(d.IP()), d.IP())
 	}
 	for _, pods := range n.ClusterCIDRs {
+		if pods.Addr().BitLen()-pods.Bits() < minPodBits {
+			return fmt.Errorf("%s: %s is too small to share among Nodes; give at least a /%d", d.where("cluster-cidr"), pods, pods.Addr().BitLen()-minPodBits)
+		}
 		if i := slices.IndexFunc(n.ServiceCIDRs, pods.Overlaps); i >= 0 {
 			return fmt.Errorf("--cluster-cidr %s overlaps --service-cidr %s; move one of them", pods, n.ServiceCIDRs[i])
 		}

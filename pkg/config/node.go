@@ -84,32 +84,45 @@ func addTaint(d *draft, text string) error {
 
 // completeNode fills in the parts of [Node] that come from the host.
 func (d *draft) completeNode() error {
-	if err := d.completeDataDir(); err != nil {
-		return err
+	var problems Problems
+	problems.Add(d.completeDataDir(), d.completeToken("token", &d.Token, d.tokenFile), d.completeName(), d.completeIPs(),
+		d.checkOnePerFamily("node-ip", d.IPs), d.checkOnePerFamily("node-external-ip", d.ExternalIPs), d.checkRuntime())
+	return problems.Err()
+}
+
+func (d *draft) completeName() error {
+	if d.Name != "" || d.refused("node-name") {
+		return nil
 	}
-	if err := d.completeToken("token", &d.Token, d.tokenFile); err != nil {
-		return err
+	hostname, err := d.host.Hostname()
+	if err != nil {
+		return fmt.Errorf("cannot read the host name: %w; set --node-name", err)
 	}
-	if d.Name == "" {
-		hostname, err := d.host.Hostname()
-		if err != nil {
-			return fmt.Errorf("cannot read the host name: %w; set --node-name", err)
-		}
-		if d.Name, err = parseDNSName(strings.TrimSpace(hostname)); err != nil {
-			return fmt.Errorf("the host name %q is not a DNS name, so it cannot name a Node; set --node-name", hostname)
-		}
+	if d.Name, err = parseDNSName(strings.TrimSpace(hostname)); err != nil {
+		return fmt.Errorf("the host name %q is not a DNS name, so it cannot name a Node; set --node-name", hostname)
 	}
-	if len(d.IPs) == 0 {
-		ip, err := d.host.DefaultIP()
-		if err != nil {
-			return fmt.Errorf("cannot choose a node IP from the default route: %w; set --node-ip", err)
-		}
-		d.IPs = []netip.Addr{ip}
+	return nil
+}
+
+func (d *draft) completeIPs() error {
+	if len(d.IPs) > 0 || d.refused("node-ip") {
+		return nil
 	}
-	if err := d.checkOnePerFamily("node-ip", d.IPs); err != nil {
-		return err
+	ip, err := d.host.DefaultIP()
+	if err != nil {
+		return fmt.Errorf("cannot choose a node IP from the default route: %w; set --node-ip", err)
 	}
-	return d.checkOnePerFamily("node-external-ip", d.ExternalIPs)
+	d.IPs = []netip.Addr{ip}
+	return nil
+}
+
+// checkRuntime refuses settings for quorate's containerd on a host that does not run it.
+func (d *draft) checkRuntime() error {
+	if r := d.Runtime; r.Endpoint != "" && r.Snapshotter+r.PauseImage+r.DefaultRuntime != "" {
+		return fmt.Errorf("%s: --snapshotter, --pause-image and --default-runtime do not reach the host's runtime; set them in its own config",
+			d.where("container-runtime-endpoint"))
+	}
+	return nil
 }
 
 func (d *draft) completeDataDir() (err error) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -66,6 +67,21 @@ func parseFlannel(text string) (FlannelBackend, error) {
 		return b, nil
 	}
 	return "", fmt.Errorf("quorate has no backend %s; give vxlan or host-gw, or none and deploy your own network plugin", quote(text))
+}
+
+func parseSnapshotter(text string) (string, error) {
+	if text != "overlayfs" && text != "native" {
+		return "", fmt.Errorf("quorate has no snapshotter %s; give overlayfs or native, or %s", quote(text), ownRuntime)
+	}
+	return text, nil
+}
+
+func parseImage(text string) (string, error) {
+	image, err := reference.ParseDockerRef(text)
+	if err != nil {
+		return "", fmt.Errorf("%s is not an image; write REGISTRY/NAME:TAG, in lower case", quote(text))
+	}
+	return image.String(), nil
 }
 
 func parseSocket(text string) (string, error) {

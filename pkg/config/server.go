@@ -79,6 +79,8 @@ type Node struct {
 
 	Runtime Runtime
 	Log     Log
+	// Warnings are about settings that were accepted, but do less than they say.
+	Warnings []string
 }
 
 // DefaultRegistries is where registries.yaml is looked for.
@@ -96,6 +98,10 @@ type Runtime struct {
 	FlannelIPv6Masq            bool
 	DisableKubeProxy           bool
 	KubeletArgs, KubeProxyArgs []Arg
+	// ProtectKernelDefaults has the kubelet check the kernel's settings instead of changing them.
+	ProtectKernelDefaults bool
+	// Snapshotter, PauseImage and DefaultRuntime are for quorate's containerd. Each is empty for its default.
+	Snapshotter, PauseImage, DefaultRuntime string
 }
 
 // FlannelBackend says how Pods on different hosts reach each other.

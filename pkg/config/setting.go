@@ -47,8 +47,11 @@ type binding struct {
 }
 
 func one[T any](parse func(string) (T, error), field func(*draft) *T) binding {
-	return binding{scalar, func(d *draft, text string) (err error) {
-		*field(d), err = parse(text)
+	return binding{scalar, func(d *draft, text string) error {
+		v, err := parse(text)
+		if err == nil {
+			*field(d) = v
+		}
 		return err
 	}}
 }
@@ -56,7 +59,9 @@ func one[T any](parse func(string) (T, error), field func(*draft) *T) binding {
 func many[T any](k kind, parse func(string) (T, error), field func(*draft) *[]T) binding {
 	return binding{k, func(d *draft, text string) error {
 		v, err := parse(text)
-		*field(d) = append(*field(d), v)
+		if err == nil {
+			*field(d) = append(*field(d), v)
+		}
 		return err
 	}}
 }
@@ -74,18 +79,24 @@ func filePath(field func(*draft) *string) binding {
 	}}
 }
 
-// apply stores v in d. An empty value asks for the default.
+// apply stores v in d. An empty value asks for the default, and a refused one leaves it.
 func (s *setting) apply(d *draft, v value) error {
+	var problems Problems
 	items := s.split(v.items)
-	if len(items) == 0 && s.def != "" {
-		items = []item{{s.def, "--" + s.name}}
-	}
 	for _, it := range items {
 		if err := s.set(d, it.text); err != nil {
-			return fmt.Errorf("%s: %w", it.where, err)
+			if problems.Add(fmt.Errorf("%s: %w", it.where, err)); problems.full() {
+				break
+			}
 		}
 	}
-	return nil
+	if len(problems) > 0 {
+		d.faulty = append(d.faulty, s.name)
+	}
+	if s.def != "" && (len(items) == 0 || len(problems) > 0) {
+		problems.Add(s.set(d, s.def))
+	}
+	return problems.Err()
 }
 
 func (s *setting) split(items []item) []item {
