@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sirupsen/logrus"
 	"go.uber.org/zap/zapcore"
@@ -29,10 +30,13 @@ var klogLevels = map[string]logrus.Level{
 // klog or zap keep their severity and are folded by their place in the source.
 // Any other line, such as a panic or a flag error, is always shown. Close logs
 // a last line that lacks its newline.
-func Lines(component string) io.WriteCloser { return &lineWriter{component: component} }
+func Lines(component string) io.WriteCloser {
+	return &lineWriter{component: component, began: time.Now()}
+}
 
 type lineWriter struct {
 	component string
+	began     time.Time
 
 	mu   sync.Mutex
 	line []byte
@@ -92,12 +96,16 @@ func (w *lineWriter) log(line string) {
 		m.level, m.kind, m.text = klogLevels[severity], source, line[len(header[0]):]
 		m.fields = logrus.Fields{"source": source}
 		if severity != "F" { // the reason for a death is never a mere repeat
+			m.demoteIfExpected(time.Since(w.began))
 			w.head, w.headShown = &m, m.log()
 			return
 		}
 	} else if parsed, ok := parseZap(w.component, line); ok {
+		parsed.demoteIfExpected(time.Since(w.began))
 		parsed.log()
 		return
+	} else if harmless.MatchString(line) {
+		m.level = logrus.InfoLevel
 	}
 	m.logUnfolded()
 }

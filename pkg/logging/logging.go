@@ -73,7 +73,7 @@ func routeKlog(cfg config.Log) error {
 
 func setOutput(cfg config.Log) (io.Closer, error) {
 	if cfg.File == "" {
-		logrus.SetOutput(os.Stderr)
+		logrus.SetOutput(stderr())
 		return output{}, nil
 	}
 	// lumberjack would find out only at the first message, with nowhere to say so.
@@ -82,7 +82,7 @@ func setOutput(cfg config.Log) (io.Closer, error) {
 	}
 	file := &lumberjack.Logger{Filename: cfg.File, MaxSize: fileMegabytes, MaxBackups: fileBackups}
 	if cfg.AlsoStderr {
-		logrus.SetOutput(io.MultiWriter(file, os.Stderr))
+		logrus.SetOutput(io.MultiWriter(file, stderr()))
 	} else {
 		logrus.SetOutput(file)
 	}
@@ -107,6 +107,6 @@ func (o output) Close() error {
 	if o.file == nil {
 		return nil
 	}
-	logrus.SetOutput(os.Stderr)
+	logrus.SetOutput(stderr())
 	return o.file.Close()
 }

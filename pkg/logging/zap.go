@@ -29,6 +29,8 @@ var routine = []string{
 	"data-dir used by this member must be removed", // harmful advice: quorate moves that data aside by itself
 	"failed to publish local member",
 	"server is stopping",
+	"ignored out-of-date read index response",
+	"closed TCP streaming connection with remote peer", // by this member, for a new one
 	"addrConn.createTransport failed to connect",
 }
 
