@@ -17,6 +17,7 @@ import (
 type listing struct {
 	Snapshots []listedSnapshot `json:"snapshots"`
 	Spans     []listedSpan     `json:"spans"`
+	stores    []string
 }
 
 type listedSnapshot struct {
@@ -28,6 +29,7 @@ type listedSnapshot struct {
 	Kind     backup.Kind `json:"kind,omitempty"`
 	Timeline string      `json:"timeline,omitempty"`
 	Suspect  bool        `json:"suspect,omitempty"`
+	store    string
 }
 
 type listedSpan struct {
@@ -42,9 +44,9 @@ func list(c *cli.Context, b *operator.Backups) (err error) {
 	l := listing{Snapshots: []listedSnapshot{}, Spans: []listedSpan{}}
 	for _, w := range b.Writers {
 		catalog, listErr := backup.ReadCatalog(c.Context, w.Store)
-		err = errors.Join(err, listErr)
+		err, l.stores = errors.Join(err, listErr), append(l.stores, w.Store.URL(""))
 		for _, s := range catalog.Snapshots {
-			entry := listedSnapshot{s.Name, w.Store.URL(s.Name), s.Size, s.Time.UTC(), s.Revision, s.Kind, "", s.Suspect}
+			entry := listedSnapshot{s.Name, w.Store.URL(s.Name), s.Size, s.Time.UTC(), s.Revision, s.Kind, "", s.Suspect, w.Store.URL("")}
 			if s.Kind != "" {
 				entry.Timeline = s.Timeline.String()
 			}
@@ -57,7 +59,7 @@ func list(c *cli.Context, b *operator.Backups) (err error) {
 		}
 	}
 	slices.SortStableFunc(l.Snapshots, func(a, b listedSnapshot) int { return a.Created.Compare(b.Created) })
-	return errors.Join(cmdutil.Print(c, l, l.show), err)
+	return errors.Join(cmdutil.Print(c, l, func(w io.Writer) { l.showWithin(w, screenWidth()) }), err)
 }
 
 func (l listing) show(w io.Writer) {
@@ -79,14 +81,17 @@ func (l listing) show(w io.Writer) {
 		if s.AfterGap {
 			rows = append(rows, []string{"(gap)", "", "", "", ""})
 		}
-		// Rounded inwards, so that either time can be given to a restore.
-		from, to := s.From.Time.Add(time.Second-time.Millisecond).Truncate(time.Second), s.To.Time.Truncate(time.Second)
-		if from.After(to) {
-			from, to = s.From.Time, s.To.Time
-		}
-		rows = append(rows, []string{
-			from.UTC().Format(time.RFC3339Nano), to.UTC().Format(time.RFC3339Nano), fmt.Sprintf("%d-%d", s.From.Revision, s.To.Revision), s.Timeline, s.Store,
-		})
+		from, to := s.times()
+		rows = append(rows, []string{from, to, fmt.Sprintf("%d-%d", s.From.Revision, s.To.Revision), s.Timeline, s.Store})
 	}
 	_, _ = io.WriteString(w, "\n"+cmdutil.Table(rows))
+}
+
+// times are rounded inwards, so that either can be given to a restore.
+func (s listedSpan) times() (string, string) {
+	from, to := s.From.Time.Add(time.Second-time.Millisecond).Truncate(time.Second), s.To.Time.Truncate(time.Second)
+	if from.After(to) {
+		from, to = s.From.Time, s.To.Time
+	}
+	return from.UTC().Format(time.RFC3339Nano), to.UTC().Format(time.RFC3339Nano)
 }
