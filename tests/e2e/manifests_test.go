@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,6 +46,76 @@ func TestManifestsAreKeptApplied(t *testing.T) {
 	a.Restart(t)
 	harness.Eventually(t, "CoreDNS is gone", isGone("-n", "kube-system", "deployment/coredns"))
 	require.NoError(t, isBlue(t.Context()), "deleting a file deletes nothing")
+}
+
+func TestManifestsBesideControllersAndTools(t *testing.T) {
+	t.Parallel()
+	a := harness.Start(t, harness.EtcdAndAPI).Servers[0]
+	write := func(name string, documents ...string) {
+		harness.WriteFile(t, a.Path("server/manifests/"+name), strings.Join(documents, "\n---\n"))
+	}
+	configMap := func(name string) string { return "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: " + name + "}" }
+	get := func(object, path string, phrases ...string) harness.Check {
+		return a.Exits(0, []string{"kubectl", "get", object, "-o", "jsonpath=" + path}, phrases...)
+	}
+	const (
+		web = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec: {replicas: 1, selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: first}]}}}`
+		job = `apiVersion: batch/v1
+kind: Job
+metadata: {name: once}
+spec: {ttlSecondsAfterFinished: 1, template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}`
+		webState = "{.spec.replicas} of {.spec.template.spec.containers[0].image}"
+	)
+	a.Quorate(t, "kubectl", "create", "configmap", "saved", "--from-literal", "a=b")
+	saved := a.Quorate(t, "kubectl", "get", "configmap/saved", "-o", "yaml", "--show-managed-fields")
+	a.Quorate(t, "kubectl", "delete", "configmap/saved")
+	write("saved.yaml", saved)
+	write("web.yaml", web, job)
+	write("a.yaml", configMap("moves"), configMap("leaves"), configMap("stays"))
+	write("typo.yaml", strings.Replace(configMap("typo"), "ConfigMap", "Configmap", 1))
+	write("widget.yaml", "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}")
+	harness.Eventually(t, "an object that was saved from a cluster is applied", get("configmap/saved", "{.data.a}", "b"))
+	a.WaitLog(t, "Applied "+a.Path("server/manifests/web.yaml"))
+	a.Quorate(t, "kubectl", "set", "image", "deployment/web", "c=edited")
+	a.Quorate(t, "kubectl", "scale", "deployment/web", "--replicas", "5")
+	a.Quorate(t, "kubectl", "delete", "job/once")
+
+	harness.Step(t, "a kind that was unknown at first", func(t *testing.T) {
+		a.WaitLog(t, "typo.yaml, retrying")
+		a.WaitLog(t, "widget.yaml, retrying")
+		write("typo.yaml", configMap("typo"))
+		write("z.yaml", `apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions: [{name: v1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object}}}]`)
+		a.WaitLog(t, "Applied "+a.Path("server/manifests/typo.yaml"))
+		a.WaitLog(t, "Applied "+a.Path("server/manifests/widget.yaml"))
+	})
+
+	harness.Step(t, "an object that moves to another file is not deleted on the way", func(t *testing.T) {
+		uid := a.Quorate(t, "kubectl", "get", "configmap/moves", "-o", "jsonpath={.metadata.uid}")
+		write("a.yaml", configMap("stays"))
+		write("b.yaml", configMap("moves"))
+		harness.Eventually(t, "the other is", a.Exits(1, []string{"kubectl", "get", "configmap/leaves"}, "NotFound"))
+		require.NoError(t, get("configmap/moves", "{.metadata.uid}", uid)(t.Context()))
+	})
+
+	harness.Step(t, "scaling stays, until the object's text changes", func(t *testing.T) {
+		harness.Eventually(t, "only the edit is undone", get("deployment/web", webState, "5 of first"))
+		require.Error(t, get("job/once", "{}")(t.Context()), "a Job that deletes itself is not run again")
+		a.Restart(t)
+		a.WaitLog(t, "Applied "+a.Path("server/manifests/web.yaml"))
+		require.NoError(t, get("deployment/web", webState, "5 of first")(t.Context()))
+		write("web.yaml", strings.Replace(web, "first", "second", 1))
+		harness.Eventually(t, "the file counts again", get("deployment/web", webState, "1 of second"))
+	})
 }
 
 func TestSecretsAreEncryptedInEtcd(t *testing.T) {

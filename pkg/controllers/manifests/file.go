@@ -21,6 +21,8 @@ type file struct {
 	refusal error
 	// applied is set if the last try to apply them worked.
 	applied bool
+	// pruned is set if that try was allowed to delete objects.
+	pruned  bool
 	due     time.Time
 	trouble logging.Once
 }

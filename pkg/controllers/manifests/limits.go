@@ -2,11 +2,11 @@ package manifests
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"quorate.dev/quorate/internal/limited"
 )
@@ -51,7 +51,7 @@ func (t *tally) addDocument(document []byte) error {
 		return fmt.Errorf("as JSON it is larger than %s; %s", maxList, split)
 	case separators > maxSeparators:
 		return fmt.Errorf("it has more than %d commas, colons and other separators; %s", maxSeparators, split)
-	case utilyaml.IsJSONBuffer(document), bytes.IndexByte(document, '&') < 0, bytes.IndexByte(document, '*') < 0:
+	case bytes.IndexByte(document, '&') < 0, bytes.IndexByte(document, '*') < 0, json.Valid(document):
 		return nil // it has no alias
 	}
 	var root yaml.Node

@@ -56,3 +56,31 @@ func TestAListMayBeLargerThanOneObject(t *testing.T) {
 	item := "- {apiVersion: v1, kind: ConfigMap, data: {a: " + strings.Repeat("x", 1<<20) + "}}\n"
 	require.NoError(t, new(tally).addDocument([]byte("kind: List\nitems:\n"+strings.Repeat(item, 40))))
 }
+
+func TestWhatKubectlTakes(t *testing.T) {
+	const inJSON = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "&*"}}`
+	for text, want := range map[string]int{
+		inJSON + "\n" + inJSON + inJSON:                             3,
+		"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}":    1,
+		inJSON + " # a comment\n":                                   1,
+		"--- # Source: a\n" + configMap + "...\n---\n\n---\nnull\n": 1,
+		`{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "List", "items": [` + inJSON + "," + inJSON + "]}]}": 2,
+	} {
+		objects, err := parse([]byte(text))
+		require.NoError(t, err, text)
+		require.Len(t, objects, want, text)
+		require.Equal(t, "ConfigMap", objects[0].GetObjectKind().GroupVersionKind().Kind)
+	}
+	_, err := parse([]byte(inJSON + inJSON[:30]))
+	require.ErrorContains(t, err, "not Kubernetes objects")
+	_, err = parse([]byte("{kind: A, a: &a [*a]}"))
+	require.ErrorContains(t, err, "inside its own anchor")
+}
+
+func TestAnObjectSavedFromACluster(t *testing.T) {
+	objects, err := parse([]byte(`apiVersion: v1
+kind: ConfigMap
+metadata: {name: a, uid: "1", resourceVersion: "2", creationTimestamp: null, annotations: null, labels: {objectset.rio.cattle.io/hash: a, own: b}}`))
+	require.NoError(t, err)
+	require.Equal(t, map[string]any{"name": "a", "labels": map[string]any{"own": "b"}}, objects[0].(*unstructured.Unstructured).Object["metadata"])
+}
