@@ -23,7 +23,7 @@ cni=github.com/containernetworking/plugins
 runc=github.com/opencontainers/runc
 programs=(
 	"$containerd"/cmd/{containerd,containerd-shim-runc-v2,ctr}
-	"$cni"/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap}
+	"$cni"/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap,meta/bandwidth}
 	./cmd/{coredns,flanneld,pause}
 )
 

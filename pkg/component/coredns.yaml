@@ -33,6 +33,7 @@ data:
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
+        # The Nodes' names are served here.
         prometheus :9153
         forward . /etc/resolv.conf
         cache 30
@@ -102,6 +103,8 @@ spec:
             failureThreshold: 5
           volumeMounts:
             - {name: config, mountPath: /etc/coredns, readOnly: true}
+            # K3s's path, for a server block that names a zone file beside it.
+            - {name: custom, mountPath: /etc/coredns/custom, readOnly: true}
             - {name: custom, mountPath: /etc/coredns-custom, readOnly: true}
       volumes:
         - name: config

@@ -4,6 +4,7 @@ package main
 
 import (
 	"flag"
+	"log"
 	"os"
 
 	"github.com/coredns/caddy"
@@ -34,13 +35,16 @@ func (c *corefile) Load(serverType string) (caddy.Input, error) {
 		return nil, err
 	}
 	return caddy.CaddyfileInput{
-		Contents:       []byte(adapt(string(text), string(resolvers))),
+		Contents:       []byte(withNodes(adapt(string(text), string(resolvers)))),
 		Filepath:       c.path,
 		ServerTypeName: serverType,
 	}, nil
 }
 
 func main() {
+	if err := registerNodes(); err != nil {
+		log.Fatal(err)
+	}
 	// Caddy allows one loader to answer. Taking over the flag keeps CoreDNS's own quiet.
 	conf := &corefile{}
 	flag.Lookup("conf").Value = conf

@@ -39,6 +39,9 @@ func conflist(config *subnet.Config, own *lease.Lease, mtu int, ipamDir string) 
 			"type":         "portmap",
 			"backend":      "nftables",
 			"capabilities": object{"portMappings": true},
+		}, {
+			"type":         "bandwidth",
+			"capabilities": object{"bandwidth": true},
 		}},
 	}
 }

@@ -17,7 +17,8 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 )
 
-// The names under which the archives in images/ are imported.
+// The names under which the archives in images/ are imported. They never change, whatever version
+// the images hold: a Pod must find its image on a host of any release, and cannot pull it.
 const (
 	PauseImage   = "localhost/quorate/pause:1"
 	CoreDNSImage = "localhost/quorate/coredns:v1.15.0"
