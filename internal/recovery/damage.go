@@ -54,7 +54,7 @@ func damaged(d datadir.Dir) (paths []string) {
 func files(d datadir.Dir) []string {
 	all := []string{
 		d.Marker(), d.State(), d.Peers(), d.Epochs(), d.Fence(), d.Versions(), d.StayOut(), d.Restoring(),
-		d.Tokens(), d.Token(), d.AgentToken(), d.MetricsToken(), d.BackupSettings(), d.EncryptionConfig(),
+		d.Tokens(), d.Token(), d.NodeToken(), d.AgentToken(), d.MetricsToken(), d.BackupSettings(), d.EncryptionConfig(),
 		d.AdminKubeconfig(), d.Kubeconfig("controller"), d.Kubeconfig("scheduler"),
 		d.Path("server", "endpoints.json"), d.Path("server", "releases", "state.json"),
 	}

@@ -29,9 +29,11 @@ func (s Store) Founded() error { return s.change(func(server *Server) { server.F
 // SetTokens writes the tokens, and then the files in which operators find them. Every start calls it again.
 func (s Store) SetTokens(secrets serverapi.Secrets) error {
 	ca, passwords := secrets.ServerCA(), secrets.Tokens.Passwords
+	server := token.Format(ca, token.Server, passwords[serverapi.ServerToken]) + "\n"
 	return inOrder(
 		s.putJSON(s.dir.Tokens(), secrets.Tokens),
-		s.putText(s.dir.Token(), token.Format(ca, token.Server, passwords[serverapi.ServerToken])+"\n"),
+		s.putText(s.dir.Token(), server),
+		s.putText(s.dir.NodeToken(), server),
 		s.putText(s.dir.AgentToken(), token.Format(ca, token.Agent, passwords[serverapi.AgentToken])+"\n"),
 		s.putText(s.dir.MetricsToken(), passwords[serverapi.MetricsToken]+"\n"),
 	)

@@ -13,6 +13,9 @@ import (
 // volumes are the folders that may be mount points, or links to another disk.
 var volumes = []string{"server", "server/db", "server/db/etcd"}
 
+// prepared are the folders that people may fill before a first start.
+var prepared = []string{"server/manifests", "server/db/snapshots", "server/logs", "agent/images", "agent/pod-manifests"}
+
 // checkLinks refuses a link whose disk is not there. The data behind it would otherwise pass for lost.
 func (d Dir) checkLinks() error {
 	for _, name := range volumes {
@@ -28,7 +31,7 @@ func (d Dir) checkLinks() error {
 func (d Dir) checkUnused(root string) error {
 	return fs.WalkDir(os.DirFS(string(d)), root, func(path string, e fs.DirEntry, err error) error {
 		switch {
-		case filepath.Base(path) == "lost+found", slices.Contains([]string{"server/manifests", "server/db/snapshots", "agent/images"}, path):
+		case filepath.Base(path) == "lost+found", slices.Contains(prepared, path):
 			if e.IsDir() {
 				return fs.SkipDir
 			}
@@ -39,7 +42,8 @@ func (d Dir) checkUnused(root string) error {
 			return d.checkUnused(path)
 		case e.IsDir(), strings.HasPrefix(e.Name(), "."):
 			return nil
-		case path == e.Name() && slices.Contains([]string{".yaml", ".yml", ".log"}, filepath.Ext(path)):
+		// K3s's hardening guide has people put an audit policy and admission settings in server.
+		case slices.Contains([]string{".", "server"}, filepath.Dir(path)) && slices.Contains([]string{".yaml", ".yml", ".log"}, filepath.Ext(path)):
 			return nil
 		}
 		return fmt.Errorf("data dir %s is not quorate's: it holds %s, from another product such as K3s; choose an empty --data-dir", d, path)

@@ -80,6 +80,9 @@ func (d Dir) ServiceAccountKey() string { return d.Path("server", "tls", "servic
 // Token is the file that holds the server token.
 func (d Dir) Token() string { return d.Path("server", "token") }
 
+// NodeToken is a copy of Token, under the name that guides to K3s read.
+func (d Dir) NodeToken() string { return d.Path("server", "node-token") }
+
 // AgentToken is the file that holds the agent token.
 func (d Dir) AgentToken() string { return d.Path("server", "agent-token") }
 
@@ -136,7 +139,7 @@ func (d Dir) Restoring() string { return d.Path("server", "restoring") }
 func (d Dir) MoveIdentityAside(now time.Time) (aside string, err error) {
 	for _, name := range []string{
 		"state.json", "peers.json", "epochs.json", "fence.json", "versions.json", "endpoints.json",
-		"tls", "cred", "token", "agent-token", "metrics-token",
+		"tls", "cred", "token", "node-token", "agent-token", "metrics-token",
 	} {
 		if Exists(d.Path("server", name)) {
 			if aside == "" {
