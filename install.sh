@@ -489,11 +489,16 @@ unmount_pods() {
 }
 
 clear_network() {
-	for link in cni0 flannel.1 flannel-v6.1; do
+	# The bandwidth plugin makes a link for each Pod that limits what it sends.
+	for link in $([ ! -e /sys/class/net/cni0 ] || find /sys/class/net -name 'bwp*' | sed 's|.*/||') cni0 flannel.1 flannel-v6.1; do
 		[ ! -e "/sys/class/net/$link" ] || ip link delete "$link" || fail "cannot delete the link $link"
 	done
+	for program in iptables ip6tables; do
+		"$program" --wait -S FORWARD 2>/dev/null | sed -n '/--comment quorate-pods /s/^-A/-D/p' | xargs -r -L 1 "$program" --wait ||
+			fail "cannot delete the rules of $program"
+	done
 	command -v nft >/dev/null || return 0
-	nft list tables | grep -E '^table ip6? (kube-proxy|cni_hostport|flannel-ipv[46])$' | sed 's/^/delete /' |
+	nft list tables | grep -E '^table ip6? (quorate|kube-proxy|cni_hostport|flannel-ipv[46])$' | sed 's/^/delete /' |
 		nft -f /dev/stdin || fail "cannot delete the nftables tables"
 }
 

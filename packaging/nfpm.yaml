@@ -9,7 +9,7 @@ license: Apache-2.0
 description: |-
   Kubernetes in one binary, with an embedded etcd that looks after itself
   Holds the server and the agent, and a systemd unit for each.
-depends: [nftables]
+depends: [ca-certificates, nftables]
 recommends: [iproute2, kmod]
 umask: 0o022
 contents:

@@ -4,7 +4,7 @@
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
-packages=systemd,dbus,openrc,etcd-client,nftables,iproute2,procps,curl,git,make
+packages=systemd,dbus,ca-certificates,openrc,etcd-client,nftables,iptables,iproute2,procps,curl,git,make
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/quorate
 
 ((EUID == 0)) || die "debootstrap needs root"

@@ -108,7 +108,7 @@ for tool in "$@"; do
 	weed) seaweedfs ;;
 	prometheus | promtool) unpacked "$tool" prometheus ;;
 	nft) debian nft nftables ;;
-	debootstrap | git | haproxy) debian "$tool" "$tool" ;;
+	debootstrap | git | haproxy | iptables) debian "$tool" "$tool" ;;
 	mkfs.ext4) debian mkfs.ext4 e2fsprogs ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;

@@ -21,6 +21,9 @@ import (
 	"quorate.dev/quorate/cmd/status"
 	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/version"
 )
 
@@ -117,7 +120,22 @@ func printVersion(c *cli.Context) error {
 		return errors.New("version takes no arguments; run `quorate version`")
 	}
 	_, err := fmt.Fprintf(c.App.Writer, "quorate %s\nKubernetes %s\netcd %s\n", version.Quorate, version.Kubernetes(), version.Etcd())
+	if dir, running := upgradedTo(); running != "" && err == nil {
+		_, err = fmt.Fprintf(c.App.Writer, "\nThat is the installed binary. The server in %s has been upgraded, and runs release %s.\n", dir, running)
+	}
 	return err
+}
+
+// upgradedTo returns the release that this host's server runs in place of this binary, if any.
+func upgradedTo() (dir, running string) {
+	dir, err := config.DataDir("")
+	if err != nil {
+		return "", ""
+	}
+	if state, err := (release.Shelf{Dir: datadir.Dir(dir)}).State(); err == nil && release.Older(version.Quorate, state.Current) {
+		running = state.Current
+	}
+	return dir, running
 }
 
 func usageError(c *cli.Context, err error, isSubcommand bool) error {
@@ -127,14 +145,18 @@ func usageError(c *cli.Context, err error, isSubcommand bool) error {
 	return fmt.Errorf("%w; flags go after the command, see `quorate --help`", err)
 }
 
-// report prints err as one line and returns the exit code. A [cli.ExitCoder]
+// report prints a line for each problem in err, and returns the exit code. A [cli.ExitCoder]
 // chooses the code, and prints nothing if its message is empty.
 func report(stderr io.Writer, err error) int {
 	if err == nil {
 		return 0
 	}
-	if message := strings.TrimSpace(err.Error()); message != "" {
-		_, _ = fmt.Fprintf(stderr, "quorate: %s\n", strings.ReplaceAll(message, "\n", "; "))
+	var problems config.Problems
+	problems.Add(err)
+	for _, problem := range problems {
+		if message := strings.TrimSpace(problem.Error()); message != "" {
+			_, _ = fmt.Fprintf(stderr, "%squorate: %s\n", logging.ErrorPrefix(), strings.ReplaceAll(message, "\n", "; "))
+		}
 	}
 	// A child killed by a signal has the code -1.
 	if coder, ok := errors.AsType[cli.ExitCoder](err); ok && coder.ExitCode() >= 0 {

@@ -34,7 +34,7 @@ func load(args []string, host config.Host) (*config.Server, error) {
 			return nil, launchErr
 		}
 	}
-	return config.LoadServer(args, host)
+	return cmdutil.LoadAll(config.InspectServer, server.CheckSettings)(args, host)
 }
 
 func run(ctx context.Context, cfg *config.Server) error {

@@ -2,6 +2,9 @@ package upstream
 
 import (
 	"context"
+	"os"
+	"slices"
+	"strings"
 	_ "time/tzdata" // CronJob time zones, on hosts without a zone database
 
 	"k8s.io/component-base/cli"
@@ -13,9 +16,16 @@ import (
 	proxyapp "k8s.io/kubernetes/cmd/kube-proxy/app"
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	kubeletapp "k8s.io/kubernetes/cmd/kubelet/app"
+
+	"quorate.dev/quorate/pkg/controlplane"
 )
 
-func apiServer() int { return cli.Run(apiserverapp.NewAPIServerCommand()) }
+func apiServer() int {
+	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "--"+controlplane.AdvertisePortFlag+"=") }) {
+		return cli.Run(advertisingAPIServer())
+	}
+	return cli.Run(apiserverapp.NewAPIServerCommand())
+}
 
 func controllerManager() int { return cli.Run(controllermanagerapp.NewControllerManagerCommand()) }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/oom"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/kube"
@@ -76,6 +77,10 @@ func Run(ctx context.Context, cfg *config.Node) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
+	for _, warning := range cfg.Warnings {
+		logrus.Warn(warning)
+	}
+	oom.ShieldSelf()
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -100,10 +105,9 @@ func (a *agent) preflight(ctx context.Context) error {
 		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
 	}
 	a.state.Set(s)
-	if err := node.Preflight(ctx, a.cfg, s.Settings.Flannel); err != nil {
-		return err
-	}
-	return node.Ports(a.cfg).Check()
+	var problems config.Problems
+	problems.Add(node.Preflight(ctx, a.cfg, s.Settings.Flannel), node.Ports(a.cfg).Check())
+	return problems.Err()
 }
 
 func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.Group) error {

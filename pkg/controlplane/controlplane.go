@@ -5,8 +5,10 @@ package controlplane
 import (
 	"maps"
 	"net/netip"
+	"os"
 	"strconv"
 
+	"quorate.dev/quorate/internal/noproxy"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/process"
@@ -18,6 +20,9 @@ const (
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
 )
+
+// AdvertisePortFlag is the one flag that the API server in this binary has beyond upstream's.
+const AdvertisePortFlag = "advertise-port"
 
 // The ports, on the local address, for the children's health checks and metrics.
 const (
@@ -68,6 +73,8 @@ func (c ControlPlane) Programs(etcdURL string) (programs []Program) {
 			}
 		}
 		p.Flags["bind-address"], p.Flags["secure-port"] = p.Listen.Addr().String(), strconv.Itoa(int(p.Listen.Port()))
+		p.Env = noproxy.ForKubernetes(os.Getenv, c.cfg.Network.ClusterDomain)
+		giveWay(p.Flags, p.Extra)
 		p.Flags["profiling"], p.Flags["v"] = "false", strconv.Itoa(c.cfg.Log.Verbosity)
 		if c.cfg.Log.VModule != "" {
 			p.Flags["vmodule"] = c.cfg.Log.VModule
@@ -123,6 +130,9 @@ func (c ControlPlane) apiServer(etcdURL string) flags {
 	if ip := c.cfg.Advertise.Addr(); ip.IsLoopback() || ip.IsLinkLocalUnicast() {
 		f["endpoint-reconciler-type"] = "none" // the only one that accepts such an address
 	}
+	if c.cfg.Advertise.Port() != c.cfg.APIPort {
+		f[AdvertisePortFlag] = strconv.Itoa(int(c.cfg.Advertise.Port()))
+	}
 	return f
 }
 
@@ -138,6 +148,11 @@ func (c ControlPlane) controllerManager() flags {
 		"use-service-account-credentials":  "true",
 		"flex-volume-plugin-dir":           d.Path("server", "run", "flexvolume"), // it creates the default, under /usr
 	})
+	for _, pods := range c.cfg.Network.ClusterCIDRs {
+		if bits := nodeMask(pods); bits != defaultNodeMask(pods) {
+			f[nodeMaskFlag(pods)] = strconv.Itoa(bits)
+		}
+	}
 	for signer, ca := range map[string]datadir.CAName{
 		"kube-apiserver-client": datadir.ClientCA, "kubelet-client": datadir.ClientCA,
 		"kubelet-serving": datadir.ServerCA, "legacy-unknown": datadir.ServerCA,

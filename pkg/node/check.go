@@ -2,21 +2,22 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
-	kubeletapis "k8s.io/kubelet/pkg/apis"
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node/payload"
-	"quorate.dev/quorate/pkg/process"
 )
 
 // Result is how one check of the host came out.
@@ -27,6 +28,8 @@ const (
 	Present Result = "ok"
 	Adapted Result = "adapted"
 	Missing Result = "missing"
+	// Warning is for what keeps some Pods or some of their traffic from working.
+	Warning Result = "warning"
 )
 
 // A Check is one thing that Pods need of a host.
@@ -44,13 +47,34 @@ var kernelSettings = map[string]string{
 }
 
 // CheckHost looks at everything that Pods need of this host, and changes nothing.
-func CheckHost(needsNFT bool) (checks []Check) {
-	check := func(name string, ok bool, otherwise Result, note string) {
-		if ok {
-			otherwise, note = Present, ""
-		}
-		checks = append(checks, Check{name, otherwise, note})
+func CheckHost(needsNFT bool) []Check {
+	if needsNFT {
+		return CheckHostFor(&config.Node{}, config.FlannelVXLAN)
 	}
+	return CheckHostFor(&config.Node{Runtime: config.Runtime{DisableKubeProxy: true}}, config.FlannelNone)
+}
+
+// CheckHostFor is CheckHost for a node with these settings.
+func CheckHostFor(cfg *config.Node, flannel config.FlannelBackend) []Check {
+	return slices.Concat(checkForKubelet(cfg, flannel), checkForPods(cfg))
+}
+
+type checklist []Check
+
+func (l *checklist) add(name string, ok bool, otherwise Result, note string) {
+	if ok {
+		otherwise, note = Present, ""
+	}
+	*l = append(*l, Check{name, otherwise, note})
+}
+
+func needsNFT(cfg *config.Node, flannel config.FlannelBackend) bool {
+	return flannel != config.FlannelNone || !cfg.Runtime.DisableKubeProxy
+}
+
+// checkForKubelet lists what the node's programs cannot start without.
+func checkForKubelet(cfg *config.Node, flannel config.FlannelBackend) (checks checklist) {
+	check := checks.add
 	check("the container runtime inside this binary", payload.Available(), Missing, payload.ErrAbsent.Error())
 	check("root", os.Geteuid() == 0, Missing, "run it as root")
 	for _, c := range []struct {
@@ -59,8 +83,8 @@ func CheckHost(needsNFT bool) (checks []Check) {
 	}{{"CAP_SYS_ADMIN", unix.CAP_SYS_ADMIN}, {"CAP_NET_ADMIN", unix.CAP_NET_ADMIN}, {"CAP_MKNOD", unix.CAP_MKNOD}} {
 		check(c.name, hasCapability(c.bit), Missing, "give it that capability, as a privileged container has")
 	}
-	check("CAP_SYS_RESOURCE", hasCapability(capSysResource), Adapted, "Pods get no lower OOM score than quorate has")
-	if needsNFT {
+	check("CAP_SYS_RESOURCE", hasCapability(capSysResource), Adapted, "nothing is shielded from the OOM killer")
+	if needsNFT(cfg, flannel) {
 		check("nft", onPath("nft"), Missing, "install the package nftables")
 	}
 	check("mount", onPath("mount") && onPath("umount"), Missing, "install the package mount or util-linux")
@@ -80,7 +104,7 @@ func CheckHost(needsNFT bool) (checks []Check) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(kernelSettings)) {
 		path, key := "/proc/sys/"+name, strings.ReplaceAll(name, "/", ".")
-		check(key, readLine(path) == kernelSettings[name] || writable(path), Missing, fmt.Sprintf("run `sysctl -w %s=%s` on the host", key, kernelSettings[name]))
+		check(key, readLine(path) == kernelSettings[name] || writable(path) && !cfg.Runtime.ProtectKernelDefaults, Missing, fmt.Sprintf("run `sysctl -w %s=%s` on the host", key, kernelSettings[name]))
 	}
 	check("overlayfs", strings.Contains(readLine("/proc/filesystems"), "overlay"), Adapted, "unless the module loads, images are copied for each container")
 	check("br_netfilter", datadir.Exists("/proc/sys/net/bridge"), Adapted, "quorate loads the module; Services need it")
@@ -88,34 +112,36 @@ func CheckHost(needsNFT bool) (checks []Check) {
 	return checks
 }
 
-// Preflight finds what would stop a node, while nothing has been written. An
-// agent that has not joined yet passes no flannel backend.
-func Preflight(ctx context.Context, cfg *config.Node, flannel config.FlannelBackend) error {
-	var missing []string
-	for _, c := range CheckHost(flannel != config.FlannelNone || !cfg.Runtime.DisableKubeProxy) {
-		if c.Result == Missing {
-			missing = append(missing, c.Name+" ("+c.Note+")")
-		}
+// checkForPods lists what a node starts without, but then cannot run Pods or Services.
+func checkForPods(cfg *config.Node) (checks checklist) {
+	checks.add("/etc/hosts", datadir.Exists("/etc/hosts"), Missing, "create it, with the line `127.0.0.1 localhost`")
+	otherMode := slices.ContainsFunc(cfg.Runtime.KubeProxyArgs, func(a config.Arg) bool {
+		return a.Name == "config" || a.Name == "proxy-mode" && a.Value != "nftables"
+	})
+	if cfg.Runtime.DisableKubeProxy || otherMode {
+		return checks
 	}
-	if !payload.Available() {
-		return payload.ErrAbsent
-	} else if os.Geteuid() != 0 {
-		return errors.New("running Pods needs root; start it as root")
-	} else if len(missing) > 0 {
-		return fmt.Errorf("this host cannot run Pods without %s; `quorate check-config` lists all that they need", strings.Join(missing, ", "))
+	const instead = ", or pass --kube-proxy-arg proxy-mode=iptables"
+	// kube-proxy takes the variable too, for kernels with the features backported.
+	backported := os.Getenv("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK") != ""
+	checks.add("Linux 5.13 or later", backported || !olderThan(readLine("/proc/sys/kernel/osrelease"), "5.13"), Missing, "upgrade the kernel"+instead)
+	if onPath("nft") {
+		checks.add("nft 1.0.1 or later", !olderThan(nftVersion(), "1.0.1"), Missing, "upgrade the package nftables"+instead)
 	}
-	for key := range cfg.Labels {
-		domain, _, _ := strings.Cut(key, "/")
-		reserved := strings.HasSuffix("."+domain, ".kubernetes.io") || strings.HasSuffix("."+domain, ".k8s.io")
-		if reserved && domain != key && !kubeletapis.IsKubeletLabel(key) {
-			return fmt.Errorf("--node-label %s: Kubernetes lets no kubelet give itself that label; set it with `kubectl label node`", key)
-		}
-	}
-	if err := checkResolvConf(cfg.Runtime.ResolvConf); err != nil {
-		return err
-	}
-	if _, err := readRegistries(cfg.Runtime.Registries); err != nil {
-		return err
-	}
-	return errors.Join(process.CheckExtra(ctx, Kubelet, cfg.Runtime.KubeletArgs), process.CheckExtra(ctx, KubeProxy, cfg.Runtime.KubeProxyArgs))
+	return checks
+}
+
+var firstVersion = regexp.MustCompile(`\d+(\.\d+)+`)
+
+// olderThan compares the first version in a text. It is false if there is none.
+func olderThan(text, least string) bool {
+	found, err := version.ParseGeneric(firstVersion.FindString(text))
+	return err == nil && found.LessThan(version.MustParseGeneric(least))
+}
+
+func nftVersion() string {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	output, _ := exec.CommandContext(ctx, "nft", "--version").Output()
+	return string(output)
 }

@@ -5,14 +5,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/noproxy"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/node/payload"
@@ -55,11 +56,15 @@ conf_dir = %s
 
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options = { SystemdCgroup = %t }
+options = { SystemdCgroup = %t, BinaryName = %s }
 `
 
 func (n *node) containerd() (process.Program, error) {
 	registries, err := readRegistries(n.cfg.Runtime.Registries)
+	if err != nil {
+		return process.Program{}, err
+	}
+	runc, err := findRuntime(n.cfg.Runtime.DefaultRuntime)
 	if err != nil {
 		return process.Program{}, err
 	}
@@ -72,19 +77,18 @@ func (n *node) containerd() (process.Program, error) {
 			return process.Program{}, err
 		}
 	}
-	text := fmt.Sprintf(containerdConfig, quote(n.snapshotter()), quote(payload.PauseImage), quote(hosts),
+	plugins, otherPlugins := n.cniBinDirs()
+	text := fmt.Sprintf(containerdConfig, quote(n.snapshotter()), quote(cmp.Or(n.cfg.Runtime.PauseImage, payload.PauseImage)), quote(hosts),
 		!hasCapability(capSysResource), !canUseAppArmor(),
-		quote(hostCNIBin), quote(n.bin()), quote(n.cniConfDir()), systemdOwnsCgroups())
-	for _, host := range slices.Sorted(maps.Keys(registries.Configs)) {
-		if a := registries.Configs[host].Auth; a != nil {
-			text += fmt.Sprintf("\n[plugins.\"io.containerd.cri.v1.images\".registry.configs.%s.auth]\nusername = %s\npassword = %s\nauth = %s\nidentitytoken = %s\n",
-				quote(credentialHost(host)), quote(a.Username), quote(a.Password), quote(a.Auth), quote(a.IdentityToken))
-		}
-	}
+		quote(plugins), quote(otherPlugins), quote(n.cniConfDir()), systemdOwnsCgroups(), quote(runc)) + registries.credentialTables()
 	flags := process.Flags{"config": path, "address": ContainerdSocket, "state": filepath.Dir(ContainerdSocket), "root": n.dir.Agent("containerd")}
 	if n.cfg.Log.Debug {
 		flags["log-level"] = "debug"
 	}
+	return process.Program{Name: "containerd", Path: n.bin("containerd"), Flags: flags, Env: n.containerdEnv()}, datadir.WriteFile(path, []byte(text), 0o600)
+}
+
+func (n *node) containerdEnv() []string {
 	// containerd finds its shim, and the shim runc, on the PATH.
 	env := []string{"PATH=" + n.bin() + ":" + os.Getenv("PATH")}
 	for _, entry := range os.Environ() {
@@ -93,7 +97,23 @@ func (n *node) containerd() (process.Program, error) {
 			env = append(env, strings.TrimPrefix(name, "CONTAINERD_")+"="+value)
 		}
 	}
-	return process.Program{Name: "containerd", Path: n.bin("containerd"), Flags: flags, Env: env}, datadir.WriteFile(path, []byte(text), 0o600)
+	getenv := func(name string) string { return cmp.Or(os.Getenv("CONTAINERD_"+name), os.Getenv(name)) }
+	return append(env, noproxy.ForRuntime(getenv, n.settings.ClusterDomain, slices.Concat(n.settings.ClusterCIDRs, n.settings.ServiceCIDRs))...)
+}
+
+// findRuntime returns the program that --default-runtime names, or "" for the built-in one.
+func findRuntime(name string) (string, error) {
+	if name == "" || name == "runc" {
+		return "", nil
+	}
+	if name == "nvidia" { // K3s's name for it
+		name = "nvidia-container-runtime"
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("--default-runtime: there is no program %s on the PATH; install it, or remove the setting", name)
+	}
+	return path, nil
 }
 
 // quote writes a TOML string, of which JSON's are a subset.
@@ -104,6 +124,9 @@ func quote(s string) string {
 
 // snapshotter falls back on copying where overlays cannot be stacked, as on another overlay.
 func (n *node) snapshotter() string {
+	if n.cfg.Runtime.Snapshotter != "" {
+		return n.cfg.Runtime.Snapshotter
+	}
 	if overlayWorks(n.dir.Agent("containerd")) {
 		return "overlayfs"
 	}

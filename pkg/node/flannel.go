@@ -20,7 +20,7 @@ const (
 	hostCNIBin  = "/opt/cni/bin"
 )
 
-var cniPlugins = []string{"bridge", "host-local", "loopback", "portmap"}
+var cniPlugins = []string{"bandwidth", "bridge", "host-local", "loopback", "portmap"}
 
 // netConf is flannel's net-conf.json.
 type netConf struct {
@@ -40,6 +40,14 @@ func (n *node) cniConfDir() string {
 		return hostCNIConf
 	}
 	return n.dir.Agent("etc", "cni", "net.d")
+}
+
+// cniBinDirs puts first the plugins that the network's configuration was written for. The host's may be too old for flannel's.
+func (n *node) cniBinDirs() (first, second string) {
+	if n.settings.Flannel == config.FlannelNone {
+		return hostCNIBin, n.bin()
+	}
+	return n.bin(), hostCNIBin
 }
 
 func (n *node) flannel() (process.Program, error) {

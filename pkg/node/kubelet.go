@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,16 +12,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 
+	"quorate.dev/quorate/internal/cri"
 	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/process"
 )
 
-func (n *node) kubelet() (process.Program, error) {
+func (n *node) kubelet(ctx context.Context) (process.Program, error) {
 	kubeconfig, err := n.kubeconfig(datadir.KubeletClient)
 	if err != nil {
 		return process.Program{}, err
@@ -38,6 +41,7 @@ func (n *node) kubelet() (process.Program, error) {
 		Authentication:           kubeletconfig.KubeletAuthentication{X509: kubeletconfig.KubeletX509Authentication{ClientCAFile: n.dir.NodeCA(datadir.ClientCA)}},
 		FailSwapOn:               new(false),
 		FailCgroupV1:             new(false),
+		ProtectKernelDefaults:    n.cfg.Runtime.ProtectKernelDefaults,
 		// K3s's: upstream's would evict Pods from a large disk with gigabytes free.
 		EvictionHard:           map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"},
 		EvictionMinimumReclaim: map[string]string{"imagefs.available": "10%", "nodefs.available": "10%"},
@@ -49,6 +53,13 @@ func (n *node) kubelet() (process.Program, error) {
 	}
 	for _, t := range n.cfg.Taints {
 		c.RegisterWithTaints = append(c.RegisterWithTaints, corev1.Taint{Key: t.Key, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	if n.cfg.Runtime.Endpoint != "" {
+		if systemd, err := cri.UsesSystemd(ctx, n.socket()); systemd {
+			c.CgroupDriver = "systemd"
+		} else if err != nil && ctx.Err() == nil {
+			logrus.Warnf("The container runtime does not answer as one for Kubernetes: %v; for containerd, take cri out of its disabled_plugins", err)
+		}
 	}
 	if !n.cfg.IP().Is4() {
 		c.Address = "::"
@@ -110,6 +121,8 @@ func (n *node) kubeProxy() (process.Program, error) {
 	flags := n.logFlags(process.Flags{
 		"kubeconfig": kubeconfig, "hostname-override": n.cfg.Name,
 		"proxy-mode": "nftables", "cluster-cidr": process.Join(n.settings.ClusterCIDRs),
+		// As in K3s. In this mode the default is the node IP alone.
+		"nodeport-addresses": "all",
 	})
 	// Inside a container these belong to the host, and kube-proxy would exit over them.
 	if !writable("/proc/sys/net/netfilter/nf_conntrack_max") {

@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"sync"
 
+	"quorate.dev/quorate/internal/firewall"
+	"quorate.dev/quorate/internal/noproxy"
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node/payload"
@@ -64,9 +67,10 @@ func Run(ctx context.Context, v Values) (err error) {
 	if err := errors.Join(prepareHost(ctx), os.MkdirAll(n.dir.Agent("images"), 0o700)); err != nil {
 		return err
 	}
-	programs, err := n.programs()
-	if err != nil {
-		return err
+	warnOfHost(n.cfg)
+	rules := n.firewall()
+	if needsNFT(n.cfg, n.settings.Flannel) {
+		rules.Ensure(ctx) // before the first Pod
 	}
 
 	// The runtime stops last, so that the kubelet never finds it gone.
@@ -83,14 +87,17 @@ func Run(ctx context.Context, v Values) (err error) {
 	if err := n.awaitRuntime(ctx); err != nil {
 		return err
 	}
+	parts, err := n.parts(ctx, rules, v.Notify)
+	if err != nil {
+		return err
+	}
 	n.importImages(ctx)
 	if v.MayRegister(ctx); ctx.Err() != nil {
 		return ctx.Err()
 	}
 	var wg sync.WaitGroup
-	for _, program := range programs {
-		program.Notify = v.Notify
-		wg.Go(func() { program.Run(ctx) })
+	for _, part := range parts {
+		wg.Go(func() { part(ctx) })
 	}
 	if v.Started != nil {
 		v.Started()
@@ -99,8 +106,22 @@ func Run(ctx context.Context, v Values) (err error) {
 	return nil
 }
 
-func (n *node) programs() (programs []process.Program, err error) {
-	makers := []func() (process.Program, error){n.kubelet}
+// parts returns all that runs once the runtime does.
+func (n *node) parts(ctx context.Context, rules *firewall.Keeper, notify func(process.Event)) ([]func(context.Context), error) {
+	prepare := func(p process.Program) process.Program {
+		p.Notify, p.Env = notify, append(p.Env, noproxy.ForKubernetes(os.Getenv, n.settings.ClusterDomain)...)
+		return p
+	}
+	kubelet, err := n.kubelet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	runKubelet, err := n.withExternalIP(prepare(kubelet))
+	if err != nil {
+		return nil, err
+	}
+	parts := []func(context.Context){runKubelet}
+	var makers []func() (process.Program, error)
 	if !n.cfg.Runtime.DisableKubeProxy {
 		makers = append(makers, n.kubeProxy)
 	}
@@ -112,9 +133,25 @@ func (n *node) programs() (programs []process.Program, err error) {
 		if err != nil {
 			return nil, err
 		}
-		programs = append(programs, program)
+		// Both write all their rules only when they start.
+		parts = append(parts, func(ctx context.Context) {
+			_ = run.Follow(ctx, rules.Losses.Watch, func(ctx context.Context, _ int) error { // a program returns no error
+				prepare(program).Run(ctx)
+				return nil
+			})
+		})
 	}
-	return programs, nil
+	if needsNFT(n.cfg, n.settings.Flannel) {
+		parts = append(parts, rules.Run)
+	}
+	return parts, nil
+}
+
+func (n *node) firewall() *firewall.Keeper {
+	if n.settings.Flannel == config.FlannelNone {
+		return &firewall.Keeper{}
+	}
+	return &firewall.Keeper{PodRanges: n.settings.ClusterCIDRs}
 }
 
 func (n *node) bin(name ...string) string {

@@ -24,6 +24,8 @@ type registries struct {
 
 type mirror struct {
 	Endpoints endpoints `yaml:"endpoint"`
+	// Rewrite maps a pattern for an image's name to its name on the endpoints.
+	Rewrite map[string]string `yaml:"rewrite"`
 }
 
 // endpoints takes a single URL for a list of one.
@@ -85,7 +87,7 @@ func parseRegistries(data []byte) (r registries, err error) {
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&r); err != nil && !errors.Is(err, io.EOF) {
 		cause := strings.Join(strings.Fields(yamlNoise.ReplaceAllString(err.Error(), "")), " ")
-		return r, fmt.Errorf("%s; the keys are mirrors.NAME.endpoint, configs.NAME.auth and configs.NAME.tls", cause)
+		return r, fmt.Errorf("%s; the keys are mirrors.NAME.endpoint, mirrors.NAME.rewrite, configs.NAME.auth and configs.NAME.tls", cause)
 	}
 	for name, m := range r.Mirrors {
 		if !registryName.MatchString(name) {
@@ -99,60 +101,38 @@ func parseRegistries(data []byte) (r registries, err error) {
 				return r, fmt.Errorf("endpoint %d of mirror %s is not a URL; write https://HOST[:PORT], with credentials under configs", i+1, name)
 			}
 		}
+		if _, ok := m.prefix(); !ok {
+			return r, fmt.Errorf(`the rewrite of mirror %s does more than add a prefix, which is all that containerd can do; write "(.*)": "PREFIX/$1"`, name)
+		}
 	}
 	for name := range r.Configs {
-		if !registryName.MatchString(name) || name == "*" {
-			return r, fmt.Errorf("the configs name %q is not a registry; write HOST or HOST:PORT, with no scheme", name)
+		if !registryName.MatchString(name) {
+			return r, fmt.Errorf(`the configs name %q is not a registry; write HOST, HOST:PORT or "*", with no scheme`, name)
 		}
+	}
+	hub, host := r.Configs[dockerHub].Auth, r.Configs[dockerHubHost].Auth
+	switch {
+	case hub != nil && host != nil && *hub != *host:
+		return r, fmt.Errorf("configs has different credentials for %s and %s, which are one registry; keep one", dockerHub, dockerHubHost)
+	case r.Configs[anyRegistry].Auth != nil && len(r.namedHosts()) == 0:
+		return r, errors.New(`containerd sends credentials only to hosts that it is given by name; move them from "*" to each registry under configs`)
 	}
 	return r, r.checkHostsSize()
 }
 
-// hostsFiles returns containerd's hosts.toml for each registry that needs one.
-func (r registries) hostsFiles() map[string]string {
-	files := map[string]string{}
-	for name, c := range r.Configs {
-		files[name] = c.TLS.toml() + r.mirrorTables(r.Mirrors["*"])
-	}
-	for name, m := range r.Mirrors {
-		text := r.Configs[name].TLS.toml() + r.mirrorTables(m)
-		if name == "*" {
-			name = "_default"
+var (
+	wholeName = regexp.MustCompile(`^\^?\(\.[*+]\)\$?$`)
+	prefixed  = regexp.MustCompile(`^/?([a-z0-9._/-]+)/\$(1|\{1\})$`)
+)
+
+// prefix returns what the mirror's rewrite puts before each name. ok is false if it does anything else.
+func (m mirror) prefix() (prefix string, ok bool) {
+	for pattern, replacement := range m.Rewrite {
+		parts := prefixed.FindStringSubmatch(replacement)
+		if len(m.Rewrite) > 1 || !wholeName.MatchString(pattern) || parts == nil {
+			return "", false
 		}
-		files[name] = text
+		prefix = parts[1]
 	}
-	return files
-}
-
-func (r registries) mirrorTables(m mirror) string {
-	var text strings.Builder
-	for _, endpoint := range m.Endpoints {
-		u, _ := url.Parse(endpoint) // checked when it was read
-		fmt.Fprintf(&text, "\n[host.%s]\ncapabilities = [\"pull\", \"resolve\"]\n%s", quote(endpoint), r.Configs[u.Host].TLS.toml())
-		if path := strings.Trim(u.Path, "/"); path != "" && path != "v2" {
-			text.WriteString("override_path = true\n")
-		}
-	}
-	return text.String()
-}
-
-func (t registryTLS) toml() (text string) {
-	if t.CAFile != "" {
-		text += "ca = " + quote(t.CAFile) + "\n"
-	}
-	if t.CertFile != "" {
-		text += fmt.Sprintf("client = [[%s, %s]]\n", quote(t.CertFile), quote(t.KeyFile))
-	}
-	if t.SkipVerify {
-		text += "skip_verify = true\n"
-	}
-	return text
-}
-
-// credentialHost returns the host that containerd looks a registry's credentials up by.
-func credentialHost(registry string) string {
-	if registry == "docker.io" {
-		return "registry-1.docker.io"
-	}
-	return registry
+	return prefix, true
 }

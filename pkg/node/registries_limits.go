@@ -51,10 +51,18 @@ func checkUniqueKeys(n *yaml.Node) error {
 }
 
 // checkHostsSize refuses what hostsFiles would multiply: it repeats a host's TLS settings
-// for each endpoint on it, and the mirror "*" for each registry under configs.
+// for each endpoint on it, the mirror "*" for each registry under configs, and the settings of "*" for each host.
 func (r registries) checkHostsSize() error {
-	var total limited.Size
+	everywhere := len(r.Configs[anyRegistry].TLS.toml())
+	if a := r.Configs[anyRegistry].Auth; a != nil {
+		everywhere += len(a.Username + a.Password + a.Auth + a.IdentityToken)
+	}
+	total := limited.Size(everywhere * (len(r.namedHosts()) + len(r.Mirrors)))
+	if total > maxRegistriesExpanded {
+		return fmt.Errorf(`its configs for "*" come to more than %s of settings for containerd; shorten them`, maxRegistriesExpanded)
+	}
 	for name, m := range r.Mirrors {
+		prefix, _ := m.prefix()
 		copies := 1
 		if name == "*" {
 			copies += len(r.Configs)
@@ -62,7 +70,7 @@ func (r registries) checkHostsSize() error {
 		for _, endpoint := range m.Endpoints {
 			u, _ := url.Parse(endpoint) // checked when it was read
 			const tableSize = 50
-			total += limited.Size(copies * (tableSize + len(endpoint) + len(r.Configs[u.Host].TLS.toml())))
+			total += limited.Size(copies * (tableSize + len(endpoint) + len(prefix) + len(r.configFor(u.Host).TLS.toml())))
 			if total > maxRegistriesExpanded {
 				return fmt.Errorf("its mirrors come to more than %s of settings for containerd; list fewer endpoints",
 					maxRegistriesExpanded)

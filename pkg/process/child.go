@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/internal/oom"
 )
 
 const (
@@ -110,6 +112,7 @@ func (c Child) runOnce(ctx context.Context) (outcome string) {
 		return fmt.Sprintf("could not start (%v)", err)
 	}
 	logrus.Debugf("Started %s as process %d", c.Name, cmd.Process.Pid)
+	oom.RankChild(cmd.Process.Pid)
 	c.notify(Started, "")
 
 	exited := make(chan struct{})

@@ -19,7 +19,10 @@ import (
 	"strings"
 	"time"
 
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/noproxy"
 	"quorate.dev/quorate/pkg/datadir"
 )
 
@@ -32,7 +35,7 @@ const (
 // A Source is a folder or an HTTPS URL with archives in it, or in a subfolder for each version.
 type Source string
 
-var mirror = &http.Client{CheckRedirect: func(req *http.Request, via []*http.Request) error {
+var mirror = &http.Client{Transport: utilnet.SetTransportDefaults(&http.Transport{Proxy: noproxy.Outside}), CheckRedirect: func(req *http.Request, via []*http.Request) error {
 	if req.URL.Scheme != "https" || len(via) > 10 {
 		return errors.New("the mirror redirects away from HTTPS, or in circles")
 	}

@@ -14,6 +14,8 @@ import (
 
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/noproxy"
+	"quorate.dev/quorate/internal/oom"
 	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/internal/seatplan"
 	"quorate.dev/quorate/internal/state"
@@ -51,6 +53,7 @@ type host struct {
 // Run runs a server until ctx ends, and then stops it cleanly. Anything wrong
 // with cfg or the host is reported before the data dir is touched.
 func Run(ctx context.Context, cfg *config.Server) error {
+	noproxy.ExemptAddresses()
 	if cfg.ClusterReset {
 		return recovery.Reset(ctx, cfg, os.Stdin, os.Stdout)
 	}
@@ -68,6 +71,12 @@ func Run(ctx context.Context, cfg *config.Server) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
+	for _, warning := range cfg.Warnings {
+		logrus.Warn(warning)
+	}
+	if !cfg.SharesHost() {
+		oom.ShieldSelf()
+	}
 	if h.id, err = h.establish(ctx, claim, boot); err != nil {
 		if ctx.Err() != nil {
 			return nil

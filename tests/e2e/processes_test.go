@@ -1,9 +1,9 @@
 package e2e
 
 import (
-	"testing"
 	"fmt"
 	"net"
+	"testing"
 
 	"github.com/stretchr/testify/require"
 

@@ -148,6 +148,7 @@ func TestUpgrades(t *testing.T) {
 			a.WaitLog(t, restarting)
 			harness.Eventually(t, "all is done", b.SpecIsMet(t))
 			requireRun(t, next, cluster.Servers...)
+			require.Regexp(t, "(?s)^quorate v0.1.0-dev\n.*has been upgraded, and runs release v0.2.0", a.Quorate(t, "version"))
 			order := []*harness.Server{c, e, b, d, a}
 			for i, s := range order[1:] {
 				require.True(t, loggedAt(t, s, restarting).After(loggedAt(t, order[i], ready)), "%s restarted before %s was back", s.Name, order[i].Name)

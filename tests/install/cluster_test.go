@@ -44,6 +44,10 @@ func TestCluster(t *testing.T) {
 		}
 		deb.run(t, `printf %s "$1" >/etc/quorate/config.yaml; systemctl enable --now quorate`, config)
 	})
+	harness.Step(t, "the journal has priorities", func(t *testing.T) {
+		deb.await(t, "a warning shows as one", "journalctl -u quorate -p warning..warning -o cat | grep '^time=.*bare password'")
+		deb.await(t, "and other lines do not", "journalctl -u quorate -p info..info -o cat | grep '^time=.*quorate is ready'")
+	})
 	harness.Step(t, "install from a git URL", func(t *testing.T) {
 		git.run(t, buildEnv+"INSTALL_QUORATE_GIT_URL=file:///repository sh -s -- </repository/install.sh"+join(git))
 	})

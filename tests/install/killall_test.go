@@ -22,10 +22,12 @@ for point in '/var/lib/kubelet/pods/a/my volume' /run/quorate/containerd/task/ro
 	mount --bind /srv/volume "$point/inner"
 done
 for namespace in cni-1234 other; do ip netns add $namespace; done
-for link in cni0 flannel.1 flannel-v6.1 other0; do ip link add $link type bridge; done
-for table in 'ip kube-proxy' 'ip6 kube-proxy' 'ip flannel-ipv4' 'ip6 flannel-ipv6' 'ip cni_hostport' 'ip6 cni_hostport' 'ip other'; do
+for link in cni0 flannel.1 flannel-v6.1 bwp0123 other0; do ip link add $link type bridge; done
+for table in 'ip quorate' 'ip kube-proxy' 'ip6 kube-proxy' 'ip flannel-ipv4' 'ip6 flannel-ipv6' 'ip cni_hostport' 'ip6 cni_hostport' 'ip other'; do
 	nft add table $table
 done
+iptables -A FORWARD -s 10.42.0.0/16 -m comment --comment quorate-pods -j ACCEPT
+iptables -A FORWARD -s 172.17.0.0/16 -j ACCEPT
 `
 
 func TestKillall(t *testing.T) {
@@ -39,8 +41,9 @@ func TestKillall(t *testing.T) {
 	wantEqual(t, "containers", h.run(t, "ps -o args= -C sleep"), "sleep 1002")
 	wantEqual(t, "mounts", h.run(t, `cut -d ' ' -f 2 /proc/mounts | grep -E 'quorate|kubelet|/run/netns/' | uniq | xargs`),
 		"/run/quorate-other /run/quorate-other/inner /run/netns/other")
-	wantEqual(t, "links", h.run(t, "ls /sys/class/net | grep -E 'cni|flannel|other'"), "other0")
-	wantEqual(t, "tables", h.run(t, "nft list tables"), "table ip other")
+	wantEqual(t, "links", h.run(t, "ls /sys/class/net | grep -E 'cni|flannel|bwp|other'"), "other0")
+	wantEqual(t, "tables", h.run(t, "nft list tables"), "table ip other\ntable ip filter")
+	wantEqual(t, "rules", h.run(t, "iptables -S FORWARD"), "-P FORWARD ACCEPT\n-A FORWARD -s 172.17.0.0/16 -j ACCEPT")
 	h.run(t, "test -e /srv/volume/precious; test -d /var/lib/quorate/server/db/etcd/member")
 
 	// With nothing left to do it still succeeds, and the deb has the same script.

@@ -33,6 +33,8 @@ const (
 type image struct {
 	blobs    map[string]string
 	manifest string
+	// program is the file that it holds.
+	program string
 }
 
 func tarOf(t *testing.T, files map[string]string) string {
@@ -62,7 +64,7 @@ func buildImage(t *testing.T) *image {
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	i, layer := &image{blobs: map[string]string{}}, tarOf(t, map[string]string{"app": harness.ReadFile(t, program)})
+	i, layer := &image{blobs: map[string]string{}, program: program}, tarOf(t, map[string]string{"app": harness.ReadFile(t, program)})
 	config := fmt.Sprintf(`{"architecture":%q,"os":"linux","config":{"Entrypoint":["/app"]},"rootfs":{"type":"layers","diff_ids":[%q]}}`, runtime.GOARCH, digest(layer))
 	i.manifest = fmt.Sprintf(`{"schemaVersion":2,"mediaType":%q,"config":{%s},"layers":[{%s}]}`, manifestType,
 		i.describe("application/vnd.oci.image.config.v1+json", config), i.describe("application/vnd.oci.image.layer.v1.tar", layer))

@@ -53,7 +53,14 @@ func TestHostThatLacksSomething(t *testing.T) {
 	a.Enter = slices.Concat(enter, []string{"env", "PATH=" + bin})
 	harness.RequireRefused(t, a, "nft .install the package nftables")
 
-	a.Flags = []string{"--flannel-backend", "none", "--disable-kube-proxy"}
+	withoutNFT := a.Enter
+	a.Enter = enter
+	shell(t, a, "echo 0 >/proc/sys/kernel/panic && mv /etc/hosts /etc/hosts.away")
+	a.Flags = []string{"--protect-kernel-defaults"}
+	harness.RequireRefused(t, a, "sysctl -w kernel.panic=10", "/etc/hosts .create it")
+	shell(t, a, "mv /etc/hosts.away /etc/hosts")
+
+	a.Enter, a.Flags = withoutNFT, []string{"--flannel-backend", "none", "--disable-kube-proxy"}
 	a.Start(t)
 	a.WaitNode(t, a.Name, harness.HasCondition(string(corev1.NodeReady), corev1.ConditionFalse, "KubeletNotReady"))
 	for _, child := range a.Children() {

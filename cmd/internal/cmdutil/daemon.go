@@ -38,6 +38,19 @@ func Daemon[T any](name, usage string, examples []string, load func([]string, co
 	}
 }
 
+// LoadAll returns a loader that, when it has to refuse settings anyway, adds what check finds in the sound ones.
+func LoadAll[T any](inspect func([]string, config.Host) (*T, error), check func(context.Context, *T) error) func([]string, config.Host) (*T, error) {
+	return func(args []string, host config.Host) (*T, error) {
+		sound, err := inspect(args, host)
+		if err == nil || sound == nil {
+			return sound, err
+		}
+		var problems config.Problems
+		problems.Add(err, check(context.Background(), sound))
+		return nil, problems
+	}
+}
+
 const helpHeader = `NAME:
    {{.HelpName}} - {{.Usage}}
 

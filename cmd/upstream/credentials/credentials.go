@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -31,6 +32,26 @@ func Kubectl(args []string, locate Locator) error {
 		return nil
 	}
 	return os.Setenv("KUBECONFIG", dir.AdminKubeconfig())
+}
+
+// LackedByKubectl says what is missing, if kubectl knows of no cluster after Kubectl, and would try localhost:8080.
+func LackedByKubectl(args []string, locate Locator) error {
+	home, _ := os.UserHomeDir()
+	if os.Getenv("KUBECONFIG")+os.Getenv("KUBERNETES_MASTER")+os.Getenv("KUBERNETES_SERVICE_HOST") != "" || datadir.Exists(filepath.Join(home, ".kube", "config")) ||
+		hasFlag(args, "--kubeconfig", "--server") || slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-s") }) {
+		return nil
+	}
+	const otherwise = "or set KUBECONFIG to a copy of a server's /etc/quorate/quorate.yaml"
+	dir, err := locate()
+	switch {
+	case err != nil || readable(dir.AdminKubeconfig()): // the user has given other credentials, but no address
+		return errors.New("kubectl knows of no cluster; pass --server, " + otherwise)
+	case datadir.Exists(dir.Agent("state.json")):
+		return errors.New("kubectl has no credentials, as this host is an agent; run it on a server, " + otherwise)
+	case os.Geteuid() != 0:
+		return fmt.Errorf("kubectl has no credentials, as this user can read none in %s; run it as root, %s", dir, otherwise)
+	}
+	return fmt.Errorf("kubectl has no credentials, as no server has run in %s; set QUORATE_DATA_DIR to a server's data dir, %s", dir, otherwise)
 }
 
 // Etcdctl returns args with flags in front for whichever of the endpoint, the CA

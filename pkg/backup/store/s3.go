@@ -16,6 +16,7 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/noproxy"
 	"quorate.dev/quorate/pkg/config"
 )
 
@@ -42,6 +43,7 @@ func NewS3(c config.S3) (Store, error) {
 			return nil, fmt.Errorf("%s holds no certificate; give --etcd-s3-endpoint-ca a PEM file", c.CAFile)
 		}
 	}
+	transport.Proxy = noproxy.Outside
 	if proxy, err := url.Parse(c.Proxy); err == nil && c.Proxy != "" {
 		transport.Proxy = http.ProxyURL(proxy)
 	}

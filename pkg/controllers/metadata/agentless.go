@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/externalip"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
@@ -119,14 +120,7 @@ func (c *Controller) renderStatus(node *corev1.Node) {
 	for _, pressure := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
 		kube.SetCondition(node, corev1.NodeCondition{Type: pressure, Status: corev1.ConditionFalse, Reason: reason, Message: message})
 	}
-	node.Status.Addresses = nil
-	for _, ip := range c.cfg.IPs {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: ip.String()})
-	}
-	for _, ip := range c.cfg.ExternalIPs {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: ip.String()})
-	}
-	node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: c.cfg.Name})
+	node.Status.Addresses = externalip.Addresses(c.cfg.Name, c.cfg.IPs, c.cfg.ExternalIPs)
 	info := &node.Status.NodeInfo
 	info.KubeletVersion, info.OperatingSystem, info.Architecture = version.Kubernetes(), runtime.GOOS, runtime.GOARCH
 }
