@@ -117,7 +117,8 @@ func (w *world) converged(ctx context.Context, nodeless map[*harness.Server]time
 		ready := getErr == nil && status == http.StatusOK
 		err = errors.Join(err, harness.Expect(ready, "%s is not ready: %s %v", s.Name, strings.TrimSpace(body), getErr))
 		i := slices.IndexFunc(nodes.Items, func(n corev1.Node) bool { return n.Name == s.Name })
-		if i >= 0 || !ready {
+		// One whose Node was deleted while it joined never becomes ready, and asks for the restart instead.
+		if i >= 0 || !ready && !strings.Contains(body, "if its Node was deleted, restart it") {
 			delete(nodeless, s)
 		} else if nodeless[s].IsZero() {
 			nodeless[s] = time.Now()

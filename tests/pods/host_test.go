@@ -142,7 +142,7 @@ func TestHostsWithAProxyAndAFirewall(t *testing.T) {
 	requireAllWorks := func(t *testing.T) {
 		requireReachEachOther(t, a, web["c"], web["a"])
 		harness.Eventually(t, "a Service answers to its name", fetches(a, web["c"], "http://web.default.svc.cluster.local", "hello from web-"))
-		harness.Eventually(t, "the NodePort answers on a second address", answers(fmt.Sprintf("http://%s:%d", second, nodePort)))
+		harness.Eventually(t, "the NodePort answers on a second address", answers("http://"+net.JoinHostPort(second, fmt.Sprint(nodePort))))
 		harness.Eventually(t, "the hostPort answers", answers("http://"+c.Addr(8099)))
 	}
 

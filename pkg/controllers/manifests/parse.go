@@ -86,7 +86,7 @@ func splitJSON(document []byte) (values [][]byte, err error) {
 		case err != nil && len(values) > 0 && bytes.HasPrefix(bytes.TrimSpace(document[decoder.InputOffset():]), []byte("{")):
 			return nil, notObjects(err)
 		case err != nil: // YAML may begin with a brace too. Behind a comment, the library takes it for that.
-			return [][]byte{append([]byte("#\n"), document...)}, nil
+			return [][]byte{append([]byte("#\n"), document...)}, nil //nolint:nilerr // it is no error in YAML
 		}
 		values = append(values, value)
 	}
