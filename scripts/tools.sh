@@ -107,6 +107,7 @@ for tool in "$@"; do
 	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
 	weed) seaweedfs ;;
 	prometheus | promtool) unpacked "$tool" prometheus ;;
+	containerd) unpacked containerd containerd ;;
 	nft) debian nft nftables ;;
 	debootstrap | git | haproxy | iptables) debian "$tool" "$tool" ;;
 	mkfs.ext4) debian mkfs.ext4 e2fsprogs ;;

@@ -155,11 +155,10 @@ func (t table) readEnv(getenv func(string) string) layer {
 	return l
 }
 
-// HasSettings reports whether a config file or a variable gives any setting, or fails to.
+// HasSettings reports whether a config file gives any setting, or cannot be read.
 func (h Host) HasSettings() bool {
-	env := serverTable.readEnv(h.Getenv)
-	entries, err := readConfig(env[configFlag], h)
-	return len(env) > 0 || len(entries) > 0 || err != nil
+	entries, err := readConfig(serverTable.readEnv(h.Getenv)[configFlag], h)
+	return len(entries) > 0 || err != nil
 }
 
 // DataDir returns the absolute path of the data dir that a server on this host

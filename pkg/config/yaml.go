@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/yamlslip"
 )
 
 // An entry is one key of a config file. Its value stays a yaml.Node, so that
@@ -78,14 +79,12 @@ func syntaxError(file, text string, err error) error {
 	good := goodLines(lines, len(text))
 	problem := yamlErrorPrefix.ReplaceAllString(err.Error(), "")
 	remedy := "write `key: value`, line up the indentation, and quote values that have special characters"
-	switch {
+	switch slip, cure := yamlslip.Of(lines[good]); {
 	case strings.Contains(problem, "anchor"):
 		// The parser's message holds the value.
 		problem, remedy = "a value starts with *", "put it in quotes"
-	case strings.HasPrefix(strings.TrimLeft(lines[good], " "), "\t"):
-		problem, remedy = "the line is indented with a tab", "use spaces"
-	case strings.HasPrefix(lines[good], "```"):
-		problem, remedy = "the line is a Markdown code fence", "delete it"
+	case slip != "":
+		problem, remedy = slip, cure
 	}
 	return fmt.Errorf("%s: broken YAML: %s; %s", position{file, good + 1}, problem, remedy)
 }

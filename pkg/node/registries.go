@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/yamlslip"
 	"quorate.dev/quorate/pkg/config"
 )
 
@@ -86,6 +87,9 @@ func parseRegistries(data []byte) (r registries, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&r); err != nil && !errors.Is(err, io.EOF) {
+		if slip := yamlslip.Behind(err, data); slip != nil {
+			return r, slip
+		}
 		cause := strings.Join(strings.Fields(yamlNoise.ReplaceAllString(err.Error(), "")), " ")
 		return r, fmt.Errorf("%s; the keys are mirrors.NAME.endpoint, mirrors.NAME.rewrite, configs.NAME.auth and configs.NAME.tls", cause)
 	}

@@ -35,9 +35,10 @@ configs:
 		"mirrors:\n  a:\n    rewrite: {'^team/(.*)': 'x/$1'}":                                               "more than add a prefix",
 		"configs:\n  '*': {auth: {password: hunter2}}":                                                      "move them from",
 		"configs:\n  docker.io: {auth: {password: hunter2}}\n  registry-1.docker.io: {auth: {password: b}}": "keep one",
-		"mirrors:\n  ../up: {}":                                                                             "not a registry",
-		"mirrors:\n  a: {endpoint: 'https://me:hunter2@b'}":                                                 "credentials under configs",
-		"configs:\n  a: {auth: hunter2}":                                                                    "line 2",
+		"mirrors:\n\ta: {}":                                 "line 2: the line is indented with a tab",
+		"mirrors:\n  ../up: {}":                             "not a registry",
+		"mirrors:\n  a: {endpoint: 'https://me:hunter2@b'}": "credentials under configs",
+		"configs:\n  a: {auth: hunter2}":                    "line 2",
 	} {
 		_, err := parseRegistries([]byte(text))
 		require.ErrorContains(t, err, want)

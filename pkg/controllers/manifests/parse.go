@@ -3,6 +3,7 @@ package manifests
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/yamlslip"
 )
 
 // parse returns a file's objects. It checks each document before it converts it, and stops at
@@ -62,7 +64,7 @@ func parseDocument(document []byte, total *tally) ([]runtime.Object, error) {
 		if runtime.IsMissingKind(err) { // whose text is the whole document, which may be a Secret
 			return nil, notObjects(errors.New("kind is missing"))
 		} else if err != nil {
-			return nil, notObjects(err)
+			return nil, cmp.Or(yamlslip.Behind(err, value), notObjects(err))
 		}
 		for _, object := range more {
 			if objects, err = appendObject(objects, object.(*unstructured.Unstructured), total); err != nil {

@@ -29,6 +29,7 @@ func TestManifestsOverALimit(t *testing.T) {
 		"its aliases make it larger than 128 MiB": configMap + "---\n" +
 			"a: &a " + repeat("x", 1<<20-1<<10) + "\nb:\n" + repeat("- *a\n", 3000),
 		"document 2: the file's aliases stand for more": aliases(2) + "---\n" + aliases(99),
+		"line 1: the line is a Markdown code fence":     "```yaml\n" + configMap + "```",
 		"larger than 8 MiB":                             configMap + "a: " + repeat("x", 8<<20),
 		"as JSON it is larger":                          "items: x" + repeat("<", 11<<20),
 		"inside its own anchor":                         configMap + "a: &a [*a]",
