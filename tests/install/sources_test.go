@@ -25,7 +25,7 @@ func TestSourcesAndOptions(t *testing.T) {
 	harness.Step(t, "the release describes itself", func(t *testing.T) {
 		wantEqual(t, "checksums", h.run(t, "cd /dist; sha256sum -c sha256sum-*.txt | grep -c ': OK$'"), "2")
 		wantEqual(t, "files", h.run(t, "ls /opt/release | xargs"), "LICENSE THIRD-PARTY-NOTICES.txt install.sh manifest.json quorate")
-		wantEqual(t, "Depends", h.run(t, "dpkg-deb --field /dist/*.deb Depends"), "nftables")
+		wantEqual(t, "Depends", h.run(t, "dpkg-deb --field /dist/*.deb Depends"), "ca-certificates, nftables")
 		var m struct {
 			Format                    int
 			Quorate, Kubernetes, Etcd string
