@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"errors"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -153,8 +154,17 @@ var silentLosses = []action{
 		before := len(s.Log())
 		s.FlipBit(w.t, text)
 		// If it went on to lead and to fill a new member, the damage could become the majority's.
-		harness.Eventually(w.t, s.Name+" gives its data up", func(context.Context) error {
-			return harness.Expect(strings.Contains(s.Log()[before:], "moves it aside"), "it has not")
+		harness.Eventually(w.t, s.Name+" gives its data up", func(ctx context.Context) error {
+			if strings.Contains(s.Log()[before:], "moves it aside") {
+				return nil
+			}
+			reply, err := harness.AskEtcd(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {
+				return c.Get(ctx, "damaged")
+			})
+			if err != nil || len(reply.Kvs) == 0 {
+				return errors.Join(errors.New("it has not, and gives no value"), err)
+			}
+			return fmt.Errorf("it has not, and reads %.40q", reply.Kvs[0].Value)
 		})
 		return true
 	}),
