@@ -173,6 +173,10 @@ var silentLosses = []action{
 		rollBack := s.TakeImage(w.t)
 		w.launch(s)
 		harness.Eventually(w.t, s.Name+" acknowledges a write", func(ctx context.Context) error {
+			// Under a declared size, a member that is slow to come back is replaced. Its image is out of date all the same.
+			if strings.Contains(s.Notified("STATUS"), "standby") {
+				return nil
+			}
 			_, err := harness.AskEtcd(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.PutResponse, error) {
 				return c.Put(ctx, "rolled back", s.Name)
 			})
