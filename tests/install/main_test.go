@@ -11,6 +11,9 @@ import (
 	"testing"
 )
 
+// packages are those that a host has.
+const packages = "systemd dbus ca-certificates openrc etcd-client nftables iptables iproute2 procps curl git make"
+
 var (
 	// checkout is the root of the repository.
 	checkout string
@@ -43,7 +46,7 @@ var prepared = sync.OnceValues(func() (string, error) {
 	if _, err := local("env", "BINARY="+binary, "DIST="+dist, "scripts/package.sh"); err != nil {
 		return "", err
 	}
-	return local("scripts/rootfs.sh")
+	return local("scripts/rootfs.sh", strings.Fields(packages)...)
 })
 
 func prepare(t *testing.T) (rootfs string) {

@@ -122,6 +122,14 @@ func (n *Network) Add(t *testing.T, role harness.Role) *harness.Server {
 	return s
 }
 
+// Tap returns the name of a new tap device on the bridge, for an emulated machine.
+func (n *Network) Tap(t *testing.T) string {
+	t.Helper()
+	name := fmt.Sprint("tap", hosts.Add(1))
+	Run(t, `ip tuntap add "$1" mode tap; ip link set "$1" master "$2" up`, name, n.bridge)
+	return name
+}
+
 // Throttle limits what a host receives to a rate in tc's terms.
 func (n *Network) Throttle(t *testing.T, s *harness.Server, rate string) {
 	t.Helper()

@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,22 +83,8 @@ func requireReachEachOther(t *testing.T, api *harness.Server, from, to corev1.Po
 	harness.Eventually(t, "Pods on two hosts reach each other", fetches(api, from, "http://"+net.JoinHostPort(to.Status.PodIP, "8080"), "hello from "+to.Name))
 }
 
-// answers returns a Check that a URL answers the test itself.
-func answers(url string) harness.Check {
-	return func(ctx context.Context) error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-		if err != nil {
-			return err
-		}
-		resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = resp.Body.Close() }()
-		body, err := io.ReadAll(resp.Body)
-		return harness.Expect(strings.HasPrefix(string(body), "hello from web-"), "%q, %v", body, err)
-	}
-}
+// answers returns a Check that the Deployment answers the test itself.
+func answers(url string) harness.Check { return lab.Answers(url, "hello from web-") }
 
 // tasks lists the processes of a host's containers, as its runtime has them.
 func tasks(t *testing.T, s *harness.Server) []string {
