@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, mutants]
+  build-tags: [bench, conformance, mutants, vm]
   # Wait for another run on this machine instead of failing.
   allow-serial-runners: true
 

@@ -1,6 +1,6 @@
 # Each target is a script in scripts/. Variables given to make reach it as environment.
 
-.PHONY: build package test unit sim e2e pods installer faults soak fuzz bench release-check lint demo help
+.PHONY: build package test unit sim e2e pods installer faults soak fuzz bench release-check conformance vm lint demo help
 
 build: ## Write bin/quorate (VERSION=v0.2.0 sets its version)
 	@scripts/build.sh
@@ -40,6 +40,12 @@ bench: ## Build, then measure against stock etcd and Kubernetes (RUN=regexp)
 
 release-check: ## Build the last release, and upgrade a cluster from it
 	@scripts/test.sh release
+
+conformance: ## Run Kubernetes's conformance suite on a server and an agent (FOCUS=regexp; needs root)
+	@scripts/test.sh conformance
+
+vm: ## Install, reboot and cut the power in emulated machines (ARCH=arm64, RUN=regexp; needs root)
+	@scripts/test.sh vm
 
 lint: ## Check formatting, scripts, alert rules, go.mod, generated code, the released API, go vet and golangci-lint
 	@scripts/lint.sh

@@ -67,14 +67,16 @@ check_api() {
 	[[ -z $changes ]]
 }
 
+tags=bench,conformance,mutants,vm
+
 # go vet and three of the linters analyze every dependency from source, which for Kubernetes' servers
 # and containerd takes twenty minutes. The thin mains that import those get the compiler and the other linters.
-analyzed() { go list -tags bench,mutants -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream"; }
+analyzed() { go list -tags "$tags" -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e "$PWD/cmd/upstream"; }
 
 check_vet() {
 	local packages
 	mapfile -t packages < <(analyzed)
-	go vet -tags bench,mutants "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
+	go vet -tags "$tags" "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
 }
 
 check_golangci() {

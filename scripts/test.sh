@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release
+# Usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release|conformance|vm
 # PKG narrows the packages of unit. RUN narrows the tests of all but "all".
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
@@ -72,5 +72,22 @@ bench)
 	scripts/stock.sh bin/stock # here, as the lab has no route out
 	in_lab -timeout 0 -tags bench -v ./tests/bench
 	;;
-*) die "usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release" ;;
+conformance)
+	scripts/conformance-programs.sh bin/conformance
+	debian=$(scripts/rootfs.sh bind9-dnsutils busybox-static curl iproute2 netcat-openbsd nginx procps socat)
+	PAYLOAD=require QUORATE_CONFORMANCE_PROGRAMS=$PWD/bin/conformance QUORATE_CONFORMANCE_DEBIAN=$debian \
+		in_lab -timeout 0 -tags conformance -v ./tests/conformance
+	;;
+vm)
+	arch=${ARCH:-$(go env GOHOSTARCH)}
+	scripts/tools.sh nbdkit >/dev/null
+	# Only a disk for this machine's own architecture is quick to make with more packages. firewalld needs libpam-systemd,
+	# which debootstrap does not work out.
+	[[ $arch != "$(go env GOHOSTARCH)" ]] || firewalls=(ufw firewalld libpam-systemd docker.io)
+	disk=$(scripts/vm-disk.sh "${firewalls[@]}")
+	DIST=bin/vm-$arch scripts/package.sh
+	QUORATE_VM_ARCH=$arch QUORATE_VM_DISK=$disk QUORATE_VM_DIST=$PWD/bin/vm-$arch ARCH='' \
+		in_lab -timeout 0 -tags vm -v ./tests/vm
+	;;
+*) die "usage: test.sh all|unit|sim|e2e|pods|install|faults|soak|fuzz|bench|release|conformance|vm" ;;
 esac

@@ -109,8 +109,10 @@ for tool in "$@"; do
 	prometheus | promtool) unpacked "$tool" prometheus ;;
 	containerd) unpacked containerd containerd ;;
 	nft) debian nft nftables ;;
-	debootstrap | git | haproxy | iptables) debian "$tool" "$tool" ;;
+	debootstrap | git | haproxy | iptables | nbdkit) debian "$tool" "$tool" ;;
 	mkfs.ext4) debian mkfs.ext4 e2fsprogs ;;
+	qemu-system-x86_64) debian "$tool" qemu-system-x86 ;;
+	qemu-system-aarch64) debian "$tool" qemu-system-arm ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
 	apidiff) go_tool apidiff golang.org/x/exp/cmd/apidiff v0.0.0-20260410095643-746e56fc9e2f ;;
