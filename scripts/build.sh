@@ -16,14 +16,7 @@ if [[ -n ${VERSION:-} ]]; then
 	ldflags+=" -X quorate.dev/quorate/pkg/version.Quorate=$VERSION"
 fi
 
-# Kubernetes picks its compatibility level from gitVersion, so that has to be its own.
-kubernetes=$(go list -m -f '{{.Version}}' k8s.io/kubernetes)
-IFS=. read -r major minor _ <<<"${kubernetes#v}"
-for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
-	for setting in "gitVersion=$kubernetes+quorate" "gitMajor=$major" "gitMinor=$minor" gitCommit= gitTreeState=clean; do
-		ldflags+=" -X $package.$setting"
-	done
-done
+ldflags+=$(kubernetes_ldflags)
 
 archive=
 case ${PAYLOAD:-auto} in

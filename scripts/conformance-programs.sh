@@ -11,7 +11,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # The suite needs modules that quorate does not, so a copy of go.mod takes them.
 cp go.mod go.sum "$scratch"
-build=(-modfile "$scratch/go.mod" -mod=mod -ldflags '-s -w')
+build=(-modfile "$scratch/go.mod" -mod=mod -ldflags "-s -w$(kubernetes_ldflags)")
 go test -c -vet=off "${build[@]}" -o "$out/e2e.test" k8s.io/kubernetes/test/e2e
 go build "${build[@]}" -o "$out/" github.com/onsi/ginkgo/v2/ginkgo k8s.io/kubernetes/test/images/agnhost k8s.io/sample-apiserver
 go build "${build[@]}" -o "$out/nnp" k8s.io/kubernetes/test/images/nonewprivs

@@ -74,7 +74,7 @@ bench)
 	;;
 conformance)
 	scripts/conformance-programs.sh bin/conformance
-	debian=$(scripts/rootfs.sh bind9-dnsutils busybox-static curl iproute2 netcat-openbsd nginx procps socat)
+	debian=$(scripts/rootfs.sh bash-static bind9-dnsutils busybox-static curl iproute2 netcat-openbsd nginx procps socat)
 	PAYLOAD=require QUORATE_CONFORMANCE_PROGRAMS=$PWD/bin/conformance QUORATE_CONFORMANCE_DEBIAN=$debian \
 		in_lab -timeout 0 -tags conformance -v ./tests/conformance
 	;;

@@ -56,7 +56,7 @@ func TestConformance(t *testing.T) {
 	t.Log("the suite writes to", log.Name())
 
 	// Ginkgo runs the [Serial] tests one by one, after the others.
-	ginkgo := exec.Command(filepath.Join(programs, "ginkgo"), "--procs", cmp.Or(os.Getenv("PROCS"), "6"), "--timeout", "6h", "--no-color", "--silence-skips",
+	ginkgo := exec.Command(filepath.Join(programs, "ginkgo"), "--procs", cmp.Or(os.Getenv("PROCS"), "8"), "--timeout", "6h", "--no-color", "--silence-skips",
 		"--focus", cmp.Or(os.Getenv("FOCUS"), `\[Conformance\]`), suite, "--",
 		"--provider", "skeleton", "--kubeconfig", kubeconfig, "--kubectl-path", kubectl, "--report-dir", reports, "--disable-log-dump")
 	ginkgo.Dir, ginkgo.Env, ginkgo.Stdout, ginkgo.Stderr = n.Dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + n.Dir}, log, log

@@ -16,11 +16,12 @@ import (
 )
 
 // Each script fills the folder of one layer. $PROGRAMS is what scripts/conformance-programs.sh built,
-// and $DEBIAN a root file system with busybox, nginx, dig, curl, netcat, socat and ip.
+// and $DEBIAN a root file system with static builds of bash and busybox, nginx, dig, curl, netcat, socat and ip.
 const (
 	busyboxFiles = `
 		mkdir -p bin etc home root tmp usr/bin usr/sbin var/www; chmod 1777 tmp
 		cp "$DEBIAN/bin/busybox" bin
+		cp "$DEBIAN/bin/bash-static" bin/sh # Debian's busybox drops variables with names such as data-1
 		for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln bin/busybox "bin/$applet"; done
 		printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/home:/bin/false >etc/passwd
 		printf '%s\n' root:x:0: nobody:x:65534: >etc/group`
@@ -33,6 +34,7 @@ const (
 		for applet in $("$DEBIAN/bin/busybox" --list); do
 			chroot "$DEBIAN" sh -c 'command -v "$0"' "$applet" >/dev/null || ln -s /bin/busybox "usr/local/bin/$applet"
 		done
+		echo 'NAME="Debian, standing in for Alpine Linux"' >etc/os-release # the test of image volumes reads this
 		{ cat "$DEBIAN/etc/passwd"; echo user-defined-in-image:x:1000:1000::/:/bin/sh; } >etc/passwd
 		{ cat "$DEBIAN/etc/group"; echo user-defined-in-image:x:1000:; echo group-defined-in-image:x:50000:user-defined-in-image; } >etc/group`
 

@@ -64,7 +64,7 @@ func (m *machine) powerOn(t *testing.T) {
 	socket, ready := filepath.Join(m.folder, "nbd.sock"), filepath.Join(m.folder, "nbd.pid")
 	lab.Run(t, `rm -f "$@"`, socket, ready)
 	m.power(t, "nbdkit", "--foreground", "--unix", socket, "--pidfile", ready, "--filter=cache", "file", m.disk(), "cache=writeback", "cache-min-block-size=4096")
-	await(t, "the disk is served", exists(ready))
+	harness.Eventually(t, "the disk is served", exists(ready))
 
 	board, ip := boards[arch], m.IP.As4()
 	m.power(t, slices.Concat(strings.Fields(board.qemu), []string{

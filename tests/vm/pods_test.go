@@ -98,7 +98,7 @@ func TestPods(t *testing.T) {
 func (m *machine) awaitServing(t *testing.T) {
 	t.Helper()
 	const answer = "hello from web"
-	await(t, "the Pod reaches its Service", m.Exits(0, []string{"kubectl", "exec", "web", "--", "/app", "http://web"}, answer))
+	await(t, "the Pod reaches its Service", m.Exits(0, []string{"kubectl", "exec", "web", "--", "/app", "http://web.default"}, answer))
 	await(t, "the node port answers", lab.Answers("http://"+m.Addr(nodePort), answer))
 }
 

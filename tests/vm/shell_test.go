@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/ssh"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/tests/harness"
 )
@@ -22,9 +23,18 @@ import (
 // patience replaces the harness's deadline, as emulation is ten to twenty times slower.
 const patience = 20 * time.Minute
 
+// await is harness.Eventually at a machine's pace. A login or a `kubectl exec` costs the machine
+// seconds, so asking without a pause would starve what is being waited for.
 func await(t *testing.T, what string, check harness.Check) {
 	t.Helper()
-	require.NoError(t, harness.Within(patience, check), "waited until %s", what)
+	var saw error
+	_ = wait.PollUntilContextTimeout(t.Context(), 5*time.Second, patience, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		saw = check(ctx)
+		return saw == nil, nil
+	})
+	require.NoError(t, saw, "waited until %s", what)
 }
 
 func exists(path string) harness.Check {
