@@ -21,7 +21,8 @@ const (
 	busyboxFiles = `
 		mkdir -p bin etc home root tmp usr/bin usr/sbin var/www; chmod 1777 tmp
 		cp "$DEBIAN/bin/busybox" bin
-		cp "$DEBIAN/bin/bash-static" bin/sh # Debian's busybox drops variables with names such as data-1
+		# Debian's busybox drops variables with names such as data-1, so the sh on the PATH is bash.
+		install -D "$DEBIAN/bin/bash-static" usr/local/bin/sh
 		for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln bin/busybox "bin/$applet"; done
 		printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/home:/bin/false >etc/passwd
 		printf '%s\n' root:x:0: nobody:x:65534: >etc/group`

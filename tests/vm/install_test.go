@@ -79,4 +79,6 @@ func (m *machine) awaitService(t *testing.T) {
 	t.Helper()
 	m.await(t, "systemctl is-active quorate")
 	require.Equal(t, "0", m.run(t, "systemctl show --value --property NRestarts quorate"), "the server crashed on its way up")
+	// A server that has just started keeps an emulated machine so busy that commands time out.
+	m.await(t, "quorate status")
 }

@@ -27,7 +27,7 @@ kind: Pod
 metadata: {name: web, labels: {app: web}}
 spec:
   nodeName: a
-  containers: [{name: web, image: %q, imagePullPolicy: Never, resources: {limits: {memory: 64Mi, cpu: 500m}}}]
+  containers: [{name: web, image: %q, imagePullPolicy: Never, resources: {requests: {memory: 32Mi}, limits: {memory: 64Mi, cpu: 500m}}}]
 ---
 apiVersion: v1
 kind: Service

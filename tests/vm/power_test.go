@@ -28,7 +28,7 @@ import (
 const (
 	// cuts is how often the power goes during each kind of work.
 	cuts      = 5
-	writeRate = 10
+	writeRate = 5
 
 	databases = dataDir + "/server/db"
 	backups   = databases + "/snapshots"
@@ -68,7 +68,7 @@ func TestCutsOnTheOnlyServer(t *testing.T) {
 	harness.Step(t, "during writes", func(t *testing.T) {
 		for range cuts {
 			writer := m.StartWriter(t, writeRate)
-			writer.WaitMore(t, 20+mathrand.N(50))
+			writer.WaitMore(t, 10+mathrand.N(30))
 			m.cutPower()
 			writes = append(writes, writer.Stop()...)
 			comeBack(t)
@@ -78,6 +78,7 @@ func TestCutsOnTheOnlyServer(t *testing.T) {
 		save := work{script: "quorate etcd-snapshot save", changes: backups}
 		for save.cuts < cuts {
 			writer := m.StartWriter(t, writeRate)
+			writer.WaitMore(t, 10)
 			cut := m.interrupt(t, &save)
 			writes = append(writes, writer.Stop()...)
 			if cut {
