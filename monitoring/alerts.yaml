@@ -36,6 +36,15 @@ groups:
         expr: max by (node, store) (quorate_etcd_backup_shortened) == 1
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.node }} gave up its oldest backups for disk space."}
+      - alert: EtcdBackupDrillFailed
+        expr: max by (node, store) (quorate_etcd_backup_drill_result{result="Failed"}) == 1
+        labels: {severity: critical}
+        annotations: {summary: "The backups of {{ $labels.node }} in {{ $labels.store }} failed their restore drill."}
+      - alert: EtcdBackupDrillCannotRun
+        expr: max by (node, store) (quorate_etcd_backup_drill_result{result="Skipped"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} cannot rehearse a restore of {{ $labels.store }}."}
       - alert: EtcdCanTakeNoFailure
         expr: max(quorate_etcd_fault_tolerance) == 0 and max(quorate_etcd_voters) > 1
         for: 15m

@@ -39,6 +39,8 @@ tests:
       - {series: 'quorate_etcd_member_healthy{member="b-1"}', values: 0+0x20}
       - {series: 'quorate_etcd_backup_ready{node="a", store="s"}', values: 0+0x20}
       - {series: 'quorate_etcd_backup_shortened{node="a", store="s"}', values: 1+0x20}
+      - {series: 'quorate_etcd_backup_drill_result{node="a", store="s", result="Failed"}', values: 1+0x20}
+      - {series: 'quorate_etcd_backup_drill_result{node="b", store="s", result="Skipped"}', values: 1+0x20}
       - {series: 'quorate_server_program_healthy{node="a", program="kube-apiserver"}', values: 0+0x20}
       - {series: 'quorate_server_program_exits_total{node="a", program="kube-apiserver"}', values: 0+1x20}
       - {series: 'quorate_server_certificate_expiry_timestamp_seconds{node="a", certificate="c", kind="leaf"}', values: 1728000+0x20}
@@ -56,6 +58,8 @@ tests:
           - {labels: '{alertname="EtcdMemberIsImpaired"}', value: 1}
           - {labels: '{alertname="EtcdBackupIsFailing"}', value: 1}
           - {labels: '{alertname="EtcdBackupIsShortened"}', value: 1}
+          - {labels: '{alertname="EtcdBackupDrillFailed"}', value: 1}
+          - {labels: '{alertname="EtcdBackupDrillCannotRun"}', value: 1}
           - {labels: '{alertname="EtcdCanTakeNoFailure"}', value: 1}
           - {labels: '{alertname="QuorateServerIsDown"}', value: 1}
           - {labels: '{alertname="QuorateHasNoAPIServer"}', value: 1}

@@ -28,7 +28,7 @@ with_binary() {
 
 # in_lab is with_binary for tests that need root, and skip without it.
 in_lab() {
-	((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy mkfs.ext4 >/dev/null
+	((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy helm mkfs.ext4 >/dev/null
 	with_binary "$@"
 }
 

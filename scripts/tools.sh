@@ -75,17 +75,18 @@ golangci() {
 	echo "$binary"
 }
 
-seaweedfs() {
-	local prefix=$cache/seaweedfs-4.18
-	if have weed; then
-		command -v weed
+# conda COMMAND PACKAGE VERSION
+conda() {
+	local prefix=$cache/$2-$3
+	if have "$1"; then
+		command -v "$1"
 		return
-	elif [[ ! -x $prefix/bin/weed ]]; then
-		have micromamba || die "the S3 tests need SeaweedFS; put its weed on the PATH, or install micromamba and run this again"
-		echo "Installing SeaweedFS from conda-forge" >&2
-		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge seaweedfs=4.18 >&2
+	elif [[ ! -x $prefix/bin/$1 ]]; then
+		have micromamba || die "$1 is missing; put it on the PATH (conda-forge: $2), or install micromamba and run this again"
+		echo "Installing $2 from conda-forge" >&2
+		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$2=$3" >&2
 	fi
-	echo "$prefix/bin/weed"
+	echo "$prefix/bin/$1"
 }
 
 # go_tool COMMAND PACKAGE VERSION
@@ -105,7 +106,8 @@ for tool in "$@"; do
 	make | shellcheck) debian "$tool" "$tool" ;;
 	golangci-lint) golangci ;;
 	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
-	weed) seaweedfs ;;
+	weed) conda weed seaweedfs 4.18 ;;
+	helm) conda helm kubernetes-helm 4.2.0 ;;
 	prometheus | promtool) unpacked "$tool" prometheus ;;
 	containerd) unpacked containerd containerd ;;
 	nft) debian nft nftables ;;

@@ -14,12 +14,14 @@ import (
 	"quorate.dev/quorate/cmd/certificate"
 	"quorate.dev/quorate/cmd/checkconfig"
 	"quorate.dev/quorate/cmd/completion"
+	"quorate.dev/quorate/cmd/history"
 	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/migrate"
 	"quorate.dev/quorate/cmd/server"
 	"quorate.dev/quorate/cmd/snapshot"
 	"quorate.dev/quorate/cmd/status"
 	"quorate.dev/quorate/cmd/token"
+	"quorate.dev/quorate/internal/drill"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
@@ -46,11 +48,13 @@ func newApp(stdout io.Writer) *cli.App {
 			status.Command(),
 			member.Command(),
 			snapshot.Command(),
+			history.Command(),
 			migrate.Command(),
 			certificate.Command(),
 			token.Command(),
 			checkconfig.Command(),
 			checkCommand(),
+			{Name: drill.Command, Hidden: true, Action: func(c *cli.Context) error { return drill.Child(c.Context, os.Stdin, c.App.Writer) }},
 			server.CheckCommand(),
 			listed("kubectl", "Run kubectl with this host's credentials"),
 			listed("etcdctl", "Run etcdctl with this host's credentials"),

@@ -46,7 +46,7 @@ func Command() *cli.Command {
 				Name: "verify", Usage: "Rehearse a restore, and change nothing", ArgsUsage: "[SNAPSHOT|FOLDER|s3://BUCKET/FOLDER]",
 				Flags: flags(cmdutil.OutputFlag(),
 					&cli.StringFlag{Name: "to", Aliases: []string{"cluster-reset-restore-to"}, Usage: "the `TIME|REVISION` to reach (default: the latest)"},
-					&cli.StringFlag{Name: "token", Aliases: []string{"t"}, EnvVars: []string{"QUORATE_TOKEN", "K3S_TOKEN"}, Usage: "check that `TOKEN` opens it (default: the data dir's)"},
+					cmdutil.TokenFlag("check that `TOKEN` opens it (default: the data dir's)"),
 				),
 				Action: withStores(verify),
 			},

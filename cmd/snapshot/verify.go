@@ -6,18 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/internal/recovery"
-	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/operator"
 	"quorate.dev/quorate/pkg/progress"
-	"quorate.dev/quorate/pkg/token"
 )
 
 type verdict struct {
@@ -31,34 +28,20 @@ type verdict struct {
 	TokenChecked bool `json:"tokenChecked"`
 }
 
-// scratchDir returns a folder in which a restore can be rehearsed without taking etcd's room.
-func scratchDir(b *operator.Backups) (dir string, err error) {
-	for _, dir := range []string{b.Writers[0].Scratch, cmp.Or(os.Getenv("TMPDIR"), b.Writers[0].Scratch)} {
-		if err = reserve.CheckCopies(b.Dir, dir, reserve.ReplayCopies); err == nil {
-			return dir, nil
-		}
-	}
-	return "", fmt.Errorf("%w, or set TMPDIR to a folder on another", err)
-}
-
 func verify(c *cli.Context, b *operator.Backups) (err error) {
 	if c.NArg() > 1 {
 		return errors.New("verify takes one snapshot, folder or s3:// URL")
 	}
 	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage}
-	if q.Scratch, err = scratchDir(b); err != nil {
+	if q.Scratch, err = cmdutil.ScratchDir(b); err != nil {
 		return err
 	}
-	if c.IsSet("to") {
-		if q.To, err = config.ParseTarget(c.String("to"), time.Now()); err != nil {
-			return fmt.Errorf("--to: %w", err)
-		}
+	if q.To, err = cmdutil.Target(c, "to"); err != nil {
+		return err
 	}
-	var tok token.Token
-	if text := c.String("token"); text != "" {
-		if tok, err = token.Parse(text, token.Server); err != nil {
-			return err
-		}
+	tok, err := cmdutil.Token(c)
+	if err != nil {
+		return err
 	}
 	q.Lineage = cmp.Or(backup.Lineage(tok.CAHash), q.Lineage)
 

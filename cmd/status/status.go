@@ -97,6 +97,9 @@ func show(w io.Writer, r health.Report, colour bool) {
 	}
 	if s := r.Backups.Primary(); s.Revision != 0 {
 		fmt.Fprintf(&out, "\nBacked up to revision %d (%s) in %s\n", s.Revision, humanize.Time(s.Time), s.URL)
+		if d := s.Drill; d.Result != "" {
+			fmt.Fprintf(&out, "Restore drill (%s): %s; %s\n", humanize.Time(d.Time.Time), d.Result, d.Message)
+		}
 	} else if r.Backups.Off {
 		out.WriteString("\nBackups are off\n")
 	}

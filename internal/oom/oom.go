@@ -23,3 +23,8 @@ func replace(process, from, to string) {
 		_ = os.WriteFile(path, []byte(to), 0)
 	}
 }
+
+// RankFirst has the kernel end a child before any other process.
+func RankFirst(pid int) {
+	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("1000"), 0)
+}

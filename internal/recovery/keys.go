@@ -171,3 +171,18 @@ func CheckOpens(ctx context.Context, dir datadir.Dir, found backup.Found, tok to
 	_, err := openSource(ctx, found, tok, remembered)
 	return err == nil, err
 }
+
+// SecretsKey returns the key that encrypts the Secrets in what find finds. It calls find only if it has something to open that with.
+func SecretsKey(ctx context.Context, dir datadir.Dir, tok token.Token, find func() (backup.Found, error)) ([]byte, error) {
+	remembered := recall(dir)
+	if remembered.keys(tok).empty() {
+		return nil, errors.New("give the cluster's --token, or run this on one of its servers")
+	}
+	found, err := find()
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	s, err := openSource(ctx, found, tok, remembered)
+	return s.sealed.Secrets.EncryptionKey, err
+}

@@ -15,6 +15,7 @@ import (
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"quorate.dev/quorate/pkg/membership"
@@ -156,6 +157,8 @@ type deltaReader struct {
 	decoder *zstd.Decoder
 	records *bufio.Reader
 	buffer  bytes.Buffer
+	// wants, if set, picks the keys whose events are decoded. The others are left out of their Change.
+	wants func(key []byte) bool
 }
 
 func newDeltaReader(keys Keys) *deltaReader {
@@ -204,6 +207,12 @@ func (d *deltaReader) next() (c Change, err error) {
 		if err != nil || size > maxEvent {
 			return c, errors.Join(err, errors.New("an event's size is unreadable"))
 		}
+		if d.unwanted(int(size)) {
+			if _, err := d.records.Discard(int(size)); err != nil {
+				return c, err
+			}
+			continue
+		}
 		d.buffer.Reset()
 		if _, err := io.CopyN(&d.buffer, d.records, int64(size)); err != nil {
 			return c, err
@@ -212,10 +221,29 @@ func (d *deltaReader) next() (c Change, err error) {
 		if err := proto.Unmarshal(d.buffer.Bytes(), e); err != nil || len(e.Kv.GetKey()) == 0 || e.Kv.ModRevision != c.Revision {
 			return c, errors.Join(err, errors.New("an event is not of this revision"))
 		}
-		c.Events = append(c.Events, e)
+		if d.wants == nil || d.wants(e.Kv.Key) {
+			c.Events = append(c.Events, e)
+		}
 	}
-	if len(c.Events) == 0 {
+	if fields[3] == 0 {
 		return c, errors.New("it has no event")
 	}
 	return c, nil
+}
+
+// unwanted looks at the key of the next event without decoding its value. If it finds none, the event has to be decoded.
+func (d *deltaReader) unwanted(size int) bool {
+	if d.wants == nil {
+		return false
+	}
+	// The tags of Event.type, Event.kv and KeyValue.key, in the order in which they are written.
+	const typeTag, kvTag, keyTag = 1<<3 | byte(protowire.VarintType), 2<<3 | byte(protowire.BytesType), 1<<3 | byte(protowire.BytesType)
+	event, _ := d.records.Peek(min(size, 1024))
+	event, ok := bytes.CutPrefix(bytes.TrimPrefix(event, []byte{typeTag, byte(mvccpb.Event_DELETE)}), []byte{kvTag})
+	_, n := protowire.ConsumeVarint(event)
+	if !ok || n < 0 || n == len(event) || event[n] != keyTag {
+		return false
+	}
+	key, n := protowire.ConsumeBytes(event[n+1:])
+	return n >= 0 && !d.wants(key)
 }

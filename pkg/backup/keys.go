@@ -32,11 +32,12 @@ func ReadKeys(path string) (Keys, error) {
 	return keys, nil
 }
 
-var errNoKey = errors.New("it is encrypted; give --etcd-snapshot-identity the file with the private key")
+// ErrNoKey marks a file that is encrypted, when no private key was given.
+var ErrNoKey = errors.New("it is encrypted; give --etcd-snapshot-identity the file with the private key")
 
 func (k Keys) decrypt(r io.Reader) (io.Reader, error) {
 	if len(k) == 0 {
-		return nil, errNoKey
+		return nil, ErrNoKey
 	}
 	plain, err := age.Decrypt(r, k...)
 	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {

@@ -88,26 +88,24 @@ func Find(ctx context.Context, q Request) (f Found, err error) {
 		return f, err
 	}
 
-	levels := 0
+	h, err := q.history(ctx, r)
+	if err != nil {
+		return f, err
+	}
+	return h.Find(ctx, q.To)
+}
+
+// history lists the store, or the one timeline's folder, that the request names. r lacks only its Store.
+func (q Request) history(ctx context.Context, r Reader) (h History, err error) {
+	location, levels := strings.TrimRight(q.location(), "/"), 0
 	if path.Base(path.Dir(location)) == timelinesDir {
 		levels = 2
 	}
-	if r.Store, name, err = store.Split(location, levels, q.Settings.S3); err != nil {
-		return f, err
+	if r.Store, h.folder, err = store.Split(location, levels, q.Settings.S3); err != nil {
+		return h, err
 	}
-	if f.catalog, err = ReadCatalog(ctx, r.Store); err != nil {
-		return f, err
-	}
-	chains, err := f.catalog.candidates(name, q.Lineage)
-	if err != nil {
-		return f, fmt.Errorf("%s %w", r.Store.URL(name), err)
-	}
-	chain, err := choose(chains, q.To)
-	if err == nil {
-		f.reader = r
-		f.Restored, err = r.Restore(ctx, chain, q.To)
-	}
-	return f, err
+	h.reader, h.fingerprint = r, q.Lineage
+	return h.Reread(ctx)
 }
 
 func isDir(path string) bool {

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/etcd/offline"
 )
 
-// A replay applies changes to a database until it is at its target.
+// A replay passes changes on, each once and in order, until it is at its target.
 type replay struct {
-	db       *offline.DB
+	pass func(Change) error
+	// deltas is nil to check the segments without decoding them.
 	deltas   *deltaReader
 	timeline Timeline
 	target   config.Target
@@ -32,6 +32,8 @@ func (p *replay) apply(ctx context.Context, d Delta, file io.Reader) error {
 			return damaged("it is of cluster %s, not %s", s.Cluster, p.timeline.Cluster)
 		case s.First > p.at.Revision+1:
 			return damaged("it lacks revisions %d to %d", p.at.Revision+1, s.First-1)
+		case s.Last > p.at.Revision && p.deltas == nil:
+			p.at.Revision = s.Last
 		case s.Last > p.at.Revision:
 			if err := p.deltas.read(s, p.take); err != nil {
 				return err
@@ -53,7 +55,7 @@ func (p *replay) take(c Change) error {
 		return errArrived
 	}
 	p.at = c.Point
-	if err := p.db.Apply(c.Revision, c.Events); err != nil || c.Revision != p.target.Revision {
+	if err := p.pass(c); err != nil || c.Revision != p.target.Revision {
 		return err
 	}
 	return errArrived

@@ -71,24 +71,37 @@ func (r Reader) Restore(ctx context.Context, chain Chain, target config.Target) 
 			return Restored{}, err
 		}
 		restored, err := r.Replay(ctx, plan, target)
-		bad, ok := errors.AsType[*fileError](err)
-		if !ok || (!errors.Is(err, errDamaged) && !errors.Is(err, fs.ErrNotExist)) {
+		if !skippable(err) {
 			restored.Skipped, restored.Suspects = skipped, chain.suspects(plan)
 			return restored, err
 		}
-		skipped, chain = append(skipped, err), chain.without(bad.name)
-		if errors.Is(err, fs.ErrNotExist) { // merged into another since the listing
-			catalog, err := ReadCatalog(ctx, r.Store)
-			if err != nil {
-				return Restored{}, err
-			}
-			chain = catalog.Chain(chain.Timeline)
-			for _, earlier := range skipped {
-				file, _ := errors.AsType[*fileError](earlier)
-				chain = chain.without(file.name)
-			}
+		skipped = append(skipped, err)
+		if chain, err = r.skip(ctx, chain, skipped); err != nil {
+			return Restored{}, err
 		}
 	}
+}
+
+// skippable reports whether err is the fault of one file, which others may replace.
+func skippable(err error) bool {
+	_, ok := errors.AsType[*fileError](err)
+	return ok && (errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist))
+}
+
+// skip returns a chain without the files of some skippable errors, of which the last is new.
+func (r Reader) skip(ctx context.Context, chain Chain, skipped []error) (Chain, error) {
+	if errors.Is(skipped[len(skipped)-1], fs.ErrNotExist) { // merged into another since the listing
+		catalog, err := ReadCatalog(ctx, r.Store)
+		if err != nil {
+			return chain, err
+		}
+		chain = catalog.Chain(chain.Timeline)
+	}
+	for _, err := range skipped {
+		file, _ := errors.AsType[*fileError](err)
+		chain = chain.without(file.name)
+	}
+	return chain, nil
 }
 
 // nearest names the last point before a target that can be restored, or failing that the first after it.
@@ -112,24 +125,14 @@ var errArrived = errors.New("arrived")
 // Replay carries out a plan, as far as target if that is set.
 func (r Reader) Replay(ctx context.Context, plan Plan, target config.Target) (_ Restored, err error) {
 	progress := &meter{report: r.Progress, total: plan.Size()}
-	var base *datadir.Scratch
-	if err := r.read(ctx, plan.Base.Name, progress, func(file io.Reader) (err error) {
-		base, err = unpack(file, r.Keys, r.Scratch)
-		return err
-	}); err != nil {
+	db, err := r.open(ctx, plan.Base, progress)
+	if err != nil {
 		return Restored{}, err
 	}
-	defer base.Close()
-	db, err := offline.Open(base.Path())
-	if err != nil {
-		return Restored{}, r.blame(plan.Base.Name, damaged("%v", err))
-	}
 	defer db.Close()
-	if plan.Base.Revision != 0 && db.Revision() != plan.Base.Revision {
-		return Restored{}, r.blame(plan.Base.Name, damaged("it holds revision %d, and its marker says %d", db.Revision(), plan.Base.Revision))
-	}
 
-	p := replay{db: db, deltas: newDeltaReader(r.Keys), timeline: plan.Base.Timeline, target: target, at: Point{db.Revision(), plan.Base.Time}}
+	p := replay{deltas: newDeltaReader(r.Keys), timeline: plan.Base.Timeline, target: target, at: Point{db.Revision(), plan.Base.Time}}
+	p.pass = func(c Change) error { return db.Apply(c.Revision, c.Events) }
 	defer p.deltas.decoder.Close()
 	for _, d := range plan.Deltas {
 		if err := r.read(ctx, d.Name, progress, func(file io.Reader) error { return p.apply(ctx, d, file) }); errors.Is(err, errArrived) {
@@ -152,6 +155,27 @@ func (r Reader) Replay(ctx context.Context, plan Plan, target config.Target) (_ 
 	}
 	progress.add(progress.total - progress.done)
 	return Restored{Scratch: result, Point: p.at, Keys: db.Keys(), Plan: plan}, nil
+}
+
+// open returns a scratch copy of a snapshot's database. Closing it deletes it.
+func (r Reader) open(ctx context.Context, s Snapshot, progress *meter) (*offline.DB, error) {
+	var file *datadir.Scratch
+	if err := r.read(ctx, s.Name, progress, func(stored io.Reader) (err error) {
+		file, err = unpack(stored, r.Keys, r.Scratch)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	defer file.Close() // the database opens it anew
+	db, err := offline.Open(file.Path())
+	if err != nil {
+		return nil, r.blame(s.Name, damaged("%v", err))
+	}
+	if s.Revision != 0 && db.Revision() != s.Revision {
+		db.Close()
+		return nil, r.blame(s.Name, damaged("it holds revision %d, and its marker says %d", db.Revision(), s.Revision))
+	}
+	return db, nil
 }
 
 func (r Reader) blame(name string, err error) error {

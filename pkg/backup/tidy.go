@@ -81,7 +81,7 @@ func (w Writer) Compact(ctx context.Context, force bool, live func(context.Conte
 		if errors.Is(err, errDamaged) {
 			kind = Base
 		}
-		if errors.Is(err, errNoKey) || errors.Is(err, errDamaged) || errors.Is(err, reserve.ErrNoRoom) {
+		if errors.Is(err, ErrNoKey) || errors.Is(err, errDamaged) || errors.Is(err, reserve.ErrNoRoom) {
 			image, err = live(ctx)
 		}
 		if err != nil {

@@ -19,9 +19,10 @@ type Backup struct {
 	Retention int    `json:"retention"`
 	Dir       string `json:"dir"`
 	Compress  bool   `json:"compress,omitempty"`
-	// DeltaPeriod and ReconcileInterval are zero for never.
+	// DeltaPeriod, ReconcileInterval and DrillInterval are zero for never.
 	DeltaPeriod       time.Duration `json:"deltaPeriod"`
 	ReconcileInterval time.Duration `json:"reconcileInterval"`
+	DrillInterval     time.Duration `json:"drillInterval,omitempty"`
 	// Recipients are the public keys to encrypt to.
 	Recipients []string `json:"recipients,omitempty"`
 	// IdentityFile holds a private key that reads backups.

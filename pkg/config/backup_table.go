@@ -23,6 +23,8 @@ var backupSettings = slices.Concat(
 			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.Backup.DeltaPeriod })},
 		setting{name: "etcd-snapshot-reconcile-interval", arg: "DURATION", def: "10m", help: "how often to check and compact the stores; 0 for never",
 			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.Backup.ReconcileInterval })},
+		setting{name: "etcd-snapshot-drill-interval", arg: "DURATION", def: "24h", help: "how often to rehearse a restore of each store; 0 for never",
+			binding: one(parseOptionalDuration, func(d *draft) *time.Duration { return &d.Backup.DrillInterval })},
 		setting{name: "etcd-snapshot-encrypt-to", arg: "RECIPIENT", help: "age public key to encrypt backups to",
 			binding: many(commaList, parseRecipient, func(d *draft) *[]string { return &d.Backup.Recipients })},
 		setting{name: "etcd-snapshot-identity", arg: "FILE", help: "age identity that reads encrypted backups, for a restore",

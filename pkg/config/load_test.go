@@ -81,7 +81,7 @@ func TestDefaults(t *testing.T) {
 		Kubeconfig: Kubeconfig{Path: "/etc/quorate/quorate.yaml", Mode: 0o600, GID: -1},
 		Backup: Backup{
 			Name: "etcd-snapshot", Schedule: "0 */12 * * *", Retention: 5, Dir: "/var/lib/quorate/server/db/snapshots",
-			DeltaPeriod: 10 * time.Second, ReconcileInterval: 10 * time.Minute,
+			DeltaPeriod: 10 * time.Second, ReconcileInterval: 10 * time.Minute, DrillInterval: 24 * time.Hour,
 			S3: S3{Endpoint: "s3.amazonaws.com", Lookup: "auto", Region: "us-east-1", Timeout: 5 * time.Minute, Retention: 5},
 		},
 	}, input{}.mustLoad(t))

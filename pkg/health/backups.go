@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -36,6 +37,8 @@ type Store struct {
 	PruneFailure string `json:"pruneFailure,omitempty"`
 	// Shortened is when it last gave up its oldest backups to leave etcd room, for as long as that matters.
 	Shortened time.Time `json:"shortened,omitzero"`
+	// Drill is the zero value until the first has ended.
+	Drill api.Drill `json:"drill,omitzero"`
 }
 
 // Primary returns the store that speaks for the cluster, or the zero value.
@@ -55,6 +58,8 @@ func (b Backups) condition() metav1.Condition {
 		return condition(api.ConditionBackupReady, false, "BackupFailing", "cannot back up to "+s.URL+"; `quorate status` says why")
 	case s.Revision == 0:
 		return metav1.Condition{Type: api.ConditionBackupReady, Status: metav1.ConditionUnknown, Reason: "BackupStarting", Message: "the leader has yet to read or begin its backups"}
+	case s.Drill.Result == api.DrillFailed:
+		return condition(api.ConditionBackupReady, false, "DrillFailed", "the backups in "+s.URL+" failed their restore drill; `quorate status` says why")
 	case !s.Shortened.IsZero():
 		return condition(api.ConditionBackupReady, true, "BackupShortened",
 			"backing up to "+s.URL+", but the oldest backups were given up to leave etcd room on the disk")
@@ -63,8 +68,31 @@ func (b Backups) condition() metav1.Condition {
 	}
 }
 
+// drills lists them in an order that does not depend on which server answered first.
+func (b Backups) drills() (drills []api.Drill) {
+	for _, s := range b.Stores {
+		if s.Drill.Result != "" {
+			drills = append(drills, s.Drill)
+		}
+	}
+	slices.SortFunc(drills, func(a, b api.Drill) int { return cmp.Or(cmp.Compare(a.Store, b.Store), cmp.Compare(a.Node, b.Node)) })
+	return drills
+}
+
 func (b Backups) problems() (problems []Problem) {
 	for _, s := range b.Stores {
+		switch s.Drill.Result {
+		case api.DrillFailed:
+			problems = append(problems, Problem{
+				What: fmt.Sprintf("The backups of server %s in %s failed their restore drill: %s.", s.Node, s.URL, s.Drill.Message),
+				Next: "`quorate etcd-snapshot save` on " + s.Node + " makes the latest point restorable again, and the drill is then repeated",
+			})
+		case api.DrillSkipped:
+			problems = append(problems, Problem{
+				What: fmt.Sprintf("Server %s could not run its restore drill of %s: %s.", s.Node, s.URL, s.Drill.Message),
+				Next: "remove that cause; the drill is tried again within an hour",
+			})
+		}
 		if s.Failure != "" {
 			problems = append(problems, Problem{
 				What: fmt.Sprintf("Server %s cannot back up to %s: %s.", s.Node, s.URL, s.Failure),

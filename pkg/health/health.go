@@ -90,7 +90,7 @@ func FencedReport(cluster membership.ID, epoch uint64, explanation string) Repor
 // Assess judges an observation.
 func Assess(o Observation) Report {
 	r := Report{Verdict: Healthy, Known: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
-	r.ClusterID, r.Epoch = o.Cluster.String(), int64(o.Epoch)
+	r.ClusterID, r.Epoch, r.Drills = o.Cluster.String(), int64(o.Epoch), o.Backups.drills()
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	r.ServerProblems = slices.SortedStableFunc(slices.Values(o.ServerProblems), func(a, b api.ServerProblem) int { return cmp.Compare(a.Node, b.Node) })
 	var unready []string

@@ -176,3 +176,11 @@ func Script(t testing.TB, name string, variables ...string) {
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }
+
+// Tool returns the path of a program that scripts/tools.sh knows, which installs it if it is missing.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.Command(filepath.Join("..", "..", "scripts", "tools.sh"), name).Output()
+	require.NoError(t, err, "scripts/tools.sh cannot install %s", name)
+	return strings.TrimSpace(string(path))
+}

@@ -5,12 +5,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 )
 
 // Prometheus is a real one.
@@ -19,10 +15,8 @@ type Prometheus struct{ address string }
 // StartPrometheus runs one on this server's host until the test ends.
 func (s *Server) StartPrometheus(t testing.TB, configFile string) *Prometheus {
 	t.Helper()
-	program, err := exec.Command("../../scripts/tools.sh", "prometheus").Output()
-	require.NoError(t, err, "scripts/tools.sh cannot install Prometheus")
 	p := &Prometheus{address: s.Addr(9090)}
-	s.Background(t, strings.TrimSpace(string(program)), "--config.file", configFile, "--web.listen-address", p.address,
+	s.Background(t, Tool(t, "prometheus"), "--config.file", configFile, "--web.listen-address", p.address,
 		"--storage.tsdb.path", filepath.Join(s.home, "prometheus"))
 	return p
 }

@@ -44,8 +44,7 @@ type S3 struct {
 // StartS3 starts a server with an empty bucket, on a loopback address of its own.
 func StartS3(t testing.TB) *S3 {
 	t.Helper()
-	weed, err := exec.Command("../../scripts/tools.sh", "weed").Output()
-	require.NoError(t, err, "scripts/tools.sh cannot install SeaweedFS")
+	weed := Tool(t, "weed")
 	ip := claimSubnet(t).Next()
 	// Not t.TempDir, which holds the test's name: SeaweedFS splits a path at each comma.
 	dir, err := os.MkdirTemp("", "quorate-s3-")
@@ -56,7 +55,7 @@ func StartS3(t testing.TB) *S3 {
 	log, err := os.Create(filepath.Join(dir, "log"))
 	require.NoError(t, err)
 	ports, portFlags := weedPorts(t, ip)
-	cmd := exec.Command(strings.TrimSpace(string(weed)), "-logtostderr", "server", "-dir", dir, "-ip", ip.String(), "-s3", "-s3.config", config,
+	cmd := exec.Command(weed, "-logtostderr", "server", "-dir", dir, "-ip", ip.String(), "-s3", "-s3.config", config,
 		"-s3.port.iceberg", "0", "-s3.localSocket", filepath.Join(dir, "s3.sock"), "-filer.localSocket", filepath.Join(dir, "filer.sock"),
 		"-master.telemetry=false", "-master.electionTimeout", "1s", "-master.volumeSizeLimitMB", "256", "-volume.max", "30", "-volume.minFreeSpace", "1MiB")
 	cmd.Args = append(cmd.Args, portFlags...)

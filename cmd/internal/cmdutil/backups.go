@@ -1,15 +1,20 @@
 package cmdutil
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/token"
 )
 
 // shortNames are K3s's for etcd-snapshot, beyond those that only drop "etcd-".
@@ -49,4 +54,38 @@ func OpenBackups(c *cli.Context) (*operator.Backups, error) {
 		}
 	}
 	return operator.OpenBackups(dir, given)
+}
+
+// ScratchDir returns a folder in which a database can be rebuilt without taking etcd's room.
+func ScratchDir(b *operator.Backups) (dir string, err error) {
+	for _, dir := range []string{b.Writers[0].Scratch, cmp.Or(os.Getenv("TMPDIR"), b.Writers[0].Scratch)} {
+		if err = reserve.CheckCopies(b.Dir, dir, reserve.ReplayCopies); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("%w, or set TMPDIR to a folder on another", err)
+}
+
+// Target reads a flag that names a point in time. It returns the zero value if the flag was not given.
+func Target(c *cli.Context, flag string) (target config.Target, err error) {
+	if !c.IsSet(flag) {
+		return target, nil
+	}
+	if target, err = config.ParseTarget(c.String(flag), time.Now()); err != nil {
+		return target, fmt.Errorf("--%s: %w", flag, err)
+	}
+	return target, nil
+}
+
+// TokenFlag is --token, for a server token that opens backups.
+func TokenFlag(usage string) cli.Flag {
+	return &cli.StringFlag{Name: "token", Aliases: []string{"t"}, EnvVars: []string{"QUORATE_TOKEN", "K3S_TOKEN"}, Usage: usage}
+}
+
+// Token reads TokenFlag. It returns the zero value if there is none.
+func Token(c *cli.Context) (token.Token, error) {
+	if c.String("token") == "" {
+		return token.Token{}, nil
+	}
+	return token.Parse(c.String("token"), token.Server)
 }

@@ -30,6 +30,8 @@ var (
 	backupRev = describe("backup_revision", "The revisions at those times.", "node", "store", "kind")
 	unpruned  = describe("backup_prune_failed", "Whether the last try to delete or merge the store's old files failed.", "node", "store")
 	shortened = describe("backup_shortened", "Whether the store has given up its oldest backups to leave etcd room.", "node", "store")
+	drilled   = describe("backup_drill_result", "The result of the store's latest restore drill: 1 for that one, else 0.", "node", "store", "result")
+	drilledAt = describe("backup_drill_timestamp_seconds", "When that drill ended.", "node", "store")
 	dbSize    = describe("member_db_size_bytes", "The size of the member's database file.", "member")
 )
 
@@ -37,7 +39,7 @@ var (
 func (c *Controller) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		hasQuorum, tolerance, voters, epoch, problems, noSpace, differs, healthy, state, dbSize,
-		backupOK, backupAt, backupRev, unpruned, shortened,
+		backupOK, backupAt, backupRev, unpruned, shortened, drilled, drilledAt,
 	} {
 		out <- d
 	}
@@ -62,6 +64,12 @@ func (c *Controller) Collect(out chan<- prometheus.Metric) {
 		gauge(backupOK, flag(s.Failure == ""), s.Node, s.URL)
 		gauge(unpruned, flag(s.PruneFailure != ""), s.Node, s.URL)
 		gauge(shortened, flag(!s.Shortened.IsZero()), s.Node, s.URL)
+		if s.Drill.Result != "" {
+			gauge(drilledAt, float64(s.Drill.Time.Unix()), s.Node, s.URL)
+			for _, result := range []api.DrillResult{api.DrillPassed, api.DrillPartial, api.DrillFailed, api.DrillSkipped} {
+				gauge(drilled, flag(s.Drill.Result == result), s.Node, s.URL, string(result))
+			}
+		}
 		if s.Revision != 0 {
 			gauge(backupAt, float64(s.FullTime.Unix()), s.Node, s.URL, "full")
 			gauge(backupAt, float64(s.Time.Unix()), s.Node, s.URL, "delta")

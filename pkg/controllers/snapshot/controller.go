@@ -17,8 +17,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/internal/drill"
 	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/internal/run"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
@@ -48,6 +50,8 @@ type Controller struct {
 	clock backup.Clock
 	// keepers holds that of the folder and that of S3, each while it runs.
 	keepers [2]watched.Value[*backup.Keeper]
+	// drills holds the latest of each, while its keeper runs.
+	drills [2]watched.Value[api.Drill]
 	// keptUntil holds when each last stopped, in Unix milliseconds.
 	keptUntil [2]atomic.Int64
 }
@@ -104,6 +108,11 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 			keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
 			c.keepers[store].Set(keeper)
 			defer c.keepers[store].Set(nil)
+			var drills sync.WaitGroup
+			defer drills.Wait()
+			schedule := drill.Schedule{Keeper: keeper, Member: m, Etcd: c.Cluster.Etcd, Last: &c.drills[store]}
+			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: keeper.Timeline, S3: store > 0}
+			drills.Go(func() { schedule.Run(ctx) })
 			keeper.Run(ctx)
 			c.keptUntil[store].Store(time.Now().UnixMilli())
 		}, time.Second)
@@ -191,7 +200,7 @@ func (c *Controller) Backups() health.Backups {
 			all.Stores = append(all.Stores, health.Store{
 				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
 				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
-				PruneFailure: status.PruneError, Shortened: status.Shortened,
+				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(),
 			})
 		}
 	}

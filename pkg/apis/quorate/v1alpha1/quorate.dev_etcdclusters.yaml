@@ -211,6 +211,40 @@ spec:
                 description: DesiredVoters is spec.size.
                 format: int32
                 type: integer
+              drills:
+                description: Drills holds the latest restore drill of each backup
+                  store.
+                items:
+                  description: Drill is a rehearsed restore of the latest point in
+                    one backup store.
+                  properties:
+                    message:
+                      type: string
+                    node:
+                      description: Node is that of the server that ran it.
+                      type: string
+                    result:
+                      description: DrillResult is Passed, Partial, Failed or Skipped.
+                      type: string
+                    revision:
+                      description: Revision is the one that it tried to restore.
+                      format: int64
+                      type: integer
+                    store:
+                      description: Store is the URL of the folder or the bucket.
+                      type: string
+                    time:
+                      description: Time is when it ended.
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - result
+                  - store
+                  - time
+                  type: object
+                type: array
               epoch:
                 description: Epoch counts the resets.
                 format: int64

@@ -130,6 +130,8 @@ type Status struct {
 	Servers []Server `json:"servers,omitempty"`
 	// ServerProblems lists what is wrong with the servers' programs, certificates and disks.
 	ServerProblems []ServerProblem `json:"serverProblems,omitempty"`
+	// Drills holds the latest restore drill of each backup store.
+	Drills []Drill `json:"drills,omitempty"`
 	// FaultTolerance is how many more voters can fail before quorum is lost.
 	FaultTolerance int32 `json:"faultTolerance"`
 	// Members lists every member, with a Node or without.
@@ -200,6 +202,34 @@ const (
 	ProblemLossyLink             ProblemReason = "LossyLink"
 	// ProblemContentsDiffer is found by the leader, and not by the server itself.
 	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
+)
+
+// Drill is a rehearsed restore of the latest point in one backup store.
+type Drill struct {
+	// Node is that of the server that ran it.
+	Node string `json:"node"`
+	// Store is the URL of the folder or the bucket.
+	Store string `json:"store"`
+	// Time is when it ended.
+	Time   metav1.Time `json:"time"`
+	Result DrillResult `json:"result"`
+	// Revision is the one that it tried to restore.
+	Revision int64  `json:"revision,omitempty"`
+	Message  string `json:"message"`
+}
+
+// DrillResult is Passed, Partial, Failed or Skipped.
+type DrillResult string
+
+// The results of a drill.
+const (
+	// DrillPassed means that the restored data equals the live data at that revision.
+	DrillPassed DrillResult = "Passed"
+	// DrillPartial means that nothing is wrong with what could be checked.
+	DrillPartial DrillResult = "Partial"
+	DrillFailed  DrillResult = "Failed"
+	// DrillSkipped means that it could not run, as for lack of disk space. That says nothing about the store.
+	DrillSkipped DrillResult = "Skipped"
 )
 
 // Member is one member of etcd.

@@ -1,0 +1,84 @@
+package history
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/sirupsen/logrus"
+	"github.com/urfave/cli/v2"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/pastapi"
+	"quorate.dev/quorate/pkg/datadir"
+)
+
+func openCommand() *cli.Command {
+	return &cli.Command{
+		Name: "open", Usage: "Serve a past moment as a read-only Kubernetes API, until Ctrl-C", Description: whenHelp,
+		Flags: flags(
+			&cli.StringFlag{Name: "at", Usage: "`WHEN` (default: the latest)"},
+			&cli.StringFlag{Name: "write-kubeconfig", Aliases: []string{"o"}, Usage: "the `FILE` to write for kubectl; it is deleted at the end"},
+		),
+		Before: func(c *cli.Context) error {
+			return cmp.Or(cmdutil.NoArgs(c), checkKubeconfig(c.String("write-kubeconfig")))
+		},
+		Action: run(false, open),
+	}
+}
+
+// checkKubeconfig refuses to replace a file, unless it is empty or an earlier run was killed and left it.
+func checkKubeconfig(path string) error {
+	if path == "" {
+		return errors.New("say where to write the kubeconfig, as in --write-kubeconfig past.yaml")
+	}
+	data, err := limited.ReadFile(path, limited.MaxText)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && len(data) == 0) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%w; choose another --write-kubeconfig", err)
+	}
+	if kubeconfig, err := clientcmd.Load(data); err != nil || !pastapi.IsOwn(kubeconfig) {
+		return fmt.Errorf("%s exists, and would be replaced and then deleted; give --write-kubeconfig a new file", path)
+	}
+	return nil
+}
+
+func open(c call) error {
+	found, err := c.Database(c.Context.Context, c.at)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	logrus.SetLevel(logrus.ErrorLevel) // a child's start and stop are no news here
+	path := c.String("write-kubeconfig")
+	var written []byte
+	defer func() {
+		// Another run may have taken the file over.
+		if now, _ := limited.ReadFile(path, limited.MaxText); written != nil && bytes.Equal(now, written) {
+			_ = os.Remove(path)
+		}
+	}()
+	return pastapi.Serve(c.Context.Context, pastapi.Options{
+		Database: found.Scratch, Decoder: c.Decoder, Scratch: c.scratch,
+		Ready: func(kubeconfig clientcmdapi.Config, notes []string) (err error) {
+			if written, err = clientcmd.Write(kubeconfig); err == nil {
+				err = datadir.WriteFile(path, written, 0o600)
+			}
+			if err != nil {
+				return fmt.Errorf("%w; choose another --write-kubeconfig", err)
+			}
+			for _, note := range notes {
+				c.say("%s", note)
+			}
+			c.say("Serving %s, read-only, until Ctrl-C. Its kubeconfig is %s.", found.Point, path)
+			return nil
+		},
+	})
+}

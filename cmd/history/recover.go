@@ -1,0 +1,141 @@
+package history
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/cli-runtime/pkg/printers"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/undo"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/operator"
+)
+
+func recoverCommand() *cli.Command {
+	return &cli.Command{
+		Name: "recover", Usage: "Put an object, and all that went with it, back into the live cluster", ArgsUsage: "KIND/NAME", Description: whenHelp,
+		Flags: flags(namespaceFlag("default"),
+			&cli.StringFlag{Name: "at", Usage: "`WHEN` (default: just before its deletion began)"},
+			boolFlag("dry-run", "print the plan, and change nothing"),
+			boolFlag("overwrite", "also replace the objects that exist and differ"),
+			&cli.DurationFlag{Name: "timeout", Value: 2 * time.Minute, Usage: "how long to wait for a deletion to end, or for a webhook"},
+		),
+		Action: run(true, recoverObject),
+	}
+}
+
+func connect(c call) (undo.Cluster, error) {
+	dir, err := cmdutil.DataDir(c.Context)
+	if err != nil {
+		return undo.Cluster{}, err
+	}
+	if _, err := operator.Open(dir); err != nil {
+		return undo.Cluster{}, err
+	}
+	admin, err := clientcmd.BuildConfigFromFlags("", dir.AdminKubeconfig())
+	if err != nil {
+		return undo.Cluster{}, err
+	}
+	admin.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	cluster, err := undo.Connect(admin, c.Duration("timeout"))
+	if err != nil {
+		return cluster, err
+	}
+	return cluster, cluster.Check()
+}
+
+// choose finds the moment, and what is to come back from it.
+func choose(c call) (undo.Selection, error) {
+	ctx := c.Context.Context
+	fate, err := c.FateOf(ctx, c.query, c.at)
+	if err != nil {
+		return undo.Selection{}, err
+	}
+	at, why := c.at, ""
+	if !c.IsSet("at") {
+		if at, why = (config.Target{Revision: fate.Before.Revision}), ", before its deletion began"; at.Revision == 0 {
+			return undo.Selection{}, fmt.Errorf("no deletion of %s is on record; `quorate history log %s` shows what is, in every namespace; "+
+				"to undo an edit, give --at and --overwrite", fate.Arguments(), fate.Ref)
+		}
+	}
+	state, err := c.At(ctx, undo.QueryFor(fate.Ref), at)
+	if err != nil {
+		return undo.Selection{}, err
+	}
+	selection, err := undo.Select(state, fate.Ref, fate.Finished)
+	if errors.Is(err, undo.ErrMissing) {
+		return selection, state.Missing(fate.Ref)
+	} else if err == nil {
+		c.say("Recovering %s as it was at %s%s.", fate.Arguments(), state.Point, why)
+	}
+	return selection, err
+}
+
+func recoverObject(c call) error {
+	ctx := c.Context.Context
+	cluster, err := connect(c)
+	if err != nil {
+		return err
+	}
+	selection, err := choose(c)
+	if err != nil {
+		return err
+	}
+	live, err := cluster.Look(ctx, selection)
+	if err != nil {
+		return err
+	}
+	if going := live.Going(selection); len(going) > 0 && c.Bool("dry-run") {
+		c.say("%s is still being deleted. This is the plan for when it is gone.", going[0])
+		live = live.Without(going)
+	} else if len(going) > 0 {
+		c.say("Waiting for the deletion of %s to end.", going[0])
+		if live, err = cluster.AwaitGone(ctx, selection, live); err != nil {
+			return err
+		}
+	}
+	steps := undo.NewPlan(selection, live, c.Bool("overwrite"))
+	rows := [][]string{{"ACTION", "NAMESPACE", "OBJECT", "NOTE"}}
+	for _, s := range steps {
+		rows = append(rows, []string{string(s.Action), cmp.Or(s.Namespace, "-"), printers.EscapeTerminal(s.Ref.String()), notes(s)})
+	}
+	c.say("\n%s", cmdutil.Table(rows))
+	if c.Bool("dry-run") {
+		return summarize(c, steps, "Nothing was changed. A run would restore %d, skip %d and refuse %d.")
+	}
+	return summarize(c, cluster.Apply(ctx, steps), "Restored %d, skipped %d, refused %d.")
+}
+
+func notes(s undo.Step) string { return printers.EscapeTerminal(strings.Join(s.Notes, "; ")) }
+
+// summarize repeats what an operator must not miss, and fails if anything was refused.
+func summarize(c call, steps []undo.Step, counts string) error {
+	var restored, skipped, refused int
+	for _, s := range steps {
+		switch {
+		case s.Action == undo.Refuse:
+			refused++
+			c.say("Refused %s: %s", s.Arguments(), notes(s))
+			continue
+		case s.Writes():
+			restored++
+		default:
+			skipped++
+		}
+		if s.Warning {
+			c.say("Note on %s: %s", s.Arguments(), notes(s))
+		}
+	}
+	if c.say(counts, restored, skipped, refused); refused > 0 {
+		return errors.New("not everything can be recovered; remove the causes above, and run this again")
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// An Object is one of any kind.
+type Object = unstructured.Unstructured
+
+const (
+	encryptedPrefix = "k8s:enc:"
+	// ownPrefix marks what was encrypted with the cluster's own key, under --secrets-encryption.
+	ownPrefix      = encryptedPrefix + "secretbox:v1:quorate:"
+	protobufPrefix = "k8s\x00"
+)
+
+// A Decoder decodes stored values.
+type Decoder struct {
+	// Key returns the key that encrypts Secrets. It is called only if one is needed.
+	Key func() ([]byte, error)
+}
+
+// Decrypt returns a value as it would be stored without encryption.
+func (d Decoder) Decrypt(value []byte) ([]byte, error) {
+	sealed, own := bytes.CutPrefix(value, []byte(ownPrefix))
+	switch {
+	case !bytes.HasPrefix(value, []byte(encryptedPrefix)):
+		return value, nil
+	case !own:
+		return nil, errors.New("it is encrypted under an encryption-provider-config that is not quorate's; restore a copy of the cluster to read it")
+	}
+	key, err := d.Key()
+	if err != nil {
+		return nil, fmt.Errorf("it is encrypted: %w", err)
+	}
+	plain, _, err := secretbox.NewSecretboxTransformer([32]byte(key)).TransformFromStorage(context.Background(), sealed, nil)
+	if err != nil {
+		return nil, errors.New("it is damaged, or encrypted with another cluster's key")
+	}
+	return plain, nil
+}
+
+// Decode returns an object in the version in which it was stored, except that a CRD is always v1.
+func (d Decoder) Decode(r Ref, value []byte) (*Object, error) {
+	value, err := d.Decrypt(value)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", r.Arguments(), err)
+	}
+	var typed runtime.Object
+	o := &Object{}
+	switch {
+	case r.Resource == CRDs:
+		typed, err = DecodeCRD(value)
+	case bytes.HasPrefix(value, []byte(protobufPrefix)):
+		typed, _, err = scheme.Codecs.UniversalDeserializer().Decode(value, nil, nil)
+	default:
+		err = o.UnmarshalJSON(value)
+	}
+	if err == nil && typed != nil {
+		o.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	}
+	if err != nil { // whose text may quote a Secret
+		return nil, fmt.Errorf("cannot read %s: it is damaged, or from a later Kubernetes than this quorate has", r.Arguments())
+	}
+	return o, nil
+}
+
+var crdScheme = sync.OnceValue(func() *runtime.Scheme {
+	crds := runtime.NewScheme()
+	install.Install(crds)
+	return crds
+})
+
+// DecodeCRD converts a stored CRD, which Kubernetes still writes as v1beta1.
+func DecodeCRD(value []byte) (*apiextensionsv1.CustomResourceDefinition, error) {
+	internal, err := runtime.Decode(serializer.NewCodecFactory(crdScheme()).UniversalDecoder(), value)
+	if err != nil {
+		return nil, err
+	}
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	err = crdScheme().Convert(internal, crd, nil)
+	crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind(builtIn[CRDs].Name))
+	return crd, err
+}
+
+// KindOf returns the kind that a CRD defines.
+func KindOf(crd *apiextensionsv1.CustomResourceDefinition) Kind {
+	names := crd.Spec.Names
+	kind := Kind{Name: names.Kind, Aliases: append([]string{names.Singular}, names.ShortNames...), Namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped}
+	kind.Group, kind.Resource = crd.Spec.Group, names.Plural
+	return kind
+}
+
+// Content returns a copy without what changes by itself: the status, and the API server's own records.
+func Content(o *Object) *Object {
+	o = o.DeepCopy()
+	delete(o.Object, "status")
+	for _, field := range []string{"managedFields", "resourceVersion", "generation"} {
+		unstructured.RemoveNestedField(o.Object, "metadata", field)
+	}
+	return o
+}

@@ -1,0 +1,97 @@
+package past
+
+import (
+	"bytes"
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"quorate.dev/quorate/internal/objects"
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/config"
+)
+
+// A Fate is what became of an object.
+type Fate struct {
+	objects.Ref
+	// Before is the last point before its latest deletion began. It is zero if none is on record.
+	Before backup.Point
+	// Finished holds the Jobs that have finished, whenever that was.
+	Finished sets.Set[types.UID]
+}
+
+// withJobs adds every Job to what a Matcher picks.
+type withJobs struct{ *objects.Matcher }
+
+var jobPrefix = []byte(objects.Prefix(objects.Jobs))
+
+func (m withJobs) Matches(key []byte) bool {
+	return bytes.HasPrefix(key, jobPrefix) || m.Matcher.Matches(key)
+}
+
+// FateOf follows the object that a query names, from since to the end of the store. since may be zero.
+func (s *Source) FateOf(ctx context.Context, q objects.Query, since config.Target) (Fate, error) {
+	matcher := objects.NewMatcher(q)
+	fate := Fate{Finished: sets.New[types.UID]()}
+	deletions := map[objects.Ref]*deletion{}
+	end, err := s.walk(ctx, since, config.Target{}, &walker{picker: withJobs{matcher}, write: func(w write) error {
+		var o *objects.Object
+		if w.value != nil {
+			if o, _ = s.Decode(w.Ref, w.value); o == nil { // it is reported if it is needed
+				o = &objects.Object{}
+			}
+		}
+		if w.Resource == objects.Jobs && o != nil && HasFinished(o) {
+			fate.Finished.Insert(o.GetUID())
+		}
+		if matcher.Matches([]byte(w.Key())) {
+			if deletions[w.Ref] == nil {
+				deletions[w.Ref] = &deletion{}
+			}
+			deletions[w.Ref].see(o, w.before)
+		}
+		return nil
+	}})
+	if err != nil {
+		return fate, err
+	}
+	if !s.current() || end.Revision < s.live {
+		s.warn(s.tail(end).String())
+	}
+	if fate.Ref, err = matcher.Ref(); err == nil && deletions[fate.Ref] != nil {
+		fate.Before = deletions[fate.Ref].before
+	}
+	return fate, err
+}
+
+// A deletion finds the point before an object's latest deletion.
+type deletion struct {
+	// whole is set while the object exists and is not terminating.
+	whole  bool
+	uid    types.UID
+	before backup.Point
+}
+
+// see takes the object's next value, which is nil once it is gone.
+func (d *deletion) see(o *objects.Object, before backup.Point) {
+	whole := o != nil && o.GetDeletionTimestamp() == nil
+	if d.whole && (!whole || o.GetUID() != d.uid) {
+		d.before = before
+	}
+	if d.whole = whole; whole {
+		d.uid = o.GetUID()
+	}
+}
+
+// HasFinished reports whether a Job has completed or failed, or is about to be marked so.
+func HasFinished(job *objects.Object) bool {
+	conditions, _, _ := unstructured.NestedSlice(job.Object, "status", "conditions")
+	for _, c := range conditions {
+		if fields, ok := c.(map[string]any); ok && fields["status"] == "True" && fields["type"] != "Suspended" {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,9 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: teapots.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Teapot, plural: teapots, shortNames: [tp]}
+  versions:
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
