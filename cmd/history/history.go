@@ -79,7 +79,8 @@ func run(named bool, action func(call) error) cli.ActionFunc {
 		if r.scratch, err = cmdutil.ScratchDir(o.Backups); err != nil {
 			return err
 		}
-		ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+		// One that is ignored, as under nohup, stays so.
+		ctx, stop := signal.NotifyContext(c.Context, append(slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored), syscall.SIGINT, syscall.SIGTERM)...)
 		defer stop()
 		c.Context, o.Scratch = ctx, r.scratch
 		if r.Source, err = past.Open(ctx, o); err == nil {

@@ -3,6 +3,7 @@ package past
 import (
 	"bytes"
 	"context"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -31,8 +32,21 @@ func (m withJobs) Matches(key []byte) bool {
 	return bytes.HasPrefix(key, jobPrefix) || m.Matcher.Matches(key)
 }
 
-// FateOf follows the object that a query names, from since to the end of the store. since may be zero.
+// recent is how far back most deletions are, when somebody asks.
+const recent = 15 * time.Minute
+
+// FateOf follows the object that a query names, from since to the end of the store.
+// If since is zero, it goes as far back as it must to find a deletion.
 func (s *Source) FateOf(ctx context.Context, q objects.Query, since config.Target) (Fate, error) {
+	if since == (config.Target{}) {
+		if fate, err := s.follow(ctx, q, config.Target{Time: time.Now().Add(-recent)}); err == nil && fate.Before.Revision != 0 {
+			return fate, nil
+		}
+	}
+	return s.follow(ctx, q, since)
+}
+
+func (s *Source) follow(ctx context.Context, q objects.Query, since config.Target) (Fate, error) {
 	matcher := objects.NewMatcher(q)
 	fate := Fate{Finished: sets.New[types.UID]()}
 	deletions := map[objects.Ref]*deletion{}

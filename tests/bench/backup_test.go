@@ -34,12 +34,16 @@ const (
 	liveSample = 3000
 )
 
-// history is a backup.Source of updates to 20,000 keys, after the snapshot of a real server.
+// history is a backup.Source of made-up revisions, after the snapshot of a real server.
 type history struct {
 	server *clientv3.Client
-	last   atomic.Int64
+	length int64
+	// event is told how many revisions are left after its own.
+	event func(revision, left int64) *mvccpb.Event
+	last  atomic.Int64
 }
 
+// change updates one of 20,000 keys.
 func change(revision int64) *mvccpb.KeyValue {
 	value := make([]byte, 1024)
 	_, _ = rand.NewChaCha8([32]byte{byte(revision), byte(revision >> 8), byte(revision >> 16)}).Read(value[:256]) // compresses about as objects do
@@ -54,43 +58,41 @@ func (h *history) Snapshot(ctx context.Context) (io.ReadCloser, error) {
 
 func (h *history) Watch(from int64) (<-chan []*mvccpb.Event, func()) {
 	changes := make(chan []*mvccpb.Event)
-	h.last.Store(from + revisions - 1)
+	h.last.Store(from + h.length - 1)
 	go func() {
 		for revision := from; revision <= h.Revision(); revision++ {
-			changes <- []*mvccpb.Event{{Kv: change(revision)}}
+			changes <- []*mvccpb.Event{h.event(revision, h.Revision()-revision)}
 		}
 	}()
 	return changes, func() {}
 }
 
-func TestReplay(t *testing.T) {
-	cluster := harness.Start(t, harness.EtcdOnly)
-	a, dir := cluster.Servers[0], t.TempDir()
+// store writes the history into a new folder.
+func (h *history) store(t *testing.T) (dir string) {
+	dir = t.TempDir()
 	writers, err := backup.Writers(config.Backup{Name: "bench", Schedule: "@every 24h", Dir: dir, DeltaPeriod: time.Second}, backup.Timeline{Lineage: "0", Cluster: 1}, "a", dir)
 	require.NoError(t, err)
-	keeper := backup.NewKeeper(writers[0], &history{server: a.Etcd(t)}, &backup.Clock{})
+	keeper := backup.NewKeeper(writers[0], h, &backup.Clock{})
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	var keeping sync.WaitGroup
 	keeping.Go(func() { keeper.Run(ctx) })
-	_, err = keeper.Status.Await(ctx, func(s backup.Status) bool { return s.Saved.Revision > revisions })
+	_, err = keeper.Status.Await(ctx, func(s backup.Status) bool { return s.Saved.Revision > h.length && s.Saved.Revision == h.Revision() })
 	cancel()
 	keeping.Wait()
 	require.NoError(t, err)
+	return dir
+}
+
+func TestReplay(t *testing.T) {
+	cluster := harness.Start(t, harness.EtcdOnly)
+	a := cluster.Servers[0]
+	updates := &history{server: a.Etcd(t), length: revisions, event: func(revision, _ int64) *mvccpb.Event { return &mvccpb.Event{Kv: change(revision)} }}
+	dir := updates.store(t)
 
 	offline, live, peak := samples{unit: "revisions/s"}, samples{unit: "revisions/s"}, samples{unit: "MiB"}
 	for range 3 {
-		var out bytes.Buffer
-		verify := exec.CommandContext(t.Context(), a.Binary, "etcd-snapshot", "verify", "--data-dir", a.DataDir, dir)
-		verify.Stdout, verify.Stderr = &out, &out
-		began, most, done := time.Now(), 0.0, make(chan error, 1)
-		require.NoError(t, verify.Start())
-		go func() { done <- verify.Wait() }()
-		for len(done) == 0 {
-			most = max(most, memory("Anonymous", verify.Process.Pid))
-			time.Sleep(50 * time.Millisecond)
-		}
-		require.NoError(t, <-done, "%s", &out)
-		offline.add(revisions / time.Since(began).Seconds())
+		took, most, _ := measure(t, a, "etcd-snapshot", "verify", dir)
+		offline.add(revisions / took.Seconds())
 		peak.add(most)
 	}
 	replace(t, cluster)
@@ -106,6 +108,26 @@ func TestReplay(t *testing.T) {
 	}
 	compare(t, "Replay of 1,000,000 revisions of 1 KiB, against transactions into a live etcd", &offline, &live, 10)
 	report(t, row{"Its peak memory, without the database's pages", peak.String(), "", "under 512 MiB", peak.worst() < 512})
+}
+
+// measure runs a quorate command, and returns its time, its peak memory in MiB, and what it printed.
+func measure(t *testing.T, s *harness.Server, args ...string) (took time.Duration, peak float64, output string) {
+	var out bytes.Buffer
+	command := exec.CommandContext(t.Context(), s.Binary, append(args, "--data-dir", s.DataDir)...)
+	command.Stdout, command.Stderr = &out, &out
+	began, done := time.Now(), make(chan error, 1)
+	require.NoError(t, command.Start())
+	go func() {
+		err := command.Wait()
+		took = time.Since(began)
+		done <- err
+	}()
+	for len(done) == 0 {
+		peak = max(peak, memory("Anonymous", command.Process.Pid))
+		time.Sleep(50 * time.Millisecond)
+	}
+	require.NoError(t, <-done, "%s", &out)
+	return took, peak, out.String()
 }
 
 // outage returns the time from the last write through one server, before interrupt, to the first through another.

@@ -65,6 +65,7 @@ func TestStoredDataStillOpens(t *testing.T) {
 			"backups": func(t *testing.T, s *harness.Server) {
 				dir := t.TempDir()
 				run(t, "tar", "-xzf", in("backups.tar.gz"), "-C", dir)
+				require.Contains(t, s.Quorate(t, "history", "log", "secret/kept", "--from", dir), "created")
 				s.Restore(t, dir)
 			},
 			"bundle": func(t *testing.T, s *harness.Server) { s.Quorate(t, s.ImportArgs(in("bundle"))...) },

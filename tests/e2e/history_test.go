@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"net"
 	"path/filepath"
 	"slices"
@@ -103,9 +104,9 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 	a := operator{cluster.Servers[0]}
 	pin := base64.StdEncoding.EncodeToString([]byte("open-sesame"))
 
-	a.apply(t, harness.ReadFile(t, "testdata/teapots.yaml"))
+	a.apply(t, harness.ReadFile(t, "shop/teapots.yaml"))
 	a.await(t, "kubectl get teapots")
-	shop, _ := filepath.Abs("testdata/shop.yaml")
+	shop, _ := filepath.Abs("shop/shop.yaml")
 	a.await(t, "kubectl apply -f "+shop) // it may race with the controller that makes the default account
 	a.apply(t, fmt.Sprintf(lid, a.field(t, "teapot/brown", ".metadata.uid")))
 	a.await(t, "kubectl -n shop get job/opening pvc/orders", "Complete", "Bound")
@@ -161,7 +162,6 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 		a.expect(t, 1, "history recover cm/prices -n shop", "namespace/shop is gone")
 
 		out := a.do(t, "history recover namespace/shop")
-		t.Log(out)
 		require.Regexp(t, `(?m)^skip +shop +job/opening +it had finished`, out)
 		require.Regexp(t, `(?m)^skip +shop +replicaset/web-\w+ +it is left to deployment/web`, out)
 		require.Contains(t, out, "Note on service/admin -n shop: it gets another node port, as service/squatter -n default has 30099")
@@ -204,7 +204,8 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 	harness.Step(t, "with the cluster down, a past moment is served, and can only be read", func(t *testing.T) {
 		a.expect(t, 0, "history log --deleted cm/prices --since "+last, "deleted", "No history after")
 		a.expect(t, 1, "history recover cm/prices -n shop", "does not answer")
-		before := harness.Fingerprint(t, a.Path("server/db"))
+		files := func() []string { return slices.Sorted(maps.Keys(harness.Fingerprint(t, a.DataDir))) }
+		before := files()
 		past := a.OpenHistory(t, "--at", last)
 		require.Contains(t, past.Output, "The API v1.example.net is left out")
 		kubectl := "kubectl --kubeconfig " + past.Kubeconfig
@@ -218,7 +219,7 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 
 		// Not even a kill leaves a copy, and the next run takes the kubeconfig over.
 		past.End(syscall.SIGKILL)
-		require.Equal(t, before, harness.Fingerprint(t, a.Path("server/db")))
+		require.Equal(t, before, files())
 		past = a.OpenHistory(t)
 		a.expect(t, 1, kubectl+" -n shop get configmap prices", "NotFound")
 		require.Zero(t, past.End(syscall.SIGINT))
@@ -279,7 +280,7 @@ func TestAnInterruptedRecoveryIsFinishedByTheNext(t *testing.T) {
 	cluster.UseFailpoints(t)
 	cluster.Grow(t, harness.EtcdAndAPI)
 	a := operator{cluster.Servers[0]}
-	a.apply(t, harness.ReadFile(t, "testdata/teapots.yaml"))
+	a.apply(t, harness.ReadFile(t, "shop/teapots.yaml"))
 	a.await(t, "kubectl get teapots")
 	a.apply(t, "apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n---\napiVersion: example.com/v1\nkind: Teapot\nmetadata: {name: brown, namespace: shop}")
 	a.apply(t, fmt.Sprintf(lid, a.field(t, "teapot/brown", ".metadata.uid")))
