@@ -14,7 +14,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
-	"go.etcd.io/etcd/server/v3/etcdserver/cindex"
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
@@ -78,7 +77,11 @@ func startEtcd(ctx context.Context, database *datadir.Scratch, scratch string, k
 // forgetCluster takes the members and the position in their log out of a database, so that etcd founds a cluster on it.
 func forgetCluster(path string) error {
 	db := backend.NewDefaultBackend(zap.NewNop(), path, func(c *backend.BackendConfig) { c.UnsafeNoFsync = true })
-	cindex.UpdateConsistentIndexForce(db.BatchTx(), 0, 0)
+	// etcd skips the entries up to that position, and refuses to set it to zero.
+	tx := db.BatchTx()
+	tx.LockOutsideApply()
+	tx.UnsafeDelete(schema.Meta, schema.MetaConsistentIndexKeyName)
+	tx.Unlock()
 	return errors.Join(schema.NewMembershipBackend(zap.NewNop(), db).TrimMembershipFromBackend(), db.Close())
 }
 

@@ -196,6 +196,7 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 	a.await(t, "kubectl get kettles.v1.example.org")
 	a.apply(t, "apiVersion: example.org/v1\nkind: Kettle\nmetadata: {name: copper}")
 	harness.Eventually(t, "the live API server calls the webhook", func(context.Context) error { return harness.Expect(calls.Load() > 0, "no call") })
+	a.do(t, "etcd-snapshot save") // unlike the first, it has come far in raft's log
 	last := a.Revision(t)
 	a.do(t, "kubectl -n shop delete configmap prices")
 	a.Stop(t)
