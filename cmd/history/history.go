@@ -52,9 +52,8 @@ type call struct {
 	*cli.Context
 	*past.Source
 	query objects.Query
-	// at is the flag of that name, and scratch a folder with room for the database.
-	at      config.Target
-	scratch string
+	// at is the flag of that name.
+	at config.Target
 }
 
 // run checks the arguments before it opens the store. named says that they must name one object.
@@ -76,13 +75,13 @@ func run(named bool, action func(call) error) cli.ActionFunc {
 		if o.Backups, err = cmdutil.OpenBackups(c); err != nil {
 			return err
 		}
-		if r.scratch, err = cmdutil.ScratchDir(o.Backups); err != nil {
+		if o.Scratch, err = cmdutil.ScratchDir(o.Backups); err != nil {
 			return err
 		}
 		// One that is ignored, as under nohup, stays so.
 		ctx, stop := signal.NotifyContext(c.Context, append(slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored), syscall.SIGINT, syscall.SIGTERM)...)
 		defer stop()
-		c.Context, o.Scratch = ctx, r.scratch
+		c.Context = ctx
 		if r.Source, err = past.Open(ctx, o); err == nil {
 			err = action(r)
 		}

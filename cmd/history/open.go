@@ -66,7 +66,7 @@ func open(c call) error {
 		}
 	}()
 	return pastapi.Serve(c.Context.Context, pastapi.Options{
-		Database: found.Scratch, Decoder: c.Decoder, Scratch: c.scratch,
+		Database: found.Scratch, Decoder: c.Decoder,
 		Ready: func(kubeconfig clientcmdapi.Config, notes []string) (err error) {
 			if written, err = clientcmd.Write(kubeconfig); err == nil {
 				err = datadir.WriteFile(path, written, 0o600)

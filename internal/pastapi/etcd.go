@@ -30,11 +30,11 @@ type member struct {
 
 // startEtcd runs etcd on a database that has no name. Its folder holds only a link to that and an empty log,
 // and is deleted as soon as etcd has them open.
-func startEtcd(ctx context.Context, database *datadir.Scratch, scratch string, keys *credentials) (*member, error) {
+func startEtcd(ctx context.Context, database *datadir.Scratch, keys *credentials) (*member, error) {
 	if err := forgetCluster(database.Path()); err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp(scratch, ".history.*.tmp")
+	dir, err := os.MkdirTemp("", "quorate-history-")
 	if err != nil {
 		return nil, err
 	}

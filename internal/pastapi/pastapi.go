@@ -30,8 +30,6 @@ type Options struct {
 	// Database is changed in place.
 	Database *datadir.Scratch
 	Decoder  objects.Decoder
-	// Scratch is a folder with room for etcd's log.
-	Scratch string
 	// Ready is called once the API answers. notes says where it differs from what was stored.
 	Ready func(kubeconfig clientcmdapi.Config, notes []string) error
 }
@@ -43,7 +41,7 @@ func Serve(ctx context.Context, o Options) error {
 		return err
 	}
 	defer keys.close()
-	member, err := startEtcd(ctx, o.Database, o.Scratch, keys)
+	member, err := startEtcd(ctx, o.Database, keys)
 	if err != nil {
 		return fmt.Errorf("start etcd on the restored data: %w", err)
 	}
