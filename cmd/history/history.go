@@ -54,6 +54,8 @@ type call struct {
 	query objects.Query
 	// at is the flag of that name.
 	at config.Target
+	// doneReading lets the server look after its disk again. A command that stays calls it early.
+	doneReading func()
 }
 
 // run checks the arguments before it opens the store. named says that they must name one object.
@@ -75,9 +77,10 @@ func run(named bool, action func(call) error) cli.ActionFunc {
 		if o.Backups, err = cmdutil.OpenBackups(c); err != nil {
 			return err
 		}
-		if o.Scratch, err = cmdutil.ScratchDir(o.Backups); err != nil {
+		if o.Scratch, r.doneReading, err = cmdutil.ScratchDir(o.Backups); err != nil {
 			return err
 		}
+		defer r.doneReading()
 		// One that is ignored, as under nohup, stays so.
 		ctx, stop := signal.NotifyContext(c.Context, append(slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored), syscall.SIGINT, syscall.SIGTERM)...)
 		defer stop()

@@ -56,6 +56,7 @@ func open(c call) error {
 		return err
 	}
 	defer found.Close()
+	c.doneReading()
 	logrus.SetLevel(logrus.ErrorLevel) // a child's start and stop are no news here
 	path := c.String("write-kubeconfig")
 	var written []byte

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/past"
 	"quorate.dev/quorate/internal/undo"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/operator"
@@ -65,6 +67,11 @@ func choose(c call) (undo.Selection, error) {
 			return undo.Selection{}, fmt.Errorf("no deletion of %s is on record; `quorate history log %s` shows what is, in every namespace; "+
 				"to undo an edit, give --at and --overwrite", fate.Arguments(), fate.Ref)
 		}
+		// The object may have been edited in the gap, and the operator has to accept the loss of that.
+		if i := slices.IndexFunc(fate.Gaps, func(g past.Gap) bool { return g.From == fate.Before }); i >= 0 {
+			return undo.Selection{}, fmt.Errorf("%s went in a gap. %s; give --at %d to recover it as it was before that, or try another store with --from",
+				fate.Arguments(), fate.Gaps[i], at.Revision)
+		}
 	}
 	state, err := c.At(ctx, undo.QueryFor(fate.Ref), at)
 	if err != nil {
@@ -75,6 +82,11 @@ func choose(c call) (undo.Selection, error) {
 		return selection, state.Missing(fate.Ref)
 	} else if err == nil {
 		c.say("Recovering %s as it was at %s%s.", fate.Arguments(), state.Point, why)
+		for _, gap := range fate.Gaps {
+			if gap.To.Revision > state.Revision {
+				c.say("%s. A Job that finished then may run again.", gap)
+			}
+		}
 	}
 	return selection, err
 }
@@ -105,7 +117,7 @@ func recoverObject(c call) error {
 	steps := undo.NewPlan(selection, live, c.Bool("overwrite"))
 	rows := [][]string{{"ACTION", "NAMESPACE", "OBJECT", "NOTE"}}
 	for _, s := range steps {
-		rows = append(rows, []string{string(s.Action), cmp.Or(s.Namespace, "-"), printers.EscapeTerminal(s.Ref.String()), notes(s)})
+		rows = append(rows, []string{string(s.Action), cmp.Or(s.Namespace, "-"), printers.EscapeTerminal(s.String()), notes(s)})
 	}
 	c.say("\n%s", cmdutil.Table(rows))
 	if c.Bool("dry-run") {

@@ -33,9 +33,11 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 		return errors.New("verify takes one snapshot, folder or s3:// URL")
 	}
 	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage}
-	if q.Scratch, err = cmdutil.ScratchDir(b); err != nil {
+	var done func()
+	if q.Scratch, done, err = cmdutil.ScratchDir(b); err != nil {
 		return err
 	}
+	defer done()
 	if q.To, err = cmdutil.Target(c, "to"); err != nil {
 		return err
 	}

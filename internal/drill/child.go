@@ -50,6 +50,7 @@ func (j Job) inChild(ctx context.Context) (r rehearsal) {
 			}
 		}
 	}()
+	defer reserve.Borrow(j.Dir)()
 	err := reserve.CheckCopies(j.Dir, j.Dir.DB(), reserve.ReplayCopies)
 	if err == nil {
 		r, err = j.spawn(ctx)

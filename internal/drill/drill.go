@@ -52,7 +52,7 @@ func judge(r rehearsal, live digest, unread error) (api.DrillResult, string) {
 	case r.Obstacle != "":
 		return api.DrillSkipped, r.Obstacle
 	case r.Sealed:
-		return api.DrillPartial, "every file is there and the deltas' checksums hold; nothing was restored, as the private key is not on this server"
+		return api.DrillPartial, "the latest point's files are there and its deltas' checksums hold; nothing was restored, as the private key is not on this server"
 	case errors.Is(unread, mvcc.ErrCompacted):
 		return api.DrillPartial, fmt.Sprintf("%d keys were restored, and not compared, as etcd no longer has that revision", r.Digest.Keys)
 	case unread != nil:
@@ -67,6 +67,9 @@ func (j Job) run(ctx context.Context) (r rehearsal) {
 	root := j.Settings.Dir
 	if j.S3 {
 		root = "s3://" + path.Join(j.Settings.S3.Bucket, j.Settings.S3.Folder)
+	}
+	if _, err := backup.ReadKeys(j.Settings.IdentityFile); err != nil { // it may have been there only for a restore
+		j.Settings.IdentityFile = ""
 	}
 	q, target := backup.Request{Settings: j.Settings, Scratch: j.Dir.DB()}, config.Target{Revision: j.Revision}
 	q.Path = root + "/timelines/" + j.Timeline.String()

@@ -58,6 +58,7 @@ func TestWhenADrillIsDue(t *testing.T) {
 		"one that was missed":           {ended(3*day, api.DrillPartial), time.Minute, day, settle - time.Minute},
 		"a failure":                     {ended(time.Minute, api.DrillFailed), day, day, retry - time.Minute},
 		"a failure, and a new snapshot": {ended(time.Minute, api.DrillFailed), day, time.Second, 0},
+		"a failure, and a wrong clock":  {ended(time.Minute, api.DrillFailed), day, -day, retry - time.Minute},
 		"no room":                       {ended(time.Minute, api.DrillSkipped), day, 0, retry - time.Minute},
 		"a crash during the last":       {crashed, 0, 0, retry - time.Minute},
 		"a clock that was ahead":        {ended(-100*day, api.DrillPassed), day, day, 0},

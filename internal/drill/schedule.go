@@ -2,6 +2,7 @@ package drill
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -39,8 +40,8 @@ func (r record) due(interval time.Duration, started, snapshot, now time.Time) ti
 	switch ended := !r.Last.Time.Time.Before(r.Began.Truncate(time.Second)); {
 	case r.Began.After(now): // by a clock that was wrong
 		next = now
-	case ended && r.Last.Result == api.DrillFailed && snapshot.After(r.Began): // it may be the remedy
-		return now
+	case ended && r.Last.Result == api.DrillFailed && snapshot.After(r.Began) && !snapshot.After(now): // it may be the remedy
+		next = now
 	case !ended || r.Last.Result == api.DrillFailed || r.Last.Result == api.DrillSkipped:
 		next = r.Began.Add(min(interval, retry))
 	}
@@ -56,6 +57,8 @@ type Schedule struct {
 	Keeper *backup.Keeper
 	Member Contents
 	Etcd   clientv3.KV
+	// Turn is shared by a server's schedules, whose drills may not fit on its disk together.
+	Turn *sync.Mutex
 	// Last is set to the latest result.
 	Last *watched.Value[api.Drill]
 }
@@ -83,23 +86,32 @@ func (s Schedule) Run(ctx context.Context) {
 		if !read || status.Saved.Revision == 0 || status.DeltaError != "" || now.Before(r.due(s.Settings.DrillInterval, started, status.Full.Time, now)) {
 			continue
 		}
-		next := r
-		if next.Began = now; key.Put(ctx, s.Etcd, next) != nil { // without a quorum there is nothing to compare with
-			continue
+		if s.Turn.TryLock() {
+			r = s.drill(ctx, key, r, &trouble)
+			s.Turn.Unlock()
 		}
-		r, s.Revision = next, status.Saved.Revision
-		live, unread := liveDigest(ctx, s.Member, s.Revision) // first, as etcd keeps a revision for only minutes
-		result, message := judge(s.inChild(ctx), live, unread)
-		if ctx.Err() != nil {
-			return
-		}
-		r.Last = api.Drill{Node: s.Keeper.Node, Store: r.Store, Time: metav1.Now().Rfc3339Copy(), Result: result, Revision: s.Revision, Message: message}
-		s.Last.Set(r.Last)
-		if result == api.DrillFailed || result == api.DrillSkipped {
-			trouble.Warnf("Restore drill of %s: %s; %s", r.Store, result, message)
-		} else {
-			logrus.Infof("Restore drill of %s: %s; %s", r.Store, result, message)
-		}
-		_ = key.Put(ctx, s.Etcd, r) // if this is lost, a restart repeats the drill early
 	}
+}
+
+// drill runs one, and returns the record as it then stands.
+func (s Schedule) drill(ctx context.Context, key cluster.Record[record], before record, trouble *logging.Once) record {
+	r := before
+	if r.Began = time.Now(); key.Put(ctx, s.Etcd, r) != nil { // without a quorum there is nothing to compare with
+		return before
+	}
+	s.Revision = s.Keeper.Status.Get().Saved.Revision
+	live, unread := liveDigest(ctx, s.Member, s.Revision) // first, as etcd keeps a revision for only minutes
+	result, message := judge(s.inChild(ctx), live, unread)
+	if ctx.Err() != nil {
+		return r
+	}
+	r.Last = api.Drill{Node: s.Keeper.Node, Store: r.Store, Time: metav1.Now().Rfc3339Copy(), Result: result, Revision: s.Revision, Message: message}
+	s.Last.Set(r.Last)
+	log := logrus.Infof
+	if result == api.DrillFailed || result == api.DrillSkipped {
+		log = trouble.Warnf
+	}
+	log("Restore drill of %s: %s; %s", r.Store, result, message)
+	_ = key.Put(ctx, s.Etcd, r) // if this is lost, a restart repeats the drill early
+	return r
 }

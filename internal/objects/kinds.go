@@ -29,6 +29,7 @@ var (
 	Events          = schema.GroupResource{Resource: "events"}
 	Jobs            = schema.GroupResource{Group: "batch", Resource: "jobs"}
 	Deployments     = schema.GroupResource{Group: "apps", Resource: "deployments"}
+	StatefulSets    = schema.GroupResource{Group: "apps", Resource: "statefulsets"}
 	ServiceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
 	Leases          = schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}
 	CRDs            = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}

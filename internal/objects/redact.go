@@ -12,9 +12,10 @@ import (
 func HideValues(secret, earlier *Object) *Object {
 	secret = secret.DeepCopy()
 	data, _, _ := unstructured.NestedStringMap(secret.Object, "data")
-	var before map[string]string
+	var before, noted map[string]string
 	if earlier != nil {
 		before, _, _ = unstructured.NestedStringMap(earlier.Object, "data")
+		noted = earlier.GetAnnotations()
 	}
 	for key, value := range data {
 		plain, _ := base64.StdEncoding.DecodeString(value)
@@ -29,7 +30,9 @@ func HideValues(secret, earlier *Object) *Object {
 	annotations := secret.GetAnnotations()
 	for key, value := range annotations {
 		if len(value) > maxPlainAnnotation || strings.HasPrefix(value, "{") {
-			annotations[key] = "(hidden)"
+			if annotations[key] = "(hidden)"; noted[key] != "" && noted[key] != value {
+				annotations[key] = "(hidden, changed)"
+			}
 		}
 	}
 	secret.SetAnnotations(annotations)

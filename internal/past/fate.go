@@ -19,6 +19,8 @@ type Fate struct {
 	objects.Ref
 	// Before is the last point before its latest deletion began. It is zero if none is on record.
 	Before backup.Point
+	// Gaps lists those that were passed. If one begins at Before, the deletion lies in it.
+	Gaps []Gap
 	// Finished holds the Jobs that have finished, whenever that was.
 	Finished sets.Set[types.UID]
 }
@@ -50,7 +52,13 @@ func (s *Source) follow(ctx context.Context, q objects.Query, since config.Targe
 	matcher := objects.NewMatcher(q)
 	fate := Fate{Finished: sets.New[types.UID]()}
 	deletions := map[objects.Ref]*deletion{}
-	end, err := s.walk(ctx, since, config.Target{}, &walker{picker: withJobs{matcher}, write: func(w write) error {
+	gap := func(g Gap) error {
+		if g.From.Revision != 0 {
+			fate.Gaps = append(fate.Gaps, g)
+		}
+		return nil
+	}
+	end, err := s.walk(ctx, since, config.Target{}, &walker{picker: withJobs{matcher}, gap: gap, write: func(w write) error {
 		var o *objects.Object
 		if w.value != nil {
 			if o, _ = s.Decode(w.Ref, w.value); o == nil { // it is reported if it is needed

@@ -45,6 +45,8 @@ func (s *Source) Log(ctx context.Context, q LogRequest, entry func(Entry) error,
 			for _, e := range describe(s.Decoder, w, old, now) {
 				if e.Note == noteBegan {
 					unfinished[w.Ref] = e
+				} else if !now.terminating { // a restore has undone it
+					delete(unfinished, w.Ref)
 				}
 				if (q.Deleted && e.Verb != Deleted) || (!q.All && e.Note == noteStatus) {
 					continue

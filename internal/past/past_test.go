@@ -74,3 +74,18 @@ func TestTheMomentIsBeforeTheLatestDeletionBegan(t *testing.T) {
 		require.Equal(t, want, d.before.Revision, history)
 	}
 }
+
+func TestADiffShowsThatHiddenAndUnreadableValuesChanged(t *testing.T) {
+	sealed, noted := objects.Ref{Resource: objects.Secrets, Name: "a"}, objects.Ref{Resource: objects.Secrets, Name: "b"}
+	state := func(word string) State {
+		return State{Values: map[objects.Ref][]byte{
+			sealed: []byte("k8s:enc:kms:" + word), noted: value(fmt.Sprintf(`"annotations": {"copy": "{%s}"}`, word), `"type": "Opaque"`),
+		}}
+	}
+	var out strings.Builder
+	differing, err := Format{}.Diff(&out, state("sesame"), state("barley"))
+	require.ErrorContains(t, err, "cannot read secret/a")
+	require.Equal(t, 2, differing)
+	require.Contains(t, out.String(), "+    copy: (hidden, changed)")
+	require.NotRegexp(t, "sesame|barley", out.String())
+}

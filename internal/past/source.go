@@ -86,7 +86,7 @@ func Open(ctx context.Context, o Options) (*Source, error) {
 func (s *Source) catchUp(ctx context.Context, b *operator.Backups) (err error) {
 	client, err := operator.Open(b.Dir)
 	if err != nil {
-		return nil //nolint:nilerr // no server has run here, so there is none to ask
+		return nil // no server has run here, so there is none to ask
 	}
 	defer client.API.Close()
 	timeline, _ := s.history.End()

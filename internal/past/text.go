@@ -2,6 +2,7 @@ package past
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"slices"
 	"strings"
@@ -34,33 +35,37 @@ func (f Format) YAML(r objects.Ref, o, earlier *objects.Object) (string, error) 
 }
 
 // Diff writes a unified diff of each object that differs between two states, and returns their number.
-func (f Format) Diff(out io.Writer, from, to State) (differing int, err error) {
+// It goes on past an object that it cannot read, and fails at the end.
+func (f Format) Diff(out io.Writer, from, to State) (differing int, unread error) {
 	refs := slices.Concat(from.Refs(), to.Refs())
 	slices.SortFunc(refs, objects.Ref.Compare)
 	for _, r := range slices.Compact(refs) {
 		if bytes.Equal(from.Values[r], to.Values[r]) {
 			continue
 		}
-		var versions [2]*objects.Object
-		var texts [2]string
-		for i, state := range []State{from, to} {
-			if versions[i], err = state.Get(r); err != nil {
-				return differing, err
-			}
-			if texts[i], err = f.YAML(r, versions[i], versions[0]); err != nil {
-				return differing, err
-			}
-		}
-		if texts[0] == texts[1] {
+		before, after, err := f.texts(r, from, to)
+		if err != nil {
+			before, after, unread = "(unreadable)\n", "(unreadable, changed)\n", err
+		} else if before == after {
 			continue
 		}
 		differing++
 		if err := difflib.WriteUnifiedDiff(out, difflib.UnifiedDiff{
-			A: slices.Collect(strings.Lines(texts[0])), FromFile: r.Arguments(), FromDate: from.String(),
-			B: slices.Collect(strings.Lines(texts[1])), ToFile: r.Arguments(), ToDate: to.String(), Context: 3,
+			A: slices.Collect(strings.Lines(before)), FromFile: r.Arguments(), FromDate: from.String(),
+			B: slices.Collect(strings.Lines(after)), ToFile: r.Arguments(), ToDate: to.String(), Context: 3,
 		}); err != nil {
 			return differing, err
 		}
 	}
-	return differing, nil
+	return differing, unread
+}
+
+func (f Format) texts(r objects.Ref, from, to State) (before, after string, err error) {
+	old, oldErr := from.Get(r)
+	now, nowErr := to.Get(r)
+	if oldErr == nil && nowErr == nil {
+		before, oldErr = f.YAML(r, old, nil)
+		after, nowErr = f.YAML(r, now, old)
+	}
+	return before, after, cmp.Or(oldErr, nowErr)
 }

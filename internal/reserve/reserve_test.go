@@ -34,3 +34,14 @@ func TestLinksAreFollowed(t *testing.T) {
 	require.NoError(t, os.Symlink("/proc", folder))
 	require.Zero(t, Measure(dir, folder), "another file system")
 }
+
+func TestRoomIsBorrowedUntilTheLastLoanEnds(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	require.NoError(t, os.MkdirAll(dir.DB(), 0o700))
+	require.False(t, Borrowed(dir))
+	first, second := Borrow(dir), Borrow(dir)
+	first()
+	require.True(t, Borrowed(dir))
+	second()
+	require.False(t, Borrowed(dir))
+}

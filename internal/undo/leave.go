@@ -57,7 +57,7 @@ func (s Selection) ownReason(r objects.Ref, o *objects.Object) string {
 	case r.Resource == objects.Jobs && (past.HasFinished(o) || s.finished.Has(o.GetUID())),
 		r.Resource == objects.Pods && controller == nil && (phase == corev1.PodSucceeded || phase == corev1.PodFailed):
 		return "it had finished, and would run again"
-	case controller != nil && (slices.Contains([]string{"pods", "replicasets.apps", "controllerrevisions.apps"}, resource) || controller.Kind == "CronJob"):
+	case controller != nil && slices.Contains([]string{"pods", "replicasets.apps", "controllerrevisions.apps", "jobs.batch"}, resource):
 		return fmt.Sprintf("it is left to %s/%s, which made it", strings.ToLower(controller.Kind), controller.Name)
 	case resource == "endpoints" && o.GetLabels()["endpoints.kubernetes.io/managed-by"] == "endpoint-controller",
 		resource == "endpointslices.discovery.k8s.io" && strings.HasSuffix(o.GetLabels()[discoveryv1.LabelManagedBy], "-controller.k8s.io"),

@@ -24,7 +24,9 @@ func (l Live) isGoing(s Selection, r objects.Ref) bool {
 	return terminating(r) || slices.ContainsFunc(containers(r), terminating) ||
 		(s.objects[r] != nil && len(owners) > 0 && !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
 			ref, known := s.byUID[owner.UID]
-			return !known || (l.objects[ref] != nil && l.objects[ref].GetUID() == owner.UID)
+			// Only the owners that it had at the moment were looked up.
+			had := slices.ContainsFunc(s.objects[r].GetOwnerReferences(), func(old metav1.OwnerReference) bool { return old.UID == owner.UID })
+			return !known || !had || (l.objects[ref] != nil && l.objects[ref].GetUID() == owner.UID)
 		}))
 }
 

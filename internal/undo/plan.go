@@ -47,6 +47,9 @@ func (p *planner) decide(r objects.Ref, stored *objects.Object) Step {
 	if p.live.isGoing(p.Selection, r) {
 		return Step{Ref: r, Action: Refuse, Notes: []string{"it is still being deleted; run this again once it is gone"}}
 	}
+	if step, lost := p.lostVolume(r, stored, live); lost {
+		return step
+	}
 	step := p.begin(r, stored)
 	if step.Action == Refuse {
 		return step
@@ -126,7 +129,7 @@ func (p *planner) versions(resource schema.GroupResource) (served []string, same
 }
 
 func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
-	for _, needed := range containers(r) {
+	for _, needed := range needs(r, stored) {
 		live := p.live.objects[needed]
 		switch {
 		case live != nil && live.GetDeletionTimestamp() != nil:
@@ -139,7 +142,7 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 	if step.Action == Refuse {
 		return step
 	}
-	step.Action, step.needs = Create, containers(r)
+	step.Action, step.needs = Create, needs(r, stored)
 	for _, crd := range step.needs {
 		if _, planned := p.steps[crd]; !planned && p.live.objects[crd] == nil && p.objects[crd] == nil {
 			p.add(p.create(crd, p.related[crd]))
@@ -156,6 +159,8 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 		p.bind(&step, stored)
 	case objects.Volumes:
 		p.reserve(&step, stored)
+	case objects.StatefulSets:
+		step.needs = append(step.needs, p.claimsOf(r, stored)...)
 	case objects.Jobs:
 		step.warn("it had not finished, and starts from the beginning")
 	case objects.Secrets:

@@ -96,6 +96,9 @@ func TestPlans(t *testing.T) {
 				require.NoError(t, err)
 			}
 			fmt.Fprintln(&out, " ", strings.TrimSpace(string(written)))
+			if d.HasArg("needs") {
+				fmt.Fprintln(&out, "  after", step.needs)
+			}
 			for _, o := range step.owners {
 				fmt.Fprintf(&out, "  owned by %s %q\n", o.ref, o.reference.UID)
 			}

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -66,6 +67,10 @@ func Select(stored Stored, root objects.Ref, finished sets.Set[types.UID]) (Sele
 			for _, owner := range o.GetOwnerReferences() {
 				dependents[owner.UID] = append(dependents[owner.UID], r)
 			}
+			if r.Resource == objects.Secrets && isAccountToken(o) { // it goes with its account, though that does not own it
+				account := types.UID(o.GetAnnotations()[corev1.ServiceAccountUIDKey])
+				dependents[account] = append(dependents[account], r)
+			}
 		}
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
@@ -107,6 +112,14 @@ func containers(r objects.Ref) (refs []objects.Ref) {
 	return refs
 }
 
+// needs adds the account of a token, which Kubernetes would otherwise delete.
+func needs(r objects.Ref, o *objects.Object) []objects.Ref {
+	if r.Resource != objects.Secrets || !isAccountToken(o) {
+		return containers(r)
+	}
+	return append(containers(r), objects.Ref{Resource: objects.ServiceAccounts, Namespace: r.Namespace, Name: o.GetAnnotations()[corev1.ServiceAccountNameKey]})
+}
+
 func crdOf(resource schema.GroupResource) objects.Ref {
 	return objects.Ref{Resource: objects.CRDs, Name: resource.String()}
 }
@@ -118,7 +131,7 @@ func (s Selection) lookups() []objects.Ref {
 		if s.leftOut(r) != "" {
 			continue
 		}
-		refs.Insert(append(containers(r), r)...)
+		refs.Insert(append(needs(r, o), r)...)
 		for _, owner := range o.GetOwnerReferences() {
 			if known, ok := s.byUID[owner.UID]; ok {
 				refs.Insert(known)

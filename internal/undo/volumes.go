@@ -2,6 +2,9 @@ package undo
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,11 +57,45 @@ func (p *planner) bind(claim *Step, stored *objects.Object) {
 		if uid := text(live, "spec", "claimRef", "uid"); uid != "" {
 			// The test keeps a second run from undoing the first one's binding.
 			patch := fmt.Appendf(nil, `[{"op": "test", "path": "/spec/claimRef/uid", "value": %q}, {"op": "remove", "path": "/spec/claimRef/uid"}]`, uid)
-			p.add(Step{Ref: r, Action: Rebind, Notes: []string{"to " + claim.Ref.String()}, version: live.GroupVersionKind().Version, patch: patch})
+			p.add(Step{Ref: r, Action: Rebind, Notes: []string{"to " + claim.String()}, version: live.GroupVersionKind().Version, patch: patch})
 		}
 	}
 	claim.needs = append(claim.needs, r)
 	_ = unstructured.SetNestedField(claim.body.Object, r.Name, "spec", "volumeName") // spec is a map, as it held that
+}
+
+// lostVolume reports a claim that has been made again without its volume, as a StatefulSet does. A claim's volume cannot be changed.
+func (p *planner) lostVolume(r objects.Ref, stored, live *objects.Object) (step Step, lost bool) {
+	old := volumeOf(r, stored)
+	if old.Name == "" || old == volumeOf(r, live) {
+		return step, false
+	}
+	if p.live.objects[old] != nil || (p.related[old] != nil && isRetained(p.related[old])) {
+		step.refuse(fmt.Sprintf("it has been made again, and is not bound to %s, which has its data; "+
+			"scale down what uses it, delete it, and run this again with --at", old))
+	} else {
+		step.Action = Skip
+		step.warn(fmt.Sprintf("THE DATA IS GONE: it has been made again, and %s was deleted with the old one", old))
+	}
+	step.Ref = r
+	return step, true
+}
+
+// claimsOf returns the selected claims that a StatefulSet would make anew, and empty, if it did not find them.
+func (p *planner) claimsOf(r objects.Ref, set *objects.Object) (claims []objects.Ref) {
+	templates, _, _ := unstructured.NestedSlice(set.Object, "spec", "volumeClaimTemplates")
+	for _, template := range templates {
+		fields, _ := template.(map[string]any)
+		prefix := text(&objects.Object{Object: fields}, "metadata", "name") + "-" + r.Name + "-"
+		for claim := range p.objects {
+			ordinal, named := strings.CutPrefix(claim.Name, prefix)
+			if _, err := strconv.Atoi(ordinal); named && err == nil && claim.Resource == objects.Claims && claim.Namespace == r.Namespace {
+				claims = append(claims, claim)
+			}
+		}
+	}
+	slices.SortFunc(claims, objects.Ref.Compare)
+	return claims
 }
 
 // reserve keeps a new volume for its old claim.

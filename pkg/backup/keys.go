@@ -32,16 +32,16 @@ func ReadKeys(path string) (Keys, error) {
 	return keys, nil
 }
 
-// ErrNoKey marks a file that is encrypted, when no private key was given.
-var ErrNoKey = errors.New("it is encrypted; give --etcd-snapshot-identity the file with the private key")
+// ErrNoKey marks a file that is encrypted, and that no given private key opens.
+var ErrNoKey = errors.New("it is encrypted")
 
 func (k Keys) decrypt(r io.Reader) (io.Reader, error) {
 	if len(k) == 0 {
-		return nil, ErrNoKey
+		return nil, fmt.Errorf("%w; give --etcd-snapshot-identity the file with the private key", ErrNoKey)
 	}
 	plain, err := age.Decrypt(r, k...)
 	if _, wrong := errors.AsType[*age.NoIdentityMatchError](err); wrong {
-		return nil, errors.New("it is encrypted to another key; give --etcd-snapshot-identity the file that matches it")
+		return nil, fmt.Errorf("%w to another key; give --etcd-snapshot-identity the file that matches it", ErrNoKey)
 	} else if limited.Exhausted(err) {
 		return nil, err
 	} else if err != nil {

@@ -70,8 +70,8 @@ func (k *Keeper) keepRoom(ctx context.Context) {
 }
 
 func (k *Keeper) lookAtDisk(ctx context.Context) error {
-	// A snapshot that is under way is using the room that was kept for it.
-	if !k.copying.TryLock() {
+	// A snapshot that is under way is using the room that was kept for it, and so may a rehearsed restore.
+	if reserve.Borrowed(k.DataDir) || !k.copying.TryLock() {
 		return nil
 	}
 	d := k.folderDisk()

@@ -48,8 +48,12 @@ func TestDrillsFindADamagedBackup(t *testing.T) {
 		require.NoError(t, err)
 		identity := filepath.Join(t.TempDir(), "key.txt")
 		harness.WriteFile(t, identity, key.String())
-		a.Flags = append(a.Flags, "--etcd-snapshot-encrypt-to", key.Recipient().String())
+		// This key was on the server once, for a restore.
+		gone := filepath.Join(t.TempDir(), "gone.txt")
+		harness.WriteFile(t, gone, key.String())
+		a.Flags = append(a.Flags, "--etcd-snapshot-encrypt-to", key.Recipient().String(), "--etcd-snapshot-identity", gone)
 		a.Restart(t)
+		require.NoError(t, os.Remove(gone))
 		a.do(t, "etcd-snapshot save")
 		harness.Eventually(t, "both stores pass in part", results("^Partial Partial$"))
 		a.await(t, "status", "the private key is not on this server")

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -239,7 +240,10 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 		a.Restore(t, a.Path(snapshotDir), "--cluster-reset-restore-to", opened)
 		a.Start(t)
 		harness.Eventually(t, "the restore is in the log", a.Exits(0, []string{"history", "log", "service/squatter"}, "was reset or restored", "in the gap"))
-		a.expect(t, 0, "history recover service/squatter", "another node port", "Restored 1")
+		refusal, err := a.Try(t.Context(), "history", "recover", "service/squatter")
+		require.NoError(t, err)
+		require.Regexp(t, `went in a gap.*give --at \d+ `, refusal.Stderr)
+		a.expect(t, 0, "history recover service/squatter "+regexp.MustCompile(`--at \d+`).FindString(refusal.Stderr), "another node port", "Restored 1")
 	})
 }
 

@@ -56,14 +56,14 @@ func OpenBackups(c *cli.Context) (*operator.Backups, error) {
 	return operator.OpenBackups(dir, given)
 }
 
-// ScratchDir returns a folder in which a database can be rebuilt without taking etcd's room.
-func ScratchDir(b *operator.Backups) (dir string, err error) {
+// ScratchDir returns a folder in which a database can be rebuilt without taking etcd's room. Call done once it has been.
+func ScratchDir(b *operator.Backups) (dir string, done func(), err error) {
 	for _, dir := range []string{b.Writers[0].Scratch, cmp.Or(os.Getenv("TMPDIR"), b.Writers[0].Scratch)} {
 		if err = reserve.CheckCopies(b.Dir, dir, reserve.ReplayCopies); err == nil {
-			return dir, nil
+			return dir, reserve.Borrow(b.Dir), nil
 		}
 	}
-	return "", fmt.Errorf("%w, or set TMPDIR to a folder on another", err)
+	return "", nil, fmt.Errorf("%w, or set TMPDIR to a folder on another", err)
 }
 
 // Target reads a flag that names a point in time. It returns the zero value if the flag was not given.

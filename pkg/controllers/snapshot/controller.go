@@ -51,7 +51,8 @@ type Controller struct {
 	// keepers holds that of the folder and that of S3, each while it runs.
 	keepers [2]watched.Value[*backup.Keeper]
 	// drills holds the latest of each, while its keeper runs.
-	drills [2]watched.Value[api.Drill]
+	drills   [2]watched.Value[api.Drill]
+	drilling sync.Mutex
 	// keptUntil holds when each last stopped, in Unix milliseconds.
 	keptUntil [2]atomic.Int64
 }
@@ -110,7 +111,7 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 			defer c.keepers[store].Set(nil)
 			var drills sync.WaitGroup
 			defer drills.Wait()
-			schedule := drill.Schedule{Keeper: keeper, Member: m, Etcd: c.Cluster.Etcd, Last: &c.drills[store]}
+			schedule := drill.Schedule{Keeper: keeper, Member: m, Etcd: c.Cluster.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
 			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: keeper.Timeline, S3: store > 0}
 			drills.Go(func() { schedule.Run(ctx) })
 			keeper.Run(ctx)
