@@ -26,6 +26,8 @@ const (
 	// requestTimeout is longer than a webhook may take.
 	requestTimeout = 40 * time.Second
 	pollInterval   = 250 * time.Millisecond
+	// collectorPatience is how long the garbage collector is given to delete an object whose owners are gone.
+	collectorPatience = 5 * time.Second
 )
 
 // A Cluster is the live one.
@@ -128,14 +130,21 @@ func (c Cluster) AwaitGone(ctx context.Context, s Selection, live Live) (Live, e
 	defer cancel()
 	// The end of one deletion may begin another: that of a claim's volume, or of an owner's dependents.
 	for going := live.Going(s); len(going) > 0 && waiting.Err() == nil; going = live.Going(s) {
-		old := live.objects[going[0]]
-		_ = wait.PollUntilContextCancel(waiting, pollInterval, false, func(ctx context.Context) (bool, error) { // what stays is refused
-			now, err := c.resource(going[0], old.GroupVersionKind().Version).Get(ctx, old.GetName(), metav1.GetOptions{})
+		// The garbage collector cannot tell that an owner is gone if its CRD went too, and the plan then makes the best of that.
+		limit, next := collectorPatience, max(0, slices.IndexFunc(going, live.isTerminating))
+		if live.isTerminating(going[next]) {
+			limit = c.Patience
+		}
+		old := live.objects[going[next]]
+		stuck := wait.PollUntilContextTimeout(waiting, pollInterval, limit, false, func(ctx context.Context) (bool, error) {
+			now, err := c.resource(going[next], old.GroupVersionKind().Version).Get(ctx, old.GetName(), metav1.GetOptions{})
 			return apierrors.IsNotFound(err) || (err == nil && now.GetResourceVersion() != old.GetResourceVersion()), nil
 		})
 		var err error
 		if live, err = c.Look(ctx, s); err != nil {
 			return live, err
+		} else if stuck != nil {
+			break
 		}
 	}
 	if root := live.objects[s.root]; root != nil && root.GetDeletionTimestamp() != nil {

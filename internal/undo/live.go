@@ -17,23 +17,28 @@ type Live struct {
 	served map[schema.GroupResource][]string
 }
 
-// isGoing reports whether an object that exists is terminating, or will be soon: its namespace or CRD is, or its owners are gone.
-func (l Live) isGoing(s Selection, r objects.Ref) bool {
-	terminating := func(r objects.Ref) bool { return l.objects[r] != nil && l.objects[r].GetDeletionTimestamp() != nil }
-	owners := l.objects[r].GetOwnerReferences()
-	return terminating(r) || slices.ContainsFunc(containers(r), terminating) ||
-		(s.objects[r] != nil && len(owners) > 0 && !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
-			ref, known := s.byUID[owner.UID]
-			// Only the owners that it had at the moment were looked up.
-			had := slices.ContainsFunc(s.objects[r].GetOwnerReferences(), func(old metav1.OwnerReference) bool { return old.UID == owner.UID })
-			return !known || !had || (l.objects[ref] != nil && l.objects[ref].GetUID() == owner.UID)
-		}))
+// isTerminating reports whether an object is, or its namespace or CRD.
+func (l Live) isTerminating(r objects.Ref) bool {
+	return slices.ContainsFunc(append(containers(r), r), func(r objects.Ref) bool {
+		return l.objects[r] != nil && l.objects[r].GetDeletionTimestamp() != nil
+	})
 }
 
-// Going returns the objects that have to be gone before the Selection can come back.
+// hasLostOwners reports whether the garbage collector would delete a selected object.
+func (l Live) hasLostOwners(s Selection, r objects.Ref) bool {
+	owners := l.objects[r].GetOwnerReferences()
+	return s.objects[r] != nil && len(owners) > 0 && !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
+		// Only the owners that it had at the moment were looked up.
+		had := slices.ContainsFunc(s.objects[r].GetOwnerReferences(), func(old metav1.OwnerReference) bool { return old.UID == owner.UID })
+		ref, known := s.byUID[owner.UID]
+		return !known || !had || (l.objects[ref] != nil && l.objects[ref].GetUID() == owner.UID)
+	})
+}
+
+// Going returns the objects of the Selection that are being deleted, or are about to be.
 func (l Live) Going(s Selection) (refs []objects.Ref) {
 	for _, r := range slices.SortedFunc(maps.Keys(l.objects), objects.Ref.Compare) {
-		if (s.objects[r] != nil || s.related[r] != nil) && l.isGoing(s, r) {
+		if (s.objects[r] != nil || s.related[r] != nil) && (l.isTerminating(r) || l.hasLostOwners(s, r)) {
 			refs = append(refs, r)
 		}
 	}

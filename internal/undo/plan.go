@@ -44,13 +44,14 @@ func (p *planner) decide(r objects.Ref, stored *objects.Object) Step {
 	if live == nil {
 		return p.create(r, stored)
 	}
-	if p.live.isGoing(p.Selection, r) {
-		return Step{Ref: r, Action: Refuse, Notes: []string{"it is still being deleted; run this again once it is gone"}}
-	}
 	if step, lost := p.lostVolume(r, stored, live); lost {
 		return step
 	}
 	step := p.begin(r, stored)
+	ownerless := p.live.hasLostOwners(p.Selection, r)
+	if p.live.isTerminating(r) || (ownerless && len(step.owners) == 0) {
+		step.refuse("it is still being deleted; run this again once it is gone")
+	}
 	if step.Action == Refuse {
 		return step
 	}
@@ -64,6 +65,8 @@ func (p *planner) decide(r objects.Ref, stored *objects.Object) Step {
 		step.Action = Overwrite
 	case isUnfinished(live):
 		step.Action, step.Notes = Finish, []string{"an earlier run was interrupted"}
+	case ownerless:
+		step.Action, step.Notes = Finish, []string{"it has outlived its owner, and gets the new one"}
 	case differs:
 		step = Step{Ref: r, Action: Skip, Notes: []string{"it exists, and differs; --overwrite replaces it"}, Warning: true}
 	default:
