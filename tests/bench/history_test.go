@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -75,6 +76,10 @@ func testHistory(t *testing.T, count int, length int64) {
 	a, manifest := harness.Start(t, harness.Full).Servers[0], filepath.Join(t.TempDir(), "shop.yaml")
 	harness.WriteFile(t, manifest, shop())
 	a.Quorate(t, "kubectl", "create", "-f", manifest)
+	harness.Eventually(t, "the controller manager to give the namespace its account", func(ctx context.Context) error {
+		_, err := a.Kube(t).CoreV1().ServiceAccounts("shop").Get(ctx, "default", metav1.GetOptions{})
+		return err
+	})
 	dir := pastOf(t, a, count, length)
 
 	var log, restore, open, restart, recovery, create samples
