@@ -130,7 +130,9 @@ func TestMemberHealthIsVisible(t *testing.T) {
 		require.Contains(t, metrics, "\nquorate_etcd_fault_tolerance 1\n")
 		require.Contains(t, metrics, "\netcd_server_has_leader 1\n")
 		for _, name := range regexp.MustCompile(`quorate_etcd_\w+`).FindAllString(harness.ReadFile(t, "../../docs/health.md"), -1) {
-			require.Contains(t, metrics, "\n"+name, "the manual names a metric that does not exist")
+			if !strings.Contains(name, "_drill_") { // no drill has run here; TestHealthCoversTheWholeServer finds those
+				require.Contains(t, metrics, "\n"+name, "the manual names a metric that does not exist")
+			}
 		}
 	})
 

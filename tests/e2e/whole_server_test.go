@@ -43,7 +43,8 @@ func TestHealthCoversTheWholeServer(t *testing.T) {
 	}
 	writePolicy(t)
 	cluster := harness.New(t)
-	cluster.Flags = []string{"--kube-apiserver-arg=audit-policy-file=" + policy}
+	// A drill's metrics exist only once one has run.
+	cluster.Flags = []string{"--kube-apiserver-arg=audit-policy-file=" + policy, "--etcd-snapshot-drill-interval=15s"}
 	cluster.Grow(t, harness.Full, harness.EtcdAndAPI, harness.EtcdOnly)
 	a, b, c := cluster.Three()
 	// The leader has to learn of the others' problems.
