@@ -120,9 +120,10 @@ func memory(field string, pids ...int) (mib float64) {
 	return mib
 }
 
-func family(s *harness.Server) []int {
-	pids := []int{s.PID()}
-	for _, child := range s.Children() {
+// family returns a process and its children.
+func family(pid int) []int {
+	pids := []int{pid}
+	for _, child := range harness.ChildrenOf(pid) {
 		pids = append(pids, child.PID)
 	}
 	return pids

@@ -5,9 +5,7 @@ package bench
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -76,7 +74,7 @@ func testHistory(t *testing.T, count int, length int64) {
 	a, manifest := harness.Start(t, harness.Full).Servers[0], filepath.Join(t.TempDir(), "shop.yaml")
 	harness.WriteFile(t, manifest, shop())
 	a.Quorate(t, "kubectl", "create", "-f", manifest)
-	harness.Eventually(t, "the controller manager to give the namespace its account", func(ctx context.Context) error {
+	harness.Eventually(t, "the namespace has its default account", func(ctx context.Context) error {
 		_, err := a.Kube(t).CoreV1().ServiceAccounts("shop").Get(ctx, "default", metav1.GetOptions{})
 		return err
 	})
@@ -107,7 +105,9 @@ func testHistory(t *testing.T, count int, length int64) {
 		past := a.OpenHistory(t, "--from", dir)
 		open.addTime(time.Since(began))
 		require.Len(t, harness.Grep(a.Quorate(t, "kubectl", "--kubeconfig", past.Kubeconfig, "get", "configmaps"), "object-"), count)
-		served.add(memory("Anonymous", withChildren(t, past.PID)...))
+		pids := family(past.PID)
+		require.Len(t, pids, 2)
+		served.add(memory("Anonymous", pids...))
 		require.Zero(t, past.End(syscall.SIGINT))
 
 		began = time.Now()
@@ -122,20 +122,4 @@ func testHistory(t *testing.T, count int, length int64) {
 	compare(t, size+"recovering a namespace of 1,000 objects, against kubectl create", &recovery, &create, 1.5)
 	report(t, row{size + "peak memory of log and recover", commands.String(), "", "under 512 MiB", commands.worst() < 512})
 	report(t, row{size + "memory of open and its API server, after a list", served.String(), "", "under 512 MiB", served.worst() < 512})
-}
-
-func withChildren(t *testing.T, pid int) []int {
-	lists, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	require.NoError(t, err)
-	pids := []int{pid}
-	for _, list := range lists {
-		text, _ := os.ReadFile(list) // a thread may have ended
-		for field := range strings.FieldsSeq(string(text)) {
-			child, err := strconv.Atoi(field)
-			require.NoError(t, err)
-			pids = append(pids, child)
-		}
-	}
-	require.Len(t, pids, 2)
-	return pids
 }

@@ -37,7 +37,7 @@ func TestStartAndIdleMemory(t *testing.T) {
 		a.Launch(t)
 		start.addTime(timeUntil(t, began, "the API is ready", apiReady(t, a)))
 		measure(i, func() {
-			idle.add(memory("Pss", family(a)...))
+			idle.add(memory("Pss", family(a.PID())...))
 			logMemory(t, a)
 		})
 	}
@@ -85,7 +85,7 @@ func TestMemoryAfterChurn(t *testing.T) {
 		s := &samples{unit: "MiB"}
 		for range 5 {
 			time.Sleep(2 * time.Second)
-			s.add(memory("Pss", family(a)...))
+			s.add(memory("Pss", family(a.PID())...))
 		}
 		logMemory(t, a)
 		return s
@@ -95,7 +95,7 @@ func TestMemoryAfterChurn(t *testing.T) {
 }
 
 func logMemory(t *testing.T, s *harness.Server) {
-	for _, pid := range family(s) {
+	for _, pid := range family(s.PID()) {
 		name := strings.TrimSpace(harness.ReadFile(t, fmt.Sprintf("/proc/%d/comm", pid)))
 		t.Logf("quorate: %s %.0f MiB, %.0f of them files", name, memory("Pss", pid), memory("Pss_File", pid))
 	}

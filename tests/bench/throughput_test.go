@@ -33,7 +33,7 @@ func newContender(t *testing.T, asStock bool, flags ...string) *contender {
 	cluster.Flags = flags
 	cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
 	a := cluster.Servers[0]
-	c := &contender{kube: a.Kube(t), api: family(a)[1:]}
+	c := &contender{kube: a.Kube(t), api: family(a.PID())[1:]}
 	for _, s := range cluster.Servers {
 		c.store = append(c.store, s.PID())
 	}

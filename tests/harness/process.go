@@ -50,13 +50,18 @@ func frozen(pid int) bool {
 }
 
 // Children lists the live processes that the server has started.
-func (s *Server) Children() (children []Child) {
+func (s *Server) Children() []Child {
 	if !s.Running() {
 		return nil
 	}
+	return ChildrenOf(s.PID())
+}
+
+// ChildrenOf lists the live processes that a process has started.
+func ChildrenOf(parent int) (children []Child) {
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		if stat, ok := readStat(dir); ok && stat.parent == strconv.Itoa(s.PID()) && stat.state != "Z" {
+		if stat, ok := readStat(dir); ok && stat.parent == strconv.Itoa(parent) && stat.state != "Z" {
 			pid, _ := strconv.Atoi(filepath.Base(dir))
 			cmdline, _ := os.ReadFile(dir + "/cmdline")
 			argv0, _, _ := strings.Cut(string(cmdline), "\x00")
