@@ -124,6 +124,8 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 		require.Equal(t, "created kubectl-client-side-apply updated kubectl-patch",
 			fmt.Sprint(log.Changes[0].Verb, " ", log.Changes[0].Manager, " ", log.Changes[1].Verb, " ", log.Changes[1].Manager))
 		require.Len(t, a.HistoryLog(t, "secrets", "-n", "shop", "--since", opened).Changes, 1)
+		// Controllers may have written there too.
+		require.Len(t, harness.Grep(a.do(t, "history log -n shop --since", opened), "kubectl-"), 2)
 		require.Greater(t, len(a.HistoryLog(t, "deploy/web", "--all").Changes), len(a.HistoryLog(t, "deploy/web").Changes))
 		require.NotRegexp(t, `(?m) (lease|event)/`, a.do(t, "history log"))
 		a.expect(t, 0, "history log tp", "teapots.example.com/brown")
