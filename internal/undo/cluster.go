@@ -130,14 +130,15 @@ func (c Cluster) AwaitGone(ctx context.Context, s Selection, live Live) (Live, e
 	defer cancel()
 	// The end of one deletion may begin another: that of a claim's volume, or of an owner's dependents.
 	for going := live.Going(s); len(going) > 0 && waiting.Err() == nil; going = live.Going(s) {
-		// The garbage collector cannot tell that an owner is gone if its CRD went too, and the plan then makes the best of that.
-		limit, next := collectorPatience, max(0, slices.IndexFunc(going, live.isTerminating))
-		if live.isTerminating(going[next]) {
-			limit = c.Patience
+		// An object that has only lost its owners may stay, as the garbage collector cannot look up an owner whose CRD went too.
+		// So it gets a short wait, after those that are terminating.
+		next, limit := going[0], collectorPatience
+		if i := slices.IndexFunc(going, live.isTerminating); i >= 0 {
+			next, limit = going[i], c.Patience
 		}
-		old := live.objects[going[next]]
+		old := live.objects[next]
 		stuck := wait.PollUntilContextTimeout(waiting, pollInterval, limit, false, func(ctx context.Context) (bool, error) {
-			now, err := c.resource(going[next], old.GroupVersionKind().Version).Get(ctx, old.GetName(), metav1.GetOptions{})
+			now, err := c.resource(next, old.GroupVersionKind().Version).Get(ctx, old.GetName(), metav1.GetOptions{})
 			return apierrors.IsNotFound(err) || (err == nil && now.GetResourceVersion() != old.GetResourceVersion()), nil
 		})
 		var err error

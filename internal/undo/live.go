@@ -17,7 +17,7 @@ type Live struct {
 	served map[schema.GroupResource][]string
 }
 
-// isTerminating reports whether an object is, or its namespace or CRD.
+// isTerminating reports whether the deletion of an object, its namespace or its CRD has begun.
 func (l Live) isTerminating(r objects.Ref) bool {
 	return slices.ContainsFunc(append(containers(r), r), func(r objects.Ref) bool {
 		return l.objects[r] != nil && l.objects[r].GetDeletionTimestamp() != nil
