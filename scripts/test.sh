@@ -70,6 +70,7 @@ soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults 
 fuzz) fuzz ;;
 bench)
 	scripts/stock.sh bin/stock # here, as the lab has no route out
+	((EUID != 0)) || scripts/tools.sh keepalived >/dev/null
 	in_lab -timeout 0 -tags bench -v ./tests/bench
 	;;
 conformance)

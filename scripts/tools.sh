@@ -109,6 +109,7 @@ for tool in "$@"; do
 	weed) conda weed seaweedfs 4.18 ;;
 	helm) conda helm kubernetes-helm 4.2.0 ;;
 	prometheus | promtool) unpacked "$tool" prometheus ;;
+	keepalived) debian keepalived keepalived ;;
 	containerd) unpacked containerd containerd ;;
 	nft) debian nft nftables ;;
 	debootstrap | git | haproxy | iptables | nbdkit) debian "$tool" "$tool" ;;

@@ -79,6 +79,9 @@ func show(w io.Writer, r health.Report, colour bool) {
 		out.WriteString(paint(headline.text))
 	}
 	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "))
+	for _, vip := range r.APIVIPs {
+		fmt.Fprintf(&out, "API address %s, held by %s\n", vip.Address, cmp.Or(vip.Node, "no server"))
+	}
 	if len(r.Members) > 0 { // a fenced cluster has none
 		out.WriteString("\n" + cmdutil.MemberTable(r.Members))
 	}

@@ -2,8 +2,6 @@ package registry
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"slices"
 	"strings"
@@ -90,15 +88,10 @@ func (o Older) record(ctx context.Context, outdated func(serverapi.Server, Detai
 func (o Older) certificateHosts(ctx context.Context, url string) []string {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(o.ServerCA)
-	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: serverapi.TLSName}}
-	conn, err := dialer.DialContext(ctx, "tcp", strings.TrimPrefix(url, "https://"))
+	cert, err := serverapi.Certificate(ctx, strings.TrimPrefix(url, "https://"), o.ServerCA)
 	if err != nil {
 		return nil
 	}
-	defer func() { _ = conn.Close() }()
-	cert := conn.(*tls.Conn).ConnectionState().PeerCertificates[0]
 	hosts := slices.Clone(cert.DNSNames)
 	for _, ip := range cert.IPAddresses {
 		hosts = append(hosts, ip.String())

@@ -78,7 +78,11 @@ func (r Record[T]) Get(ctx context.Context, kv clientv3.KV) (Stored[T], error) {
 
 // Swap writes the record if it is still at revision.
 func (r Record[T]) Swap(ctx context.Context, kv clientv3.KV, revision int64, value T) error {
-	return r.put(ctx, kv, value, clientv3.Compare(clientv3.ModRevision(string(r)), "=", revision))
+	return r.put(ctx, kv, value, r.isAt(revision))
+}
+
+func (r Record[T]) isAt(revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(string(r)), "=", revision)
 }
 
 // Put writes the record whatever it holds.
@@ -91,9 +95,13 @@ func (r Record[T]) put(ctx context.Context, kv clientv3.KV, value T, conditions 
 	if err != nil {
 		return err
 	}
+	return r.commit(ctx, kv, clientv3.OpPut(string(r), string(data)), conditions...)
+}
+
+func (r Record[T]) commit(ctx context.Context, kv clientv3.KV, op clientv3.Op, conditions ...clientv3.Cmp) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resp, err := kv.Txn(ctx).If(conditions...).Then(clientv3.OpPut(string(r), string(data))).Commit()
+	resp, err := kv.Txn(ctx).If(conditions...).Then(op).Commit()
 	if err == nil && !resp.Succeeded {
 		err = ErrConflict
 	}
@@ -106,6 +114,11 @@ func (r Record[T]) Delete(ctx context.Context, kv clientv3.KV) error {
 	defer cancel()
 	_, err := kv.Delete(ctx, string(r))
 	return r.wrap(err)
+}
+
+// DeleteAt removes the record if it is still at revision.
+func (r Record[T]) DeleteAt(ctx context.Context, kv clientv3.KV, revision int64) error {
+	return r.commit(ctx, kv, clientv3.OpDelete(string(r)), r.isAt(revision))
 }
 
 func (r Record[T]) wrap(err error) error {

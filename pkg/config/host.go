@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"quorate.dev/quorate/internal/linkaddr"
 )
 
 const (
@@ -65,7 +67,8 @@ func defaultRouteIP() (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	return netip.ParseAddr(ip.String())
+	addr, err := netip.ParseAddr(ip.String())
+	return linkaddr.Own(addr), err // not an --api-vip that a killed server has left for a second
 }
 
 func groupID(name string) (int, error) {

@@ -88,7 +88,7 @@ func InspectServer(args []string, host Host) (*Server, error) {
 	if !d.refused("node-ip", "cluster-cidr", "service-cidr") {
 		d.problems.Add(d.completeNetwork(), d.checkNetwork())
 	}
-	d.problems.Add(d.checkHeartbeat(), d.completeBackup())
+	d.problems.Add(d.checkVIPs(), d.checkHeartbeat(), d.completeBackup())
 	return &d.Server, d.problems.Err()
 }
 

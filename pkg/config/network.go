@@ -105,3 +105,22 @@ func family(ip netip.Addr) string {
 	}
 	return "IPv6"
 }
+
+func (d *draft) checkVIPs() error {
+	if d.APIVIPInterface != "" && len(d.APIVIPs) == 0 && !d.refused("api-vip") {
+		return fmt.Errorf("%s has no effect without --api-vip; give that too, or remove it", d.where("api-vip-interface"))
+	}
+	for _, ip := range d.APIVIPs {
+		switch where := d.where("api-vip"); {
+		case !ip.IsGlobalUnicast():
+			return fmt.Errorf("%s: other hosts cannot reach %s; choose a free address in the servers' subnet", where, ip)
+		case slices.Contains(d.AllIPs(), ip):
+			return fmt.Errorf("%s: %s is this host's own address, which cannot move; choose a free one", where, ip)
+		case slices.ContainsFunc(slices.Concat(d.Network.ClusterCIDRs, d.Network.ServiceCIDRs), func(cidr netip.Prefix) bool { return cidr.Contains(ip) }):
+			return fmt.Errorf("%s: %s is in the range of Pods or of Services; choose a free address in the servers' subnet", where, ip)
+		case !d.BindAddress.IsUnspecified():
+			return fmt.Errorf("%s: this server listens only on %s, and so would not answer on %s; set --bind-address 0.0.0.0", where, d.BindAddress, ip)
+		}
+	}
+	return d.checkOnePerFamily("api-vip", d.APIVIPs)
+}

@@ -25,6 +25,9 @@ type Server struct {
 	Advertise netip.AddrPort
 	// TLSSANs are further names and addresses for the serving certificates.
 	TLSSANs []string
+	// APIVIPs move to a ready server. APIVIPInterface is their interface, or empty to go by the subnet.
+	APIVIPs         []netip.Addr
+	APIVIPInterface string
 
 	Kubeconfig Kubeconfig
 	Disable    Disable

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -30,7 +31,7 @@ func (c ControlPlane) Leaves() map[datadir.LeafName]pki.Leaf {
 		host = append(host, ip.String())
 	}
 	public := append(append([]string{c.cfg.Advertise.Addr().String(), c.HostIP().String()}, host...), c.cfg.TLSSANs...)
-	for _, ip := range c.cfg.ExternalIPs {
+	for _, ip := range slices.Concat(c.cfg.ExternalIPs, c.cfg.APIVIPs) {
 		public = append(public, ip.String())
 	}
 	api := append([]string{kube.AnyAPIServer, "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + c.cfg.Network.ClusterDomain}, public...)

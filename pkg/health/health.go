@@ -39,6 +39,8 @@ type Observation struct {
 	Progress *Progress
 	// ServerProblems are what the servers that answered say of themselves.
 	ServerProblems []api.ServerProblem
+	// VIPs holds each server's account of each --api-vip address, the most trusted first.
+	VIPs []api.VIP
 }
 
 // Member is what is known of one member.
@@ -91,6 +93,7 @@ func FencedReport(cluster membership.ID, epoch uint64, explanation string) Repor
 func Assess(o Observation) Report {
 	r := Report{Verdict: Healthy, Known: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
 	r.ClusterID, r.Epoch, r.Drills = o.Cluster.String(), int64(o.Epoch), o.Backups.drills()
+	r.APIVIPs = holders(o.VIPs)
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	r.ServerProblems = slices.SortedStableFunc(slices.Values(o.ServerProblems), func(a, b api.ServerProblem) int { return cmp.Compare(a.Node, b.Node) })
 	var unready []string
@@ -135,6 +138,19 @@ func Assess(o Observation) Report {
 		r.Verdict = Degraded
 	}
 	return r
+}
+
+// holders returns each address once, with the first holder that an account names.
+func holders(accounts []api.VIP) (all []api.VIP) {
+	for _, account := range accounts {
+		if i := slices.IndexFunc(all, func(v api.VIP) bool { return v.Address == account.Address }); i < 0 {
+			all = append(all, account)
+		} else {
+			all[i].Node = cmp.Or(all[i].Node, account.Node)
+		}
+	}
+	slices.SortFunc(all, func(a, b api.VIP) int { return cmp.Compare(a.Address, b.Address) })
+	return all
 }
 
 func condition(kind string, holds bool, reason, message string) metav1.Condition {

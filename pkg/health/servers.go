@@ -30,6 +30,8 @@ func serverProblems(found []api.ServerProblem, quorum bool) (problems []Problem)
 			next = fmt.Sprintf("check that disk on %s, and what else uses it: `dmesg`, `iostat -x 1`; a restart will not help", p.Node)
 		case api.ProblemLossyLink:
 			next = fmt.Sprintf("check the network of %s: `ip -s link`, and its cable or switch port", p.Node)
+		case api.ProblemVIPUnusable:
+			next = fmt.Sprintf("correct that, or --api-vip on %s; the server keeps trying", p.Node)
 		case api.ProblemContentsDiffer:
 			next = "bring back any voter that is down; if no majority agrees then, `quorate member remove` each member that you do not trust, and restart its server"
 		}

@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/internal/trial"
+	"quorate.dev/quorate/internal/vip"
 	spec "quorate.dev/quorate/pkg/controllers/cluster"
 	"quorate.dev/quorate/pkg/controllers/health"
 	"quorate.dev/quorate/pkg/controllers/member"
@@ -46,6 +47,7 @@ type parts struct {
 	hashes    *hashcheck.Checker
 	rollback  *rollback.Guard
 	checker   *selfcheck.Checker
+	vips      vip.Keepers
 	members   *member.Controller
 	metadata  *metadata.Controller
 	health    *health.Controller
@@ -96,6 +98,10 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		},
 	}
 
+	p.vips = vip.New(vip.Values{
+		Cluster: c, Self: h.self, Addresses: h.cfg.APIVIPs, Port: h.cfg.ServerPort, Interface: h.cfg.APIVIPInterface,
+		Candidate: !h.cfg.Disable.APIServer, Ready: p.ready,
+	})
 	apiReady := func() bool { return p.balancer.Current.Get() != "" }
 	p.checker = selfcheck.New(selfcheck.Values{Node: h.cfg.Name, Dir: h.dir, Probes: p.probes(), Member: p.memberFigures})
 	folder := etcd.Folder{Dir: h.dir}

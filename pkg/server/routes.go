@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,6 +36,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.failover.Serve(mux)
 	p.hashes.Serve(ctx, mux)
 	p.rollback.Serve(mux)
+	p.vips.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
 		p.fence.NoteAgent(serverapi.CallerOf(ctx).User, k.Export)
@@ -91,7 +93,11 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 }
 
 func (p *parts) describe() serverapi.Description {
-	return serverapi.Description{Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), Problems: append(p.checker.Problems(), p.hashes.Problems()...)}
+	vips, vipProblems := p.vips.Describe()
+	return serverapi.Description{
+		Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), VIPs: vips,
+		Problems: slices.Concat(p.checker.Problems(), p.hashes.Problems(), vipProblems),
+	}
 }
 
 func (p *parts) memberFigures() selfcheck.Member {

@@ -19,6 +19,7 @@ import (
 	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/internal/seatplan"
 	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/internal/vip"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controlplane"
@@ -131,10 +132,16 @@ func inspect(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (h *
 func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatplan.Boot) (identity.Stored, error) {
 	switch boot {
 	case seatplan.Found:
+		if err := vip.Check(ctx, h.cfg, nil); err != nil {
+			return identity.Stored{}, err
+		}
 		return identity.Found(ctx, h.cfg, claim)
 	case seatplan.Join:
 		application := admission.Application{Application: serverapi.Application{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
 		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, application)
+		if err == nil {
+			err = vip.Check(ctx, h.cfg, admitted.Secrets.ServerCA())
+		}
 		if err != nil {
 			return identity.Stored{}, err
 		}
@@ -144,7 +151,11 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatpla
 		}
 		return id, err
 	default:
-		return identity.Resume(ctx, h.cfg, h.dir, h.stored)
+		id, err := identity.Resume(ctx, h.cfg, h.dir, h.stored)
+		if err == nil && boot != seatplan.Fenced {
+			err = vip.Check(ctx, h.cfg, id.Secrets.ServerCA())
+		}
+		return id, err
 	}
 }
 
@@ -160,7 +171,7 @@ func (h *host) connect() (err error) {
 		return err
 	}
 	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(h.plane.OwnIP(), cfg.ServerPort)}
-	if err := errors.Join(h.dir.SetEndpoints(endpoints), datadir.WriteJSON(h.dir.BackupSettings(), cfg.Backup)); err != nil {
+	if err := errors.Join(h.dir.SetEndpoints(endpoints), datadir.WriteJSON(h.dir.BackupSettings(), cfg.Backup), vip.Accept(cfg)); err != nil {
 		return err
 	}
 	h.cluster, err = cluster.Connect(h.dir, cfg.JoinURL)

@@ -18,13 +18,13 @@ import (
 )
 
 // tiers are stopped from the last to the first, so that each can finish its work on the ones before.
-type tiers struct{ network, store, backups, api, controllers *process.Group }
+type tiers struct{ network, store, backups, api, controllers, vips *process.Group }
 
 // runParts runs a server that is not fenced.
 func runParts(ctx context.Context, h *host) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	t := tiers{process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)}
+	t := tiers{process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail), process.NewGroup(fail)}
 	p, err := assemble(t.controllers.Context, h, fail)
 	if err != nil {
 		return err
@@ -42,6 +42,7 @@ func runParts(ctx context.Context, h *host) error {
 		}
 	}
 	p.startControllers(t.controllers)
+	t.vips.Run(p.vips.Run)
 	<-ctx.Done()
 	return p.stop(ctx, t)
 }

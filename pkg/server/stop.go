@@ -27,7 +27,9 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 	if fenced {
 		t.api.Kill()
 		t.controllers.Kill()
-	} else {
+	}
+	t.vips.Stop()
+	if !fenced {
 		p.stepDown() // at once, so that membership changes go on elsewhere
 		if !p.canDrain() {
 			t.api.Kill()

@@ -84,6 +84,19 @@ func NewTokenClient(ctx context.Context, url string, tok token.Token) (*Client, 
 	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), caller: Caller{string(tok.User), tok.Password}}, nil
 }
 
+// Certificate returns that of the server API at HOST:PORT, if it is from serverCA. It sends no request.
+func Certificate(ctx context.Context, address string, serverCA []byte) (*x509.Certificate, error) {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(serverCA)
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: TLSName}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.(*tls.Conn).ConnectionState().PeerCertificates[0], nil
+}
+
 func newHTTPClient(config *tls.Config) *http.Client {
 	config.ServerName = TLSName
 	return &http.Client{

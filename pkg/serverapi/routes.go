@@ -114,6 +114,8 @@ type Description struct {
 	Progress *health.Progress `json:"progress,omitempty"`
 	// Problems are those of the server's programs, certificates and disk.
 	Problems []api.ServerProblem `json:"problems,omitempty"`
+	// VIPs are the server's --api-vip addresses, with their holders as it last read them.
+	VIPs []api.VIP `json:"vips,omitempty"`
 }
 
 // Settings are those that all servers of a cluster must share.

@@ -14,11 +14,15 @@ import (
 	"quorate.dev/quorate/tests/lab"
 )
 
-// startHosts starts a cluster whose servers have hosts and disks of their own.
-func startHosts(t *testing.T, roles ...harness.Role) *lab.Network {
+func requireRoot(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("this needs root, for namespaces and cgroups")
 	}
+}
+
+// startHosts starts a cluster whose servers have hosts and disks of their own.
+func startHosts(t *testing.T, roles ...harness.Role) *lab.Network {
+	requireRoot(t)
 	n := lab.NewNetwork(t, false)
 	n.AddWithDisks(t, "8g", roles...)
 	for _, s := range n.Servers {

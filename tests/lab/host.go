@@ -33,13 +33,15 @@ type Network struct {
 	mac    net.HardwareAddr
 	bits   int
 	links  map[*harness.Server]string
+	// pids holds a process in each host's namespaces.
+	pids map[*harness.Server]string
 }
 
 // NewNetwork returns a network without hosts, for IPv4 or IPv6.
 func NewNetwork(t *testing.T, ipv6 bool) *Network {
 	t.Helper()
 	number := networks.Add(1)
-	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), mac: bridgeMAC(number), links: map[*harness.Server]string{}}
+	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), mac: bridgeMAC(number), links: map[*harness.Server]string{}, pids: map[*harness.Server]string{}}
 	if ipv6 {
 		n.IP, n.bits = netip.MustParseAddr(fmt.Sprintf("fd00:1ab:%d::1", number)), 64
 	}
@@ -117,7 +119,7 @@ func (n *Network) Add(t *testing.T, role harness.Role) *harness.Server {
 	Run(t, `ip link add "$1" type veth peer name eth0 netns "$2"; ip link set "$1" master "$3" up
 		nsenter -t "$2" -n sh -ec 'echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip addr add "$0" dev eth0; ip link set eth0 up' "$4"`,
 		id, pid, n.bridge, netip.PrefixFrom(s.IP, n.bits).String())
-	n.links[s] = id
+	n.links[s], n.pids[s] = id, pid
 	s.Enter = append(enterCgroups, "nsenter", "-t", pid, "--net", "--mount", "--uts", "--ipc", "--cgroup", "--")
 	return s
 }

@@ -53,12 +53,7 @@ func findInterface(name string, address net.IP) (*net.Interface, []net.IP, error
 		if err != nil {
 			return nil, nil, err
 		}
-		var held []net.IP
-		for _, prefix := range prefixes {
-			if network, ok := prefix.(*net.IPNet); ok {
-				held = append(held, network.IP)
-			}
-		}
+		held := subnetsFirst(prefixes)
 		if iface.Name == name || name == "" && slices.ContainsFunc(held, address.Equal) {
 			return &iface, held, nil
 		}
@@ -67,6 +62,21 @@ func findInterface(name string, address net.IP) (*net.Interface, []net.IP, error
 		return nil, nil, fmt.Errorf("this host has no interface %s", name)
 	}
 	return nil, nil, fmt.Errorf("no interface has the node's address %s", address)
+}
+
+// subnetsFirst puts last the addresses without a subnet, which may be an --api-vip that is about to move.
+func subnetsFirst(prefixes []net.Addr) []net.IP {
+	var first, last []net.IP
+	for _, prefix := range prefixes {
+		if network, ok := prefix.(*net.IPNet); !ok {
+			continue
+		} else if ones, bits := network.Mask.Size(); ones < bits {
+			first = append(first, network.IP)
+		} else {
+			last = append(last, network.IP)
+		}
+	}
+	return append(first, last...)
 }
 
 // choose returns a held address of one family, a wanted one if possible.

@@ -114,7 +114,7 @@ func (c *Controller) NotReady(member string) bool {
 
 func include(o *health.Observation, d serverapi.Description) {
 	o.Progress = cmp.Or(d.Progress, o.Progress)
-	o.ServerProblems = append(o.ServerProblems, d.Problems...)
+	o.ServerProblems, o.VIPs = append(o.ServerProblems, d.Problems...), append(o.VIPs, d.VIPs...)
 	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
 }
 
@@ -182,7 +182,7 @@ func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local
 	if include(&o, c.Values.Describe()); o.Progress == nil { // a new leader has yet to find out
 		o.Progress = progressOf(old.Status)
 	}
-	o.ServerProblems = append(o.ServerProblems, c.others.Get().or(old.Status.ServerProblems, nodeOf(local))...)
+	include(&o, c.others.Get().or(old.Status, nodeOf(local)))
 	if o.NoSpace || o.Corrupt { // no write can succeed
 		return nil
 	}

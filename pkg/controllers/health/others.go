@@ -20,14 +20,16 @@ const askInterval = 5 * time.Second
 type othersProblems struct {
 	asked    bool
 	problems []api.ServerProblem
+	vips     []api.VIP
 }
 
 // or keeps what an earlier leader published, until this one, on the Node self, has asked.
-func (o othersProblems) or(published []api.ServerProblem, self string) []api.ServerProblem {
+func (o othersProblems) or(published api.Status, self string) serverapi.Description {
 	if o.asked {
-		return o.problems
+		return serverapi.Description{Problems: o.problems, VIPs: o.vips}
 	}
-	return slices.DeleteFunc(slices.Clone(published), func(p api.ServerProblem) bool { return p.Node == self })
+	problems := slices.DeleteFunc(slices.Clone(published.ServerProblems), func(p api.ServerProblem) bool { return p.Node == self })
+	return serverapi.Description{Problems: problems, VIPs: published.APIVIPs}
 }
 
 // askOthers keeps c.others current until ctx ends.
@@ -38,7 +40,7 @@ func (c *Controller) askOthers(ctx context.Context, local *etcd.Member) {
 		defer cancel()
 		others := othersProblems{asked: true}
 		for _, d := range serverapi.Describe.CallAll(ctx, c.Cluster.API, c.Cluster.Known().URLs(nodeOf(local)), serverapi.None{}) {
-			others.problems = append(others.problems, d.Problems...)
+			others.problems, others.vips = append(others.problems, d.Problems...), append(others.vips, d.VIPs...)
 		}
 		c.others.Set(others)
 	}, askInterval)

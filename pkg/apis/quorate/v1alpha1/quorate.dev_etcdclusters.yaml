@@ -143,6 +143,21 @@ spec:
           status:
             description: Status is the state of etcd, as its leader last wrote it.
             properties:
+              apiVIPs:
+                description: APIVIPs names the holder of each --api-vip address.
+                items:
+                  description: VIP is one --api-vip address.
+                  properties:
+                    address:
+                      type: string
+                    node:
+                      description: Node is that of the server that holds it, and absent
+                        while none does.
+                      type: string
+                  required:
+                  - address
+                  type: object
+                type: array
               clusterID:
                 description: ClusterID is etcd's cluster ID, in hexadecimal.
                 type: string

@@ -130,6 +130,8 @@ type Status struct {
 	Servers []Server `json:"servers,omitempty"`
 	// ServerProblems lists what is wrong with the servers' programs, certificates and disks.
 	ServerProblems []ServerProblem `json:"serverProblems,omitempty"`
+	// APIVIPs names the holder of each --api-vip address.
+	APIVIPs []VIP `json:"apiVIPs,omitempty"`
 	// Drills holds the latest restore drill of each backup store.
 	Drills []Drill `json:"drills,omitempty"`
 	// FaultTolerance is how many more voters can fail before quorum is lost.
@@ -176,6 +178,13 @@ const (
 	ServerNoMember ServerRole = "NoMember"
 )
 
+// VIP is one --api-vip address.
+type VIP struct {
+	Address string `json:"address"`
+	// Node is that of the server that holds it, and absent while none does.
+	Node string `json:"node,omitempty"`
+}
+
 // ServerProblem is something that a server has found wrong with itself.
 type ServerProblem struct {
 	// Node is the name of the server's Node.
@@ -200,6 +209,7 @@ const (
 	ProblemSlowDisk              ProblemReason = "SlowDisk"
 	ProblemHungDisk              ProblemReason = "HungDisk"
 	ProblemLossyLink             ProblemReason = "LossyLink"
+	ProblemVIPUnusable           ProblemReason = "VIPUnusable"
 	// ProblemContentsDiffer is found by the leader, and not by the server itself.
 	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
 )
