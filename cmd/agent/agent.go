@@ -7,11 +7,23 @@ import (
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/agent"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node"
+	"quorate.dev/quorate/pkg/release"
 )
 
 // Command returns `quorate agent`, which runs until SIGTERM or SIGINT.
 func Command() *cli.Command {
 	return cmdutil.Daemon("agent", "Run Pods on this host, as a node of a cluster",
-		[]string{"--server https://SERVER:9345 --token AGENT-TOKEN"}, cmdutil.LoadAll(config.InspectAgent, node.CheckSettings), agent.Run)
+		[]string{"--server https://SERVER:9345 --token AGENT-TOKEN"}, load, cmdutil.Restarting(agent.Run, agent.ErrRestart))
+}
+
+// load first gives way to the data dir's release, which may know settings that this binary does not.
+func load(args []string, host config.Host) (*config.Node, error) {
+	if dir := datadir.Dir(host.ServerDataDir(args)); dir != "" && !datadir.Exists(dir.State()) {
+		if err := release.Launch(dir); err != nil {
+			return nil, err
+		}
+	}
+	return cmdutil.LoadAll(config.InspectAgent, node.CheckSettings)(args, host)
 }

@@ -2,6 +2,7 @@
 package certificate
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -19,7 +20,7 @@ import (
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:  "certificate",
-		Usage: "Check and replace this server's certificates",
+		Usage: "Check and replace this server's certificates, and the cluster's CAs",
 		Subcommands: []*cli.Command{
 			{
 				Name: "check", Usage: "List the certificates, and fail if one is overdue or unreadable",
@@ -29,6 +30,7 @@ func Command() *cli.Command {
 				Name: "rotate", Usage: "Replace the leaf certificates and their keys; a running server needs no restart",
 				Flags: []cli.Flag{cmdutil.DataDirFlag()}, Before: cmdutil.NoArgs, Action: rotate,
 			},
+			rotateCACommand(),
 		},
 	}
 }
@@ -49,7 +51,7 @@ func check(c *cli.Context) error {
 	if err := cmdutil.Print(c, entries, func(w io.Writer) { _, _ = io.WriteString(w, cmdutil.Table(rows)) }); err != nil || bad == 0 {
 		return err
 	}
-	return fmt.Errorf("%d of these need attention; starting the server, or `quorate certificate rotate`, renews all but the CAs", bad)
+	return fmt.Errorf("%d of these need attention; starting the server, or `quorate certificate rotate`, renews all but the CAs, which `quorate certificate rotate-ca` replaces", bad)
 }
 
 func rotate(c *cli.Context) error {
@@ -60,6 +62,9 @@ func rotate(c *cli.Context) error {
 	authorities, err := pki.LoadAuthorities(dir)
 	if err != nil {
 		return fmt.Errorf("cannot read the cluster's keys: %w; run this as the user that runs the server", err)
+	}
+	if phase := authorities.Ring.CAPhase; phase != "" && phase != pki.Issued {
+		return errors.New("the CAs are being rotated, which replaces these too; `quorate status` shows how far that is")
 	}
 	issuer := pki.Issuer{Authorities: authorities, Lifetime: pki.DefaultLifetime}
 	for _, name := range datadir.LeafNames {

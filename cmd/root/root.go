@@ -17,6 +17,7 @@ import (
 	"quorate.dev/quorate/cmd/history"
 	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/migrate"
+	"quorate.dev/quorate/cmd/secretsencrypt"
 	"quorate.dev/quorate/cmd/server"
 	"quorate.dev/quorate/cmd/snapshot"
 	"quorate.dev/quorate/cmd/status"
@@ -52,6 +53,7 @@ func newApp(stdout io.Writer) *cli.App {
 			migrate.Command(),
 			certificate.Command(),
 			token.Command(),
+			secretsencrypt.Command(),
 			checkconfig.Command(),
 			checkCommand(),
 			{Name: drill.Command, Hidden: true, Action: func(c *cli.Context) error { return drill.Child(c.Context, os.Stdin, c.App.Writer) }},

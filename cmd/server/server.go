@@ -2,25 +2,23 @@
 package server
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/agent"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/server"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 // Command returns `quorate server`, which runs until SIGTERM or SIGINT.
 func Command() *cli.Command {
 	return cmdutil.Daemon("server", "Run a server: an etcd member, the Kubernetes control plane, and Pods",
-		[]string{"--cluster-init --token TOKEN", "--server https://FIRST:9345 --token TOKEN"}, load, run)
+		[]string{"--cluster-init --token TOKEN", "--server https://FIRST:9345 --token TOKEN"}, load, cmdutil.Restarting(server.Run, server.ErrRestart))
 }
 
 // load first gives way to the data dir's release, which may know settings that this binary does not.
@@ -37,25 +35,22 @@ func load(args []string, host config.Host) (*config.Server, error) {
 	return cmdutil.LoadAll(config.InspectServer, server.CheckSettings)(args, host)
 }
 
-func run(ctx context.Context, cfg *config.Server) error {
-	err := server.Run(ctx, cfg)
-	switch {
-	case !errors.Is(err, server.ErrRestart):
-		return err
-	case watched.Closed(ctx.Done()): // told to stop meanwhile
-		return nil
-	}
-	return release.Restart()
-}
-
-// CheckCommand returns the hidden command with which a running server tries this binary out.
+// CheckCommand returns the hidden command with which a running server or agent tries this binary out.
 func CheckCommand() *cli.Command {
 	return &cli.Command{Name: release.CheckCommand, Hidden: true, Action: func(*cli.Context) error {
 		var args []string
 		if err := json.NewDecoder(os.Stdin).Decode(&args); err != nil {
 			return err
 		}
-		cfg, err := config.LoadServer(args, config.ThisHost())
+		host := config.ThisHost()
+		if dir := datadir.Dir(host.ServerDataDir(args)); dir != "" && !datadir.Exists(dir.State()) {
+			cfg, err := config.LoadAgent(args, host)
+			if err != nil {
+				return err
+			}
+			return agent.Check(cfg)
+		}
+		cfg, err := config.LoadServer(args, host)
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -35,6 +36,9 @@ func (r Routes) Serve(mux *serverapi.Mux) {
 		return none, r.Gate.CheckAgent(ctx, request)
 	})
 	serverapi.Enrol.Serve(mux, func(ctx context.Context, request serverapi.NodeRequest) (serverapi.NodeGrant, error) {
+		if err := requireToken(ctx, r.Secrets(), serverapi.AgentToken); err != nil {
+			return serverapi.NodeGrant{}, err
+		}
 		grant, err := r.grant(ctx, request, r.Gate.BindAgent)
 		grant.ByServerToken = r.Secrets().Tokens.Is(serverapi.ServerToken, serverapi.CallerOf(ctx).Password)
 		return grant, err
@@ -57,7 +61,20 @@ func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, 
 	if err := r.Gate.CheckServer(ctx, a); err != nil {
 		return serverapi.Admission{}, err
 	}
-	return serverapi.Admission{Secrets: r.Secrets(), Settings: r.Settings, Standing: list}, nil
+	secrets := r.Secrets()
+	if err := requireToken(ctx, secrets, serverapi.ServerToken); err != nil {
+		return serverapi.Admission{}, err
+	}
+	return serverapi.Admission{Secrets: secrets, Settings: r.Settings, Standing: list}, nil
+}
+
+// requireToken keeps out a caller that has only a server's certificate, while that may be from the CA that is being replaced.
+func requireToken(ctx context.Context, secrets serverapi.Secrets, access serverapi.Access) error {
+	password := serverapi.CallerOf(ctx).Password
+	if secrets.Ring.CAPhase == "" || secrets.Tokens.Is(access, password) || secrets.Tokens.Is(serverapi.ServerToken, password) {
+		return nil
+	}
+	return serverapi.Errorf(http.StatusUnauthorized, "the CAs are being rotated, and this route takes the new token")
 }
 
 // grant issues a node's certificates, and hands them out only if claim gives it their names and addresses.
@@ -83,5 +100,5 @@ func (r Routes) prepare(ctx context.Context, request serverapi.NodeRequest) erro
 	if err := Validate(request); err != nil {
 		return err
 	}
-	return registry.Older{Cluster: r.Cluster, ServerCA: r.Issuer.ServerCA()}.RecordMissing(ctx)
+	return registry.Older{Cluster: r.Cluster, ServerCA: r.Issuer.Trusted(datadir.ServerCA)}.RecordMissing(ctx)
 }

@@ -20,7 +20,7 @@ const (
 	Unreadable Status = "Unreadable"
 )
 
-// caNotice is how long before its end a CA, which nothing renews, counts as due.
+// caNotice is how long before its end a CA, which only an operator replaces, counts as due.
 const caNotice = 365 * 24 * time.Hour
 
 // Certificate is one certificate file.

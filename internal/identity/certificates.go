@@ -10,10 +10,10 @@ import (
 
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controlplane"
-	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/serverapi"
 )
 
 const renewInterval = 10 * time.Second
@@ -37,13 +37,6 @@ func Renew(ctx context.Context, cfg *config.Server, issuer pki.Issuer) {
 
 // IssueToOwnNode writes the certificates with which a server runs Pods. Its name needs no password.
 func IssueToOwnNode(cfg *config.Server, issuer pki.Issuer) error {
-	request, err := node.Request(&cfg.Node)
-	if err != nil {
-		return err
-	}
-	grant, err := node.Issue(issuer, request, time.Now())
-	if err != nil {
-		return err
-	}
-	return node.Save(datadir.Dir(cfg.DataDir), grant)
+	_, err := node.Obtain(&cfg.Node, func(r serverapi.NodeRequest) (serverapi.NodeGrant, error) { return node.Issue(issuer, r, time.Now()) })
+	return err
 }

@@ -1,11 +1,13 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -18,32 +20,43 @@ import (
 // Found gives a data dir the identity of a new cluster's first server.
 func Found(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (id Stored, err error) {
 	id.Server = state.Server{Node: cfg.Name, Settings: SettingsOf(cfg), Founding: true}
-	if id.Secrets, err = newSecrets(cfg); err != nil {
+	own, err := placed(claim.Dir)
+	if err != nil {
+		return id, err
+	}
+	if id.Secrets, err = newSecrets(cfg, own); err != nil {
 		return id, err
 	}
 	if err := listenForOldPeers(ctx, cfg.IP()); err != nil {
 		return id, err
 	}
-	return id, id.establish(claim, serverapi.Standing{})
+	return id, id.establish(claim, serverapi.Standing{}, own)
 }
 
 // Join gives a data dir the identity that another server has sent, unless this server's flags or binary contradict it.
 func Join(cfg *config.Server, claim *datadir.Claim, admitted serverapi.Admission) (Stored, error) {
 	id := Stored{state.Server{Node: cfg.Name, Settings: admitted.Settings}, admitted.Secrets}
-	if err := checkAdmission(cfg, admitted); err != nil {
+	own, err := placed(claim.Dir)
+	if err = cmp.Or(checkAdmission(cfg, admitted), err, checkPlaced(claim.Dir, own, admitted.Secrets.Authorities)); err != nil {
 		return id, err
 	}
-	return id, id.establish(claim, admitted.Standing)
+	return id, id.establish(claim, admitted.Standing, own)
 }
 
-func (id Stored) establish(claim *datadir.Claim, peers serverapi.Standing) error {
+func (id Stored) establish(claim *datadir.Claim, peers serverapi.Standing, placed pki.Signers) error {
 	if err := claim.Create(); err != nil {
+		return err
+	}
+	if err := datadir.WriteJSON(placedFile(claim.Dir), placed); err != nil {
 		return err
 	}
 	if err := id.Secrets.Save(claim.Dir); err != nil {
 		return err
 	}
-	return state.Open(claim.Dir).Establish(id.Server, peers, id.Secrets)
+	if err := state.Open(claim.Dir).Establish(id.Server, peers, id.Secrets); err != nil {
+		return err
+	}
+	return datadir.Remove(placedFile(claim.Dir))
 }
 
 func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
@@ -64,7 +77,7 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 }
 
 // newSecrets makes the secrets of a new cluster.
-func newSecrets(cfg *config.Server) (s serverapi.Secrets, err error) {
+func newSecrets(cfg *config.Server, own pki.Signers) (s serverapi.Secrets, err error) {
 	if cfg.Disable.Etcd {
 		return s, errors.New("a server with --disable-etcd cannot be a cluster's first; give it --server, the URL of one that runs etcd")
 	}
@@ -79,7 +92,7 @@ func newSecrets(cfg *config.Server) (s serverapi.Secrets, err error) {
 		return s, errors.New("--agent-token equals --token, so every agent could become a server; choose another, or leave it out for a random one")
 	}
 	s.Tokens = serverapi.Tokens{Passwords: passwords, Generation: datadir.RandomHex(8)}
-	authorities, err := pki.NewAuthorities(time.Now())
+	authorities, err := keyring.Complete(own, pki.Signers{}, time.Now())
 	if err == nil {
 		s.Authorities = *authorities
 	}

@@ -1,7 +1,7 @@
 // Package identity is which cluster a server belongs to, and the keys and tokens that prove it.
 //
 // A server gets its identity once, by founding a cluster or by being admitted to one, and
-// checks its flags against it at every later start. Only the tokens change while it runs.
+// checks its flags against it at every later start. Only the tokens change while it runs: keys that are rotated apply from its next start.
 package identity
 
 import (
@@ -57,12 +57,17 @@ func (id Stored) Issuer() pki.Issuer {
 }
 
 // Resume returns the identity of a server that has run before, unless its flags or its clock contradict it.
-func Resume(ctx context.Context, cfg *config.Server, dir datadir.Dir, own state.Contents) (Stored, error) {
+func Resume(ctx context.Context, cfg *config.Server, claim *datadir.Claim, own state.Contents) (Stored, error) {
+	dir := claim.Dir
 	id, err := Load(dir, own)
 	if err != nil {
 		return id, err
 	}
-	if err := cmp.Or(CheckFlags(&id.Server, cfg), CheckClock(id.Secrets.Authorities, time.Now())); err != nil {
+	if err := CheckFlags(&id.Server, cfg); err != nil {
+		return id, err
+	}
+	// In this order, as the CAs that it has missed the end of may have expired since.
+	if err := cmp.Or(id.catchUp(ctx, cfg, claim, own.Peers.URLs(id.Node)), CheckClock(id.Secrets.Authorities, time.Now())); err != nil {
 		return id, err
 	}
 	ask := func(p serverapi.Password) (bool, bool) { return askPeers(ctx, dir, own.Peers.URLs(id.Node), p) }
@@ -71,6 +76,11 @@ func Resume(ctx context.Context, cfg *config.Server, dir datadir.Dir, own state.
 	}
 	if err := id.checkGiven("--agent-token", serverapi.AgentToken, cfg.AgentToken, ask); err != nil {
 		return id, fmt.Errorf("%w; use the one in %s, or leave the flag out", err, dir.AgentToken())
+	}
+	if datadir.Exists(dir.Keyring()) {
+		if err := id.Secrets.Save(dir); err != nil {
+			return id, err
+		}
 	}
 	store := state.Open(dir)
 	return id, cmp.Or(store.Started(id.Settings), store.SetTokens(id.Secrets))
@@ -89,8 +99,8 @@ func (id Stored) checkGiven(flag string, access serverapi.Access, given string, 
 	case tokens.Was(tok.Password): // in a copy, it is the source's and pins another CA
 		logrus.Infof("%s has been rotated since it was set; this server goes by its data dir, and the flag can be left out", flag)
 		return nil
-	case tok.CAHash != "" && tok.CAHash != token.HashCA(id.Secrets.ServerCA()):
-		return fmt.Errorf("the CA hash in %s is not this cluster's", flag)
+	case !id.Secrets.Matches(tok):
+		return fmt.Errorf("the CA hash in %s is not this cluster's, or is from a rotation that no server in reach confirms", flag)
 	case tokens.Is(access, tok.Password):
 		return nil
 	}

@@ -51,7 +51,7 @@ func TestACopyKeepsOutOfItsSourcesStores(t *testing.T) {
 	require.Equal(t, given, id.Stores(given))
 
 	id.Settings.CopyOf = "source"
-	subfolder := "copy-" + Fingerprint(nil)
+	subfolder := "copy-" + Fingerprint(pki.Authorities{})
 	require.Equal(t, "production/"+subfolder, id.Stores(given).S3.Folder)
 	require.Equal(t, given.Dir, id.Stores(given).Dir, "a folder of its own")
 	require.NoError(t, os.MkdirAll(filepath.Join(given.Dir, "timelines", "source-0-1"), 0o700))
@@ -60,7 +60,7 @@ func TestACopyKeepsOutOfItsSourcesStores(t *testing.T) {
 
 func newIdentity(t *testing.T) (id Stored) {
 	var err error
-	id.Secrets, err = newSecrets(&config.Server{Node: config.Node{Token: "first"}})
+	id.Secrets, err = newSecrets(&config.Server{Node: config.Node{Token: "first"}}, pki.Signers{})
 	require.NoError(t, err)
 	return id
 }
@@ -91,16 +91,16 @@ func TestATokenInTheFlags(t *testing.T) {
 }
 
 func TestANewClusterRefusesTokensThatMakeNoSense(t *testing.T) {
-	_, err := newSecrets(&config.Server{Node: config.Node{Token: "same"}, AgentToken: "same"})
+	_, err := newSecrets(&config.Server{Node: config.Node{Token: "same"}, AgentToken: "same"}, pki.Signers{})
 	require.ErrorContains(t, err, "every agent could become a server")
-	_, err = newSecrets(&config.Server{Node: config.Node{Token: token.Format([]byte("a CA"), token.Server, "x")}})
+	_, err = newSecrets(&config.Server{Node: config.Node{Token: token.Format([]byte("a CA"), token.Server, "x")}}, pki.Signers{})
 	require.ErrorContains(t, err, "would found another")
 }
 
 func TestRotationsReachEveryServerAndSurviveARestore(t *testing.T) {
 	ctx, kv, id := t.Context(), etcdtest.Start(t), newIdentity(t)
 	dirs := []datadir.Dir{datadir.Dir(t.TempDir()), datadir.Dir(t.TempDir())}
-	start := func(dir datadir.Dir) *Tokens { return NewTokens(id, state.Open(dir), kv, func() bool { return true }) }
+	start := func(dir datadir.Dir) *Keeper { return NewKeeper(id, dir, kv, func() bool { return true }) }
 	a, b := start(dirs[0]), start(dirs[1])
 	require.NoError(t, a.Sync(ctx))
 	backup, err := cluster.BootstrapRecord.Get(ctx, kv)

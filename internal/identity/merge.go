@@ -3,10 +3,32 @@ package identity
 import (
 	"maps"
 	"slices"
+	"time"
 
+	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
+
+// Follow returns what etcd is to hold, once a server with secrets of its own has read it. They differ from
+// etcd's only after a restore that knew nothing of a rotation. The CAs are then etcd's, as the
+// restored cluster runs on those, but no key for Secrets is lost: the server may have used it since.
+func Follow(etcd, own serverapi.Secrets, now time.Time) serverapi.Secrets {
+	if etcd.SealKeys()[0] == own.SealKeys()[0] { // otherwise the old keys would open the new tokens
+		etcd.Tokens = MergeTokens(etcd.Tokens, own.Tokens)
+	}
+	etcd.Authorities = keyring.Reading(etcd.Authorities, keyring.Except(own.SecretsKeys(), etcd.AllSecretsKeys()), now)
+	return etcd
+}
+
+// Newest returns the secrets to restore, from two accounts of one cluster. What either has rotated out stays out.
+func Newest(first, second serverapi.Secrets) serverapi.Secrets {
+	if second.Ring.Serial > first.Ring.Serial {
+		first, second = second, first
+	}
+	first.Tokens = MergeTokens(first.Tokens, second.Tokens)
+	return first
+}
 
 // MergeTokens returns a cluster's tokens once a second account of them has been heard. A restore takes
 // the first account back in time, so a password that the second has rotated out stays out. Where each has

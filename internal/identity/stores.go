@@ -7,13 +7,32 @@ import (
 	"slices"
 	"strings"
 
+	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/token"
 )
 
-// Fingerprint returns the start of the server CA's hash, which names a cluster in its backups.
-func Fingerprint(serverCA []byte) string { return backup.Lineage(token.HashCA(serverCA)) }
+// Fingerprint returns the start of the hash of a cluster's first server CA, which names it in its backups.
+func Fingerprint(a pki.Authorities) string { return backup.Lineage(a.CAHashes()[0]) }
+
+// FingerprintIn is Fingerprint for a data dir of which only some files may be sound. It is empty if they do not say.
+func FingerprintIn(dir datadir.Dir, files state.Former) string {
+	data, _ := files.Read(dir.Keyring())
+	if a, err := pki.ParseKeyring(data); err == nil {
+		return Fingerprint(*a)
+	}
+	data, _ = files.Read(dir.Token())
+	if tok, _ := token.Parse(string(data), token.Server); tok.CAHash != "" {
+		return backup.Lineage(tok.CAHash)
+	}
+	if data, _ = files.Read(dir.CA(datadir.ServerCA).Cert); pki.FirstCert(data) != nil {
+		return backup.Lineage(token.HashCA(data))
+	}
+	return ""
+}
 
 // Stores returns where the server backs up to. A copy often runs with its source's config file, and must
 // keep out of the source's stores. So it uses a subfolder in S3, and in a folder with another cluster's backups.
@@ -21,7 +40,7 @@ func (id Stored) Stores(given config.Backup) config.Backup {
 	if id.Settings.CopyOf == "" {
 		return given
 	}
-	own := Fingerprint(id.Secrets.ServerCA())
+	own := Fingerprint(id.Secrets.Authorities)
 	subfolder := "copy-" + own
 	given.S3.Folder = path.Join(given.S3.Folder, subfolder)
 	timelines, _ := os.ReadDir(filepath.Join(given.Dir, "timelines"))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/install"
@@ -14,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"quorate.dev/quorate/pkg/pki"
 )
 
 // An Object is one of any kind.
@@ -21,35 +24,49 @@ type Object = unstructured.Unstructured
 
 const (
 	encryptedPrefix = "k8s:enc:"
-	// ownPrefix marks what was encrypted with the cluster's own key, under --secrets-encryption.
-	ownPrefix      = encryptedPrefix + "secretbox:v1:quorate:"
+	// ownPrefix marks what was encrypted with one of the cluster's own keys, under --secrets-encryption. The key's name follows.
+	ownPrefix      = encryptedPrefix + "secretbox:v1:"
 	protobufPrefix = "k8s\x00"
 )
 
 // A Decoder decodes stored values.
 type Decoder struct {
-	// Key returns the key that encrypts Secrets. It is called only if one is needed.
-	Key func() ([]byte, error)
+	// Keys returns those that encrypt Secrets. It is called only if one is needed.
+	Keys func() ([]pki.SecretsKey, error)
 }
+
+// KeyOf returns the name of the cluster's key that a stored value is under, and what follows that name.
+// The name is empty if the value is plain, or encrypted in another way.
+func KeyOf(value []byte) (name string, rest []byte) {
+	if rest, own := bytes.CutPrefix(value, []byte(ownPrefix)); own && bytes.HasPrefix(rest, []byte("quorate")) {
+		name, rest, _ := bytes.Cut(rest, []byte(":"))
+		return string(name), rest
+	}
+	return "", value
+}
+
+// IsEncrypted reports whether a stored value is encrypted in any way.
+func IsEncrypted(value []byte) bool { return bytes.HasPrefix(value, []byte(encryptedPrefix)) }
 
 // Decrypt returns a value as it would be stored without encryption.
 func (d Decoder) Decrypt(value []byte) ([]byte, error) {
-	sealed, own := bytes.CutPrefix(value, []byte(ownPrefix))
+	name, sealed := KeyOf(value)
 	switch {
-	case !bytes.HasPrefix(value, []byte(encryptedPrefix)):
+	case !IsEncrypted(value):
 		return value, nil
-	case !own:
+	case name == "":
 		return nil, errors.New("it is encrypted under an encryption-provider-config that is not quorate's; restore a copy of the cluster to read it")
 	}
-	key, err := d.Key()
+	keys, err := d.Keys()
 	if err != nil {
 		return nil, fmt.Errorf("it is encrypted: %w", err)
 	}
-	plain, _, err := secretbox.NewSecretboxTransformer([32]byte(key)).TransformFromStorage(context.Background(), sealed, nil)
-	if err != nil {
-		return nil, errors.New("it is damaged, or encrypted with another cluster's key")
+	if i := slices.IndexFunc(keys, func(k pki.SecretsKey) bool { return k.Name == name }); i >= 0 {
+		if plain, _, err := secretbox.NewSecretboxTransformer([32]byte(keys[i].Secret)).TransformFromStorage(context.Background(), sealed, nil); err == nil {
+			return plain, nil
+		}
 	}
-	return plain, nil
+	return nil, errors.New("it is damaged, or encrypted with another cluster's key")
 }
 
 // Decode returns an object in the version in which it was stored, except that a CRD is always v1.

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/pkg/pki"
 )
 
 const teapots = `{"apiVersion": "apiextensions.k8s.io/v1beta1", "kind": "CustomResourceDefinition", "metadata": {"name": "teapots.example.com"},
@@ -58,7 +60,9 @@ func TestAQueryPicksAsKubectlDoes(t *testing.T) {
 
 func TestAnErrorNeverQuotesAValue(t *testing.T) {
 	for _, value := range []string{`{"data": sesame}`, "k8s\x00sesame", "k8s:enc:aescbc:v1:mine:sesame", ownPrefix + "sesame"} {
-		_, err := Decoder{Key: func() ([]byte, error) { return make([]byte, 32), nil }}.Decode(Ref{Secrets, "shop", "till"}, []byte(value))
+		_, err := Decoder{Keys: func() ([]pki.SecretsKey, error) {
+			return []pki.SecretsKey{{Name: "quorate", Secret: make([]byte, 32)}}, nil
+		}}.Decode(Ref{Secrets, "shop", "till"}, []byte(value))
 		require.ErrorContains(t, err, "cannot read secret/till -n shop")
 		require.NotContains(t, err.Error(), "sesame")
 	}

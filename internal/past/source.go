@@ -72,13 +72,13 @@ func Open(ctx context.Context, o Options) (*Source, error) {
 		return nil, err
 	}
 	s := &Source{history: history, warn: o.Warn}
-	s.Key = sync.OnceValues(func() ([]byte, error) {
+	s.Keys = sync.OnceValues(func() ([]pki.SecretsKey, error) {
 		if timeline, _ := history.End(); timeline.Lineage == own {
 			if keys, err := pki.LoadAuthorities(o.Backups.Dir); err == nil {
-				return keys.EncryptionKey, nil
+				return keys.AllSecretsKeys(), nil
 			}
 		}
-		return recovery.SecretsKey(ctx, o.Backups.Dir, o.Token, func() (backup.Found, error) { return s.history.Find(ctx, s.until) })
+		return recovery.SecretsKeys(ctx, o.Backups.Dir, o.Token, func() (backup.Found, error) { return s.history.Find(ctx, s.until) })
 	})
 	return s, s.catchUp(ctx, o.Backups)
 }

@@ -1,12 +1,13 @@
 package pastapi
 
 import (
-	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 
+	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/process"
 )
@@ -28,11 +29,6 @@ kind: EgressSelectorConfiguration
 egressSelections:
 - {name: cluster, connection: &none {proxyProtocol: HTTPConnect, transport: {uds: {udsName: /dev/null/history-cannot-reach-the-live-cluster}}}}
 - {name: controlplane, connection: *none}
-`
-
-const encryption = `apiVersion: apiserver.config.k8s.io/v1
-kind: EncryptionConfiguration
-resources: [{resources: [secrets], providers: [{identity: {}}, {secretbox: {keys: [{name: quorate, secret: %q}]}}]}]
 `
 
 func apiServerFlags(address *net.TCPAddr, etcdURL string, found findings, keys *credentials) (process.Flags, error) {
@@ -61,8 +57,12 @@ func apiServerFlags(address *net.TCPAddr, etcdURL string, found findings, keys *
 		// Wide enough for any stored Service.
 		"service-cluster-ip-range": strings.Join(found.serviceRanges, ","), "service-node-port-range": "1-65535",
 	}
-	if found.secretsKey != nil {
-		flags["encryption-provider-config"] = keys.file(fmt.Appendf(nil, encryption, base64.StdEncoding.EncodeToString(found.secretsKey)))
+	if found.secretsKeys != nil {
+		config, err := json.Marshal(controlplane.EncryptionConfig(found.secretsKeys, false))
+		if err != nil {
+			return nil, err
+		}
+		flags["encryption-provider-config"] = keys.file(config)
 	}
 	return flags, keys.err
 }

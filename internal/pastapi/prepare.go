@@ -15,14 +15,15 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"quorate.dev/quorate/internal/objects"
+	"quorate.dev/quorate/pkg/pki"
 )
 
 // findings are what the API server has to be told about a database.
 type findings struct {
 	serviceRanges []string
-	// secretsKey is nil if no Secret is encrypted.
-	secretsKey []byte
-	notes      []string
+	// secretsKeys is nil if no Secret is encrypted.
+	secretsKeys []pki.SecretsKey
+	notes       []string
 }
 
 type preparation struct {
@@ -117,7 +118,7 @@ func (p *preparation) dropUnreadableSecrets(ctx context.Context) error {
 			dropped, cause = dropped+1, unreadable
 			_, err = p.kv.Delete(ctx, r.Key())
 		} else if !bytes.Equal(plain, kv.Value) {
-			p.secretsKey, err = p.decoder.Key()
+			p.secretsKeys, err = p.decoder.Keys()
 		}
 		return err
 	})

@@ -1,12 +1,12 @@
 package recovery
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
@@ -14,7 +14,6 @@ import (
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
 )
 
 // makeCopy makes a database that of a separate cluster. With keys of its own, it can neither
@@ -24,16 +23,7 @@ func (h *host) makeCopy(source cluster.Sealed, from database) error {
 	if err != nil {
 		return err
 	}
-	bootstrap, err := own.Seal()
-	if err != nil {
-		return err
-	}
-	file, revision, err := rewrite(from.path, h.scratch(), func(db *offline.DB) error {
-		if err := forgetHosts(db, belongsToSource); err != nil {
-			return err
-		}
-		return put(db, cluster.BootstrapRecord, bootstrap)
-	})
+	file, revision, err := h.withSecrets(from, own, func(db *offline.DB) error { return forgetHosts(db, belongsToSource) })
 	if err != nil {
 		return err
 	}
@@ -47,31 +37,27 @@ func (h *host) makeCopy(source cluster.Sealed, from database) error {
 	})
 }
 
-// copyOf returns new secrets for a copy. Only the key that its Secrets are encrypted with stays.
+// copyOf returns new secrets for a copy. Only the keys that its Secrets are encrypted with stay.
 func copyOf(source cluster.Sealed, now time.Time) (cluster.Sealed, error) {
 	authorities, err := pki.NewAuthorities(now)
 	if err != nil {
 		return cluster.Sealed{}, err
 	}
-	authorities.EncryptionKey = source.Secrets.EncryptionKey
 	// As after a rotation, the source's tokens admit nobody and may stay in the server's flags.
-	tokens := source.Secrets.Tokens
-	for _, access := range slices.Sorted(maps.Keys(tokens.Passwords)) {
-		tokens = tokens.Rotated(serverapi.Password{Access: access, Text: token.NewPassword()})
-	}
+	tokens := identity.AllRotated(source.Secrets.Tokens)
 	settings := source.Settings
-	settings.CopyOf = identity.Fingerprint(source.Secrets.ServerCA())
-	return cluster.Sealed{Secrets: serverapi.Secrets{Authorities: *authorities, Tokens: tokens}, Settings: settings}, nil
+	settings.CopyOf = identity.Fingerprint(source.Secrets.Authorities)
+	return cluster.Sealed{Secrets: serverapi.Secrets{Authorities: keyring.ForCopy(*authorities, source.Secrets.Authorities), Tokens: tokens}, Settings: settings}, nil
 }
 
 // belongsToSource reports whether a key leads to the source's hosts, or trusts them.
 // With the agents' Nodes in it, the copy's Pod network would be routed to the source's Pods.
 func belongsToSource(key string) bool {
 	return slices.Contains([]string{
-		string(cluster.BootstrapRecord), string(cluster.EpochRecord),
+		string(cluster.EpochRecord),
 		"/registry/services/endpoints/default/kubernetes", "/registry/endpointslices/default/kubernetes",
 		"/registry/configmaps/kube-system/extension-apiserver-authentication",
 	}, key) || slices.ContainsFunc([]string{
-		cluster.AgentsPrefix, "/registry/minions/", "/registry/csinodes/", "/registry/leases/kube-node-lease/",
+		cluster.AgentsPrefix, cluster.AgentReportsPrefix, "/registry/minions/", "/registry/csinodes/", "/registry/leases/kube-node-lease/",
 	}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }

@@ -6,31 +6,36 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
+	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
 
 // keys holds all that may open a database's secrets.
 //
-// The secrets are sealed with the server token of their time, and that token is sealed with the key of
-// etcd's peer CA, which no rotation changes. So one data dir, or one token, opens a cluster's whole history.
+// The secrets are sealed with the server token of their time, and that token is sealed with a seal key,
+// of which every later set of secrets has a copy. So one data dir, or one token, opens a cluster's whole history.
 type keys struct {
-	passwords, peerKeys []string
+	passwords, sealKeys []string
 }
 
 func (all memories) keys(given token.Token) (k keys) {
 	k.passwords = appendNew(nil, given.Password)
 	for _, m := range all {
 		k.passwords = appendNew(appendNew(k.passwords, m.Tokens.Passwords[serverapi.ServerToken]), m.password)
-		k.peerKeys = appendNew(k.peerKeys, m.peerKey)
+		for _, key := range m.sealKeys {
+			k.sealKeys = appendNew(k.sealKeys, key)
+		}
 	}
 	return k
 }
@@ -42,7 +47,7 @@ func appendNew(list []string, s string) []string {
 	return append(list, s)
 }
 
-func (k keys) empty() bool { return len(k.passwords)+len(k.peerKeys) == 0 }
+func (k keys) empty() bool { return len(k.passwords)+len(k.sealKeys) == 0 }
 
 func (k keys) open(c cluster.Contents) (sealed cluster.Sealed, err error) {
 	for _, password := range k.passwords {
@@ -50,20 +55,17 @@ func (k keys) open(c cluster.Contents) (sealed cluster.Sealed, err error) {
 			return sealed, err
 		}
 	}
-	for _, key := range k.peerKeys {
-		if tokens, err := c.Bootstrap.OpenTokens([]byte(key)); err == nil {
-			return c.Open(token.Token{Password: tokens.Passwords[serverapi.ServerToken]})
-		}
-	}
-	return sealed, cluster.ErrWrongToken
+	return c.OpenWithSealKeys(k.sealKeys)
 }
 
 // A source is a point of the backups, opened, with what the same store knows of later times.
 type source struct {
 	cluster.Contents
 	sealed cluster.Sealed
-	// tokens are the newest that the store or the data dir knows.
-	tokens serverapi.Tokens
+	// newest are the newest secrets that the store or the data dir knows.
+	newest serverapi.Secrets
+	// rotatedLater is set if the CAs were rotated after the point, and nothing at hand opens the new ones.
+	rotatedLater bool
 	// later is nil if the store holds nothing newer, or if laterErr kept it from being read.
 	later    *later
 	laterErr error
@@ -77,9 +79,7 @@ type later struct {
 	changed int
 }
 
-func (s source) fingerprint() string { return identity.Fingerprint(s.sealed.Secrets.ServerCA()) }
-
-func (s source) peerKey() []byte { return s.sealed.Secrets.CAs[datadir.EtcdPeerCA].Key }
+func (s source) fingerprint() string { return identity.Fingerprint(s.sealed.Secrets.Authorities) }
 
 // openSource opens what was found with the given token, which may be empty, or with what the data dir remembers.
 func openSource(ctx context.Context, found backup.Found, given token.Token, remembered memories) (s source, err error) {
@@ -98,23 +98,39 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 	s.later, s.laterErr = readLater(ctx, found, fingerprint)
 	if err != nil && s.later != nil { // the token may be from after a rotation
 		if newer, laterErr := k.open(s.later.Contents); laterErr == nil {
-			s.sealed, err = keys{peerKeys: []string{string(newer.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(s.Contents)
+			s.sealed, err = s.OpenWithSealKeys(newer.Secrets.SealKeys())
 		}
 	}
 	if err != nil {
 		return s, err
 	}
 
-	s.tokens = s.sealed.Secrets.Tokens
-	if s.later != nil {
-		newer, err := s.later.Bootstrap.OpenTokens(s.peerKey())
-		if err != nil {
-			return s, fmt.Errorf("the later backups in this store are not those of the same cluster: %w", err)
-		}
-		s.tokens = identity.MergeTokens(s.tokens, newer)
+	if err := s.takeLater(k); err != nil {
+		return s, err
 	}
-	s.tokens = remembered.of(s.fingerprint()).newestTokens(s.tokens)
+	s.newest = remembered.of(s.fingerprint()).newest(s.newest)
+	s.newest.Authorities = keyring.Reading(s.newest.Authorities, s.sealed.Secrets.SecretsKeys(), time.Now())
 	return s, s.checkGiven(given)
+}
+
+// takeLater sets the newest secrets that the store knows.
+func (s *source) takeLater(k keys) error {
+	if s.newest = s.sealed.Secrets; s.later == nil || s.later.Bootstrap.Holds(s.newest) {
+		return nil
+	}
+	newer, err := s.later.OpenWithSealKeys(s.newest.SealKeys())
+	if errors.Is(err, cluster.ErrWrongToken) {
+		newer, err = k.open(s.later.Contents)
+	}
+	switch {
+	case err == nil:
+		s.newest = identity.Newest(s.newest, newer.Secrets)
+	case errors.Is(err, cluster.ErrWrongToken) && s.later.Bootstrap.Serial > s.newest.Ring.Serial:
+		s.rotatedLater = true
+	default:
+		return fmt.Errorf("the later backups in this store are not those of the same cluster: %w", err)
+	}
+	return nil
 }
 
 // checkGiven refuses a token that the restored server would refuse at its start.
@@ -122,8 +138,7 @@ func (s source) checkGiven(given token.Token) error {
 	if given.Password == "" {
 		return nil
 	}
-	sameCA := given.CAHash == "" || given.CAHash == token.HashCA(s.sealed.Secrets.ServerCA())
-	if s.tokens.Was(given.Password) || (sameCA && s.tokens.Is(serverapi.ServerToken, given.Password)) {
+	if tokens := s.newest.Tokens; tokens.Was(given.Password) || (s.newest.Matches(given) && tokens.Is(serverapi.ServerToken, given.Password)) {
 		return nil
 	}
 	return errors.New("the token does not open this backup, though this data dir's own keys do; correct --token, or leave it out")
@@ -172,8 +187,8 @@ func CheckOpens(ctx context.Context, dir datadir.Dir, found backup.Found, tok to
 	return err == nil, err
 }
 
-// SecretsKey returns the key that encrypts the Secrets in what find finds. It calls find only if it has something to open that with.
-func SecretsKey(ctx context.Context, dir datadir.Dir, tok token.Token, find func() (backup.Found, error)) ([]byte, error) {
+// SecretsKeys returns the keys that encrypt the Secrets in what find finds. It calls find only if it has something to open that with.
+func SecretsKeys(ctx context.Context, dir datadir.Dir, tok token.Token, find func() (backup.Found, error)) ([]pki.SecretsKey, error) {
 	remembered := recall(dir)
 	if remembered.keys(tok).empty() {
 		return nil, errors.New("give the cluster's --token, or run this on one of its servers")
@@ -184,5 +199,5 @@ func SecretsKey(ctx context.Context, dir datadir.Dir, tok token.Token, find func
 	}
 	defer found.Close()
 	s, err := openSource(ctx, found, tok, remembered)
-	return s.sealed.Secrets.EncryptionKey, err
+	return s.newest.AllSecretsKeys(), err
 }

@@ -27,7 +27,7 @@ func TestThePeerKeyOpensWhatAForgottenTokenSealed(t *testing.T) {
 
 	_, err = keys{passwords: []string{"now"}}.open(contents)
 	require.ErrorIs(t, err, cluster.ErrWrongToken)
-	opened, err := keys{peerKeys: []string{string(sealed.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(contents)
+	opened, err := keys{sealKeys: []string{string(sealed.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(contents)
 	require.NoError(t, err)
 	require.Equal(t, sealed.Secrets, opened.Secrets)
 }

@@ -7,7 +7,6 @@ import (
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -18,8 +17,11 @@ import (
 type memory struct {
 	state.Contents
 	fingerprint string
-	// peerKey is that of etcd's peer CA, and password the one in server/token.
-	peerKey, password string
+	// keyring is nil unless the keys have been rotated, or are an operator's own.
+	keyring  *pki.Authorities
+	sealKeys []string
+	// password is the one in server/token.
+	password string
 }
 
 // memories holds the present identity, and then those that were moved aside, the newest first.
@@ -43,12 +45,10 @@ func readMemory(dir datadir.Dir, files state.Former) (m memory) {
 	if tok.CAHash != "" {
 		m.password = tok.Password
 	}
-	if m.fingerprint = backup.Lineage(tok.CAHash); m.fingerprint == "" {
-		if _, err := pki.ReadCert(files.Path(dir.CA(datadir.ServerCA).Cert)); err == nil {
-			m.fingerprint = identity.Fingerprint(text(dir.CA(datadir.ServerCA).Cert))
-		}
+	m.fingerprint, m.sealKeys = identity.FingerprintIn(dir, files), []string{string(text(dir.CA(datadir.EtcdPeerCA).Key))}
+	if a, err := pki.ParseKeyring(text(dir.Keyring())); err == nil {
+		m.keyring, m.sealKeys = a, a.SealKeys()
 	}
-	m.peerKey = string(text(dir.CA(datadir.EtcdPeerCA).Key))
 	m.Contents, _ = state.OpenOn(dir, files).Read()
 	return m
 }
@@ -74,15 +74,21 @@ func (all memories) fingerprint() (latest string) {
 	return latest
 }
 
-// newestTokens returns a backup's tokens with the rotations that the data dir has seen since.
-func (all memories) newestTokens(t serverapi.Tokens) serverapi.Tokens {
+// newest returns a backup's secrets with the rotations that the data dir has seen since.
+func (all memories) newest(s serverapi.Secrets) serverapi.Secrets {
 	for _, m := range all {
-		t = identity.MergeTokens(t, m.Tokens)
-		if m.password != "" && len(m.Tokens.Passwords) == 0 && !t.Knows(serverapi.ServerToken, m.password) {
-			t = t.Rotated(serverapi.Password{Access: serverapi.ServerToken, Text: m.password})
+		before := s.SealKeys()[0]
+		if m.keyring != nil && m.keyring.Ring.Serial > s.Ring.Serial {
+			s.Authorities = *m.keyring
+		}
+		s.Tokens = identity.MergeTokens(s.Tokens, m.Tokens)
+		if m.password != "" && len(m.Tokens.Passwords) == 0 && !s.Tokens.Knows(serverapi.ServerToken, m.password) {
+			s.Tokens = s.Tokens.Rotated(serverapi.Password{Access: serverapi.ServerToken, Text: m.password})
+		} else if s.SealKeys()[0] != before && m.password == "" && len(m.Tokens.Passwords) == 0 {
+			s.Tokens = identity.AllRotated(s.Tokens) // the new tokens are lost, and the old must not open the new keys
 		}
 	}
-	return t
+	return s
 }
 
 func (all memories) hasTokens() bool {

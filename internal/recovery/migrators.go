@@ -35,7 +35,7 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 			id, err := identity.Read(dir)
 			return id.Secrets, err
 		}, func(secrets serverapi.Secrets) error {
-			if tok, _ := token.Parse(cfg.Token, token.Server); tok.CAHash != "" && tok.CAHash != token.HashCA(secrets.ServerCA()) {
+			if tok, _ := token.Parse(cfg.Token, token.Server); !secrets.Matches(tok) {
 				return errors.New("the CA hash in --token is not this cluster's")
 			}
 			etcdState.authorities = secrets.Authorities
@@ -120,8 +120,12 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 
 // Export fences a cluster and writes its bundle.
 func Export(ctx context.Context, source migrate.Source, to migrate.Destination, newServers []string) (id string, err error) {
-	if _, err := identity.Read(source.Dir); err != nil {
+	own, err := identity.Read(source.Dir)
+	if err != nil {
 		return "", err
+	}
+	if fence, _ := state.Open(source.Dir).Fence(); !own.Secrets.Ring.Resting() && !fence.Export.Fenced {
+		return "", errors.New("the cluster's keys are being rotated, which restarts its servers; run this once `quorate status` no longer shows that")
 	}
 	return source.Export(ctx, to, newServers, migrators(source.Dir, nil, &etcdMigrator{source: source}))
 }

@@ -1,20 +1,20 @@
 package recovery
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"quorate.dev/quorate/internal/prompt"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
 )
 
 // A plan is what a restore is about to do.
@@ -60,7 +60,7 @@ func (p plan) describe(now time.Time) (lines []string) {
 		add("%s", SuspectWarning(p.suspects))
 	}
 	if !p.request.Copy {
-		lines = append(lines, p.describeTokens()...)
+		lines = append(lines, slices.Concat(p.describeKeys(), p.describeTokens())...)
 	}
 	return lines
 }
@@ -74,7 +74,7 @@ func SuspectWarning(files []string) string {
 func (p plan) describeTokens() (lines []string) {
 	then := p.source.sealed.Secrets.Tokens
 	for _, access := range slices.Sorted(maps.Keys(then.Passwords)) {
-		if !p.source.tokens.Is(access, then.Passwords[access]) {
+		if !p.source.newest.Tokens.Is(access, then.Passwords[access]) {
 			lines = append(lines, fmt.Sprintf("The %s token was rotated after that point. The newer one stays in force, and the old one stays out.", access))
 		}
 	}
@@ -89,23 +89,24 @@ func (p plan) describeTokens() (lines []string) {
 	return lines
 }
 
-// confirmTimeout is how long the question waits for an answer.
-const confirmTimeout = 10 * time.Minute
+func (p plan) describeKeys() (lines []string) {
+	then, now := p.source.sealed.Secrets, p.source.newest
+	if p.source.rotatedLater && now.Ring.Serial == then.Ring.Serial {
+		lines = append(lines, "Warning: the CAs were rotated after that point, and this token does not open the new ones. The old CAs and tokens "+
+			"come back, and no host that has the new ones can rejoin. To keep the new ones, give the token from after the rotation.")
+	}
+	if string(then.Trusted(datadir.ServerCA)) != string(now.Trusted(datadir.ServerCA)) {
+		lines = append(lines, "The CAs were rotated after that point. The rotation stays in force.")
+	}
+	if now.Ring.KeyName != then.Ring.KeyName {
+		lines = append(lines, "The key for Secrets was rotated after that point. The cluster will rewrite them under the new key, and restart its servers for that.")
+	}
+	return lines
+}
 
 func (h *host) confirm(ctx context.Context) error {
-	_, _ = fmt.Fprint(h.out, "Go ahead? Type yes: ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(h.terminal).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case text := <-answer:
-		if text == "yes" || text == "y" {
-			return nil
-		}
-	case <-ctx.Done():
-	case <-time.After(confirmTimeout):
+	if prompt.GoAhead(ctx, h.terminal, h.out) {
+		return nil
 	}
 	return errors.New("the restore was not confirmed; nothing was changed; to run it without the question, add </dev/null")
 }

@@ -53,7 +53,7 @@ func (h *host) reset(ctx context.Context) error {
 		h.say("Kept this member's data, up to revision %d.", db.revision)
 		return h.makeCopy(sealed, db)
 	}
-	past := remembered.of(identity.Fingerprint(own.Secrets.ServerCA())).history([]serverapi.Standing{contents.Standing}, true)
+	past := remembered.of(identity.Fingerprint(own.Secrets.Authorities)).history([]serverapi.Standing{contents.Standing}, true)
 	if past, err = h.checkAlone(ctx, own.Secrets.Authorities, past); err != nil {
 		return err
 	}

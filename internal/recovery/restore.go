@@ -13,6 +13,8 @@ import (
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/progress"
 	"quorate.dev/quorate/pkg/release"
@@ -39,7 +41,7 @@ func (h *host) restore(ctx context.Context) error {
 		return err
 	}
 	// A data dir that is sound and of the same cluster keeps its files. Any other is given new ones.
-	keeps := own != nil && reflect.DeepEqual(own.Secrets.Authorities, src.sealed.Secrets.Authorities) && !h.cfg.Restore.Copy
+	keeps := own != nil && reflect.DeepEqual(own.Secrets.Authorities, src.newest.Authorities) && !h.cfg.Restore.Copy
 	if keeps {
 		if err := identity.CheckFlags(&own.Server, h.cfg); err != nil {
 			return err
@@ -52,11 +54,20 @@ func (h *host) restore(ctx context.Context) error {
 
 	h.say("Restored %d keys, as of %s.", found.Keys, found.Point)
 	db := database{found.Path(), found.Revision}
-	secrets := serverapi.Secrets{Authorities: src.sealed.Secrets.Authorities, Tokens: src.tokens}
+	secrets := src.newest
+	// Servers go by the keys that etcd holds, so newer ones have to be there before the first starts.
+	if secrets.Ring.Serial != src.sealed.Secrets.Ring.Serial && !h.cfg.Restore.Copy {
+		file, revision, err := h.withSecrets(db, cluster.Sealed{Secrets: secrets, Settings: src.sealed.Settings}, func(*offline.DB) error { return nil })
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		db = database{file.Path(), revision}
+	}
 	next := state.Server{Node: h.cfg.Name, Settings: src.sealed.Settings}
 	switch {
 	case h.cfg.Restore.Copy:
-		src.sealed.Secrets = secrets
+		src.sealed.Secrets.Tokens = secrets.Tokens
 		err = h.makeCopy(src.sealed, db)
 	case keeps:
 		next.Copied = own.Copied
@@ -143,7 +154,7 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 		if h.cfg.Restore.Copy {
 			return resetplan.History{}, nil
 		}
-		return h.checkAlone(ctx, src.sealed.Secrets.Authorities, remembered.history(stored, false))
+		return h.checkAlone(ctx, src.newest.Authorities, remembered.history(stored, false))
 	}
 	if past, err = check(); err != nil {
 		return past, err

@@ -33,6 +33,20 @@ func rewrite(path, scratch string, change func(*offline.DB) error) (_ *datadir.S
 	return file, db.Revision(), db.WriteTo(file.Path())
 }
 
+// withSecrets is rewrite for a change that ends in putting other secrets into the database.
+func (h *host) withSecrets(from database, sealed cluster.Sealed, first func(*offline.DB) error) (*datadir.Scratch, int64, error) {
+	bootstrap, err := sealed.Seal()
+	if err != nil {
+		return nil, 0, err
+	}
+	return rewrite(from.path, h.scratch(), func(db *offline.DB) error {
+		if err := cmp.Or(first(db), db.Delete([]string{string(cluster.BootstrapRecord)})); err != nil {
+			return err
+		}
+		return put(db, cluster.BootstrapRecord, bootstrap)
+	})
+}
+
 // forgetHosts deletes the source's servers from a database, and the keys that also picks.
 func forgetHosts(db *offline.DB, also func(key string) bool) error {
 	source, err := cluster.StandingIn(db)

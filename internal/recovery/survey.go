@@ -103,7 +103,7 @@ func newClient(authorities pki.Authorities) (*serverapi.Client, error) {
 		return nil, err
 	}
 	block, _ := pem.Decode(cert)
-	return serverapi.NewCertificateClient(authorities.ServerCA(), tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: private}), nil
+	return serverapi.NewCertificateClient(authorities.Trusted(datadir.ServerCA), tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: private}), nil
 }
 
 // checkAlone asks a cluster's servers, and returns its history if it may be replaced.

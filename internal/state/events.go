@@ -5,6 +5,7 @@ import (
 
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
@@ -37,6 +38,11 @@ func (s Store) SetTokens(secrets serverapi.Secrets) error {
 		s.putText(s.dir.AgentToken(), token.Format(ca, token.Agent, passwords[serverapi.AgentToken])+"\n"),
 		s.putText(s.dir.MetricsToken(), passwords[serverapi.MetricsToken]+"\n"),
 	)
+}
+
+// SetKeys stores the keys that the next start is to use.
+func (s Store) SetKeys(a pki.Authorities) error {
+	return s.putJSON(s.dir.Keyring(), pki.NewKeyring(a))()
 }
 
 // RememberPeers stores the cluster that the server belongs to. The last write, peers.json, decides.

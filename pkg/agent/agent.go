@@ -17,6 +17,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/oom"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -25,13 +26,20 @@ import (
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/version"
 	"quorate.dev/quorate/pkg/watched"
 )
 
-// followInterval is how soon an agent learns of a new server.
-const followInterval = 10 * time.Second
+// followInterval is how soon an agent learns of a new server or of its orders, and soonInterval the same while it expects more.
+const (
+	followInterval = 10 * time.Second
+	soonInterval   = time.Second
+)
+
+// ErrRestart is Run's request to be started again as the same process, with release.Restart.
+var ErrRestart = errors.New("the agent restarts itself")
 
 // state is what an agent remembers.
 type state struct {
@@ -42,6 +50,8 @@ type state struct {
 	// Servers is empty until it has enrolled.
 	Servers   []serverapi.Server  `json:"servers"`
 	Migration serverapi.Migration `json:"migration,omitzero"`
+	// CAHashes are those by which tokens have pinned its cluster.
+	CAHashes []string `json:"caHashes,omitempty"`
 }
 
 func (s state) urls() []string { return serverapi.Standing{Servers: s.Servers}.URLs("") }
@@ -56,6 +66,20 @@ type agent struct {
 	news watched.Bell
 	// joinIsSound is set once --server is known not to lead to the cluster of an aborted export.
 	joinIsSound atomic.Bool
+	// leftOut is set while the servers answer only with CAs that this agent does not know.
+	leftOut    watched.Value[bool]
+	leftOutLog logging.Once
+	// end stops the agent for a cause.
+	end context.CancelCauseFunc
+
+	releases *release.Host
+	onTrial  atomic.Bool
+	// lastExit is when one of the node's programs last ended.
+	lastExit watched.Value[time.Time]
+	// trust is the digest of the CAs that the programs have started with. It and the orders belong to follow.
+	trust     string
+	orders    agents.Orders
+	hasOrders bool
 }
 
 // Run runs an agent until ctx ends. Its Pods keep running after that.
@@ -85,11 +109,19 @@ func Run(ctx context.Context, cfg *config.Node) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	network, pods := process.NewGroup(fail), process.NewGroup(fail)
+	if a.end = fail; a.onTrial.Load() {
+		network.Try(a.seeTrialThrough)
+	}
 	pods.Try(func(ctx context.Context) error { return a.run(ctx, claim, network) })
 	<-ctx.Done()
-	process.NotifyStopping()
+	restarts := errors.Is(context.Cause(ctx), ErrRestart)
+	if !restarts { // systemd would go on to kill it
+		process.NotifyStopping()
+	}
 	pods.Stop()
-	network.Stop()
+	if network.Stop(); restarts {
+		return ErrRestart
+	}
 	return process.Failure(ctx)
 }
 
@@ -105,6 +137,12 @@ func (a *agent) preflight(ctx context.Context) error {
 		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
 	}
 	a.state.Set(s)
+	a.releases = &release.Host{Shelf: release.Shelf{Dir: a.dir}, Origin: servers{a}}
+	running, err := a.releases.Shelf.State()
+	if err != nil {
+		return err
+	}
+	a.onTrial.Store(running.Trial && running.Current == version.Quorate)
 	var problems config.Problems
 	problems.Add(node.Preflight(ctx, a.cfg, s.Settings.Flannel), node.Ports(a.cfg).Check())
 	return problems.Err()
@@ -121,6 +159,9 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	if err != nil {
 		return err
 	}
+	if a.trust, err = a.trustOnDisk(); err != nil {
+		return err
+	}
 	logrus.Infof("Starting quorate %s as agent %s on %s, with data in %s", version.Quorate, a.cfg.Name, a.cfg.IP(), a.dir)
 	check, err := kube.ReadyCheck(kube.AnyConfig(a.dir.NodeCA(datadir.ServerCA), a.dir.NodeCert(datadir.KubeletClient)))
 	if err != nil {
@@ -134,10 +175,10 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	a.balancer = balancer
 	network.Run(balancer.Run)
 	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })
-	network.Run(func(ctx context.Context) { report(ctx, balancer) })
+	network.Run(a.report)
 	network.Try(func(ctx context.Context) error { return a.follow(ctx, confirmed) })
 	return node.Run(ctx, node.Values{
-		Config: a.cfg, Settings: a.state.Get().Settings, MayRegister: func(context.Context) {},
+		Config: a.cfg, Settings: a.state.Get().Settings, MayRegister: func(context.Context) {}, Notify: a.noteExit,
 		Started: func() {
 			logrus.Info("quorate agent is ready")
 			process.NotifyReady()
@@ -146,10 +187,13 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 }
 
 // report keeps the status text saying which API server is in use.
-func report(ctx context.Context, balancer *proxy.Balancer) {
+func (a *agent) report(ctx context.Context) {
 	for {
-		address, changed := balancer.Current.Watch()
-		if address == "" {
+		address, changed := a.balancer.Current.Watch()
+		leftOut, news := a.leftOut.Watch()
+		if leftOut {
+			process.NotifyStatus(errLeftOut.Error())
+		} else if address == "" {
 			process.NotifyStatus("no Kubernetes API server is ready; running Pods carry on")
 		} else {
 			logrus.Infof("Using the Kubernetes API at %s", address)
@@ -157,6 +201,7 @@ func report(ctx context.Context, balancer *proxy.Balancer) {
 		}
 		select {
 		case <-changed:
+		case <-news:
 		case <-ctx.Done():
 			return
 		}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"time"
 
@@ -30,7 +31,11 @@ func (a *agent) establish(ctx context.Context, claim *datadir.Claim) (confirmed 
 			return true, err
 		}
 		trouble.Warnf("This node needs new certificates and cannot reach a server, trying %v", a.serverURLs())
-		process.NotifyStatus("waiting for a server to renew this node's certificates")
+		if a.leftOut.Get() {
+			process.NotifyStatus(errLeftOut.Error())
+		} else {
+			process.NotifyStatus("waiting for a server to renew this node's certificates")
+		}
 		return false, nil
 	})
 	return confirmed, err
@@ -55,42 +60,49 @@ func (a *agent) enrolFirst(ctx context.Context, claim *datadir.Claim) error {
 	return a.enrol(ctx)
 }
 
-func (a *agent) request() (serverapi.NodeRequest, error) {
-	request, err := node.Request(a.cfg)
-	request.Password = a.state.Get().Password
-	return request, err
-}
-
-func (a *agent) enrol(ctx context.Context) error {
-	request, err := a.request()
-	if err != nil {
-		return err
-	}
-	grant, err := join.Call(ctx, a.cfg, serverapi.Enrol, request)
+// obtain gets certificates from issue, and stores them with all that came with them.
+func (a *agent) obtain(issue func(serverapi.NodeRequest) (serverapi.NodeGrant, error)) error {
+	grant, err := node.Obtain(a.cfg, func(request serverapi.NodeRequest) (serverapi.NodeGrant, error) {
+		request.Password = a.state.Get().Password
+		return issue(request)
+	})
 	if err != nil {
 		return err
 	}
 	if grant.ByServerToken {
 		logrus.Warn("This agent was given the server token, with which this host could become a server and read the cluster's keys; give it the one in server/agent-token")
 	}
-	return a.take(grant)
-}
-
-func (a *agent) take(grant serverapi.NodeGrant) error {
-	if err := node.Save(a.dir, grant); err != nil {
-		return err
-	}
 	return a.update(func(s *state) {
 		if s.Settings = grant.Settings; len(grant.Servers) > 0 {
 			s.Servers = grant.Servers
 		}
+		if len(grant.CAHashes) > 0 {
+			s.CAHashes = grant.CAHashes
+		}
 	})
+}
+
+func (a *agent) enrol(ctx context.Context) error {
+	return a.obtain(func(r serverapi.NodeRequest) (serverapi.NodeGrant, error) {
+		return join.Call(ctx, a.cfg, serverapi.Enrol, r)
+	})
+}
+
+func (a *agent) renew(ctx context.Context) error {
+	return a.obtain(func(r serverapi.NodeRequest) (serverapi.NodeGrant, error) { return call(ctx, a, serverapi.Renew, r) })
 }
 
 // confirm renews the certificates by the node's password. If the cluster has
 // forgotten that, as it does when the Node is deleted, it enrols again.
 func (a *agent) confirm(ctx context.Context) (bool, error) {
-	switch err := a.renew(ctx); {
+	if !datadir.Exists(a.dir.NodeCA(datadir.ServerCA)) { // the operator's way to have it trust the token again
+		return true, a.enrol(ctx)
+	}
+	err := a.renew(ctx)
+	if errors.Is(err, errLeftOut) {
+		err = a.catchUp(ctx)
+	}
+	switch a.noteLeftOut(err); {
 	case errors.Is(err, errNoServer):
 		return false, nil
 	case serverapi.Final(err):
@@ -100,42 +112,48 @@ func (a *agent) confirm(ctx context.Context) (bool, error) {
 	}
 }
 
-func (a *agent) renew(ctx context.Context) error {
-	request, err := a.request()
-	if err != nil {
-		return err
-	}
-	grant, err := call(ctx, a, serverapi.Renew, request)
-	if err != nil {
-		return err
-	}
-	return a.take(grant)
-}
-
-// follow keeps the list of servers and the certificates current. It enrols at
-// most once: a Node that is deleted while its agent runs stays deleted.
+// follow keeps the list of servers and the certificates current, and carries out the servers' orders.
+// It enrols at most once: a Node that is deleted while its agent runs stays deleted.
 func (a *agent) follow(ctx context.Context, confirmed bool) (err error) {
 	var trouble logging.Once
-	for watched.Pause(ctx, followInterval, a.news) {
-		if !confirmed {
+	for pause := time.Duration(0); watched.Pause(ctx, pause, a.news); {
+		if pause = followInterval; !confirmed {
 			if confirmed, err = a.confirm(ctx); err != nil {
 				return err
 			}
-			continue
 		}
-		if node.Due(a.cfg, time.Now()) {
-			err = a.renew(ctx)
-		} else {
-			var servers []serverapi.Server
-			if servers, err = call(ctx, a, serverapi.ListServers, serverapi.Knowledge{Export: a.state.Get().Migration.Export.ID}); err == nil && len(servers) > 0 {
-				err = a.update(func(s *state) { s.Servers = servers })
+		if confirmed {
+			soon, err := a.refresh(ctx)
+			if a.noteLeftOut(err); soon {
+				pause = soonInterval
+			}
+			if err != nil && ctx.Err() == nil && !a.state.Get().Migration.Export.Fenced && !errors.Is(err, errLeftOut) {
+				trouble.Warnf("Cannot refresh this node's servers and certificates: %v", err)
 			}
 		}
-		if err != nil && ctx.Err() == nil && !a.state.Get().Migration.Export.Fenced {
-			trouble.Warnf("Cannot refresh this node's servers and certificates: %v", err)
+		if trust, err := a.trustOnDisk(); err == nil && trust != a.trust {
+			logrus.Info("Restarting for a rotation of the cluster's CAs; Pods keep running")
+			a.end(ErrRestart)
+			return nil
 		}
 	}
 	return nil
+}
+
+func (a *agent) refresh(ctx context.Context) (soon bool, err error) {
+	if node.Due(a.cfg, time.Now()) {
+		if err := a.renew(ctx); err != nil {
+			return false, err
+		}
+	}
+	list, err := call(ctx, a, serverapi.ListServers, serverapi.Knowledge{Export: a.state.Get().Migration.Export.ID})
+	if err == nil && len(list) > 0 {
+		err = a.update(func(s *state) { s.Servers = list })
+	}
+	if err != nil {
+		return a.orders.Soon, err
+	}
+	return a.sync(ctx)
 }
 
 var errNoServer = errors.New("no server answers")
@@ -151,12 +169,15 @@ func callOn[In, Out any](ctx context.Context, a *agent, urls []string, route ser
 		return out, err
 	}
 	defer client.Close()
+	failure := errNoServer
 	for _, url := range urls {
 		quick, cancel := context.WithTimeout(ctx, 3*time.Second)
 		out, err = route.Call(quick, client, url, in)
 		if cancel(); err == nil || serverapi.Final(err) {
 			return out, err
+		} else if errors.As(err, new(x509.UnknownAuthorityError)) {
+			failure = errLeftOut
 		}
 	}
-	return out, errNoServer
+	return out, failure
 }

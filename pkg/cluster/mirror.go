@@ -25,7 +25,8 @@ func (c *Cluster) mirrorRecords(ctx context.Context) {
 
 // isMirrored leaves out the keys that are many, or that change often.
 func isMirrored(key string) bool {
-	return !strings.HasPrefix(key, AgentsPrefix) && !strings.HasPrefix(key, Prefix+"manifests/") && key != string(PulseRecord)
+	return !strings.HasPrefix(key, AgentsPrefix) && !strings.HasPrefix(key, AgentReportsPrefix) &&
+		!strings.HasPrefix(key, Prefix+"manifests/") && key != string(PulseRecord)
 }
 
 // confirm is Standing at the cost of one request. Only the members come from a quorum, and the servers from Records.

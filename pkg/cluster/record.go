@@ -20,6 +20,9 @@ const Prefix = "/quorate/"
 // AgentsPrefix holds the digest of each agent's password, by Node name.
 const AgentsPrefix = Prefix + "node-passwords/"
 
+// AgentReportsPrefix holds what each agent has last said of its release and its CAs, by Node name.
+const AgentReportsPrefix = Prefix + "agents/"
+
 const serversPrefix = Prefix + "servers/"
 
 // IsServerKey reports whether a key is a server's entry in the registry.
@@ -41,10 +44,13 @@ var (
 type Bootstrap struct {
 	// Secrets holds them all under the server token, so that a snapshot and that token make a whole cluster.
 	Secrets []byte `json:"secrets"`
-	// Tokens holds the tokens under the peer CA's key, for servers that have missed a rotation.
+	// Tokens holds the tokens under the newest of pki's seal keys, for servers that have missed a rotation.
 	Tokens []byte `json:"tokens"`
 	// Generation is that of the tokens.
 	Generation string `json:"generation"`
+	// Serial and Envelope are those of the keys, once these have been rotated.
+	Serial   int64  `json:"serial,omitempty"`
+	Envelope []byte `json:"envelope,omitempty"`
 }
 
 func serverRecord(node string) Record[serverapi.Server] {

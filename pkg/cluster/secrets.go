@@ -6,7 +6,6 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -25,17 +24,22 @@ type Sealed struct {
 // Seal returns the record that holds the secrets in etcd.
 func (s Sealed) Seal() (b Bootstrap, err error) {
 	tokens := s.Secrets.Tokens
-	b.Generation = tokens.Generation
-	if b.Tokens, err = token.SealJSON(string(s.Secrets.CAs[datadir.EtcdPeerCA].Key), tokens); err != nil {
+	b.Generation, b.Serial, b.Envelope = tokens.Generation, s.Secrets.Ring.Serial, s.Secrets.Ring.Envelope
+	if b.Tokens, err = token.SealJSON(s.Secrets.SealKeys()[0], tokens); err != nil {
 		return b, err
 	}
 	b.Secrets, err = token.SealJSON(tokens.Passwords[serverapi.ServerToken], s)
 	return b, err
 }
 
-// OpenTokens unseals the tokens with the key of etcd's peer CA, which every server has and no rotation changes.
-func (b Bootstrap) OpenTokens(peerKey []byte) (serverapi.Tokens, error) {
-	return token.UnsealJSON[serverapi.Tokens](string(peerKey), b.Tokens)
+// Holds reports whether the record is that of these secrets.
+func (b Bootstrap) Holds(s serverapi.Secrets) bool {
+	return b.Generation == s.Tokens.Generation && b.Serial == s.Ring.Serial
+}
+
+// OpenTokens unseals the tokens with a seal key, which every server has and no rotation of a token changes.
+func (b Bootstrap) OpenTokens(sealKey []byte) (serverapi.Tokens, error) {
+	return token.UnsealJSON[serverapi.Tokens](string(sealKey), b.Tokens)
 }
 
 // ErrWrongToken means that a database's secrets were sealed with another token.
@@ -66,13 +70,23 @@ func (c Contents) Open(tok token.Token) (sealed Sealed, err error) {
 		return sealed, errors.New("the backup holds no quorate cluster, or one in its first moments; quorate restores only its own")
 	}
 	sealed, err = token.UnsealJSON[Sealed](tok.Password, c.Bootstrap.Secrets)
-	if errors.Is(err, token.ErrWrongToken) || (err == nil && tok.CAHash != "" && tok.CAHash != token.HashCA(sealed.Secrets.ServerCA())) {
+	if errors.Is(err, token.ErrWrongToken) || (err == nil && !sealed.Secrets.Matches(tok)) {
 		return sealed, ErrWrongToken
 	} else if err != nil {
 		return sealed, err
 	}
 	sealed.Reached, sealed.Epoch = c.Standing.Reached(), c.Standing.Epoch
 	return sealed, sealed.Secrets.Validate()
+}
+
+// OpenWithSealKeys is Open for a caller that may not know the token of the time.
+func (c Contents) OpenWithSealKeys(keys []string) (Sealed, error) {
+	for _, key := range keys {
+		if tokens, err := c.Bootstrap.OpenTokens([]byte(key)); err == nil {
+			return c.Open(token.Token{Password: tokens.Passwords[serverapi.ServerToken]})
+		}
+	}
+	return Sealed{}, ErrWrongToken
 }
 
 // OpenSecrets unseals the secrets in a database that no member has open.

@@ -143,7 +143,7 @@ func (c ControlPlane) controllerManager() flags {
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     process.Join(c.cfg.Network.ClusterCIDRs),
 		"service-cluster-ip-range":         process.Join(c.cfg.Network.ServiceCIDRs),
-		"root-ca-file":                     d.CA(datadir.ServerCA).Cert,
+		"root-ca-file":                     c.chainsFile(),
 		"service-account-private-key-file": d.ServiceAccountKey(),
 		"use-service-account-credentials":  "true",
 		"flex-volume-plugin-dir":           d.Path("server", "run", "flexvolume"), // it creates the default, under /usr
@@ -157,7 +157,7 @@ func (c ControlPlane) controllerManager() flags {
 		"kube-apiserver-client": datadir.ClientCA, "kubelet-client": datadir.ClientCA,
 		"kubelet-serving": datadir.ServerCA, "legacy-unknown": datadir.ServerCA,
 	} {
-		f["cluster-signing-"+signer+"-cert-file"], f["cluster-signing-"+signer+"-key-file"] = d.CA(ca).Cert, d.CA(ca).Key
+		f["cluster-signing-"+signer+"-cert-file"], f["cluster-signing-"+signer+"-key-file"] = c.signerFile(ca), d.CA(ca).Key
 	}
 	return f
 }

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -91,7 +92,7 @@ func (c ControlPlane) EnsureCredentials(issuer pki.Issuer, now time.Time) (issue
 	for name, leaf := range map[string]datadir.LeafName{controllerConfig: datadir.ControllerManager, schedulerConfig: datadir.Scheduler} {
 		// By path, so that a running child picks up a renewed certificate.
 		pair := c.dir.Leaf(leaf)
-		data, err := c.kubeconfig(issuer.ServerCA(), &clientcmdapi.AuthInfo{ClientCertificate: pair.Cert, ClientKey: pair.Key})
+		data, err := c.kubeconfig(issuer.Trusted(datadir.ServerCA), &clientcmdapi.AuthInfo{ClientCertificate: pair.Cert, ClientKey: pair.Key})
 		if err == nil {
 			err = datadir.WriteFile(c.dir.Kubeconfig(name), data, 0o600)
 		}
@@ -99,10 +100,26 @@ func (c ControlPlane) EnsureCredentials(issuer pki.Issuer, now time.Time) (issue
 			return nil, err
 		}
 	}
-	if err := c.writeEncryptionConfig(issuer.EncryptionKey); err != nil {
+	if err := errors.Join(c.writeEncryptionConfig(issuer.SecretsKeys()), c.writeCAFiles(issuer.Authorities)); err != nil {
 		return nil, err
 	}
-	return issued, c.writeAdminKubeconfig(issuer.ServerCA())
+	return issued, c.writeAdminKubeconfig(issuer.ServerChains())
+}
+
+// signerFile holds only the CA that issues, as the controller manager takes no more.
+func (c ControlPlane) signerFile(ca datadir.CAName) string {
+	return filepath.Join(c.dir.TLS(), string(ca)+".nochain.crt")
+}
+
+// chainsFile is what Pods are given to trust.
+func (c ControlPlane) chainsFile() string { return filepath.Join(c.dir.TLS(), "server-ca.chain.crt") }
+
+func (c ControlPlane) writeCAFiles(a *pki.Authorities) error {
+	err := datadir.WriteFile(c.chainsFile(), a.ServerChains(), 0o644)
+	for _, ca := range []datadir.CAName{datadir.ServerCA, datadir.ClientCA} {
+		err = errors.Join(err, datadir.WriteFile(c.signerFile(ca), pki.FirstCert(a.CAs[ca].Cert), 0o644))
+	}
+	return err
 }
 
 // writeAdminKubeconfig embeds the credentials, so that the file can be copied elsewhere.

@@ -8,20 +8,32 @@ import (
 	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
 
 	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
 )
 
-// writeEncryptionConfig lets every API server read Secrets in both forms, so
-// that --secrets-encryption can be changed one server at a time. The first provider writes.
-func (c ControlPlane) writeEncryptionConfig(key []byte) error {
-	providers := []apiserverv1.ProviderConfiguration{
-		{Identity: &apiserverv1.IdentityConfiguration{}},
-		{Secretbox: &apiserverv1.SecretboxConfiguration{Keys: []apiserverv1.Key{{Name: "quorate", Secret: base64.StdEncoding.EncodeToString(key)}}}},
+func (c ControlPlane) writeEncryptionConfig(keys []pki.SecretsKey) error {
+	return datadir.WriteJSON(c.dir.EncryptionConfig(), EncryptionConfig(keys, c.cfg.SecretsEncryption))
+}
+
+// EncryptionConfig lets an API server read Secrets in plain and under each key, so that the keys
+// and --secrets-encryption can be changed one server at a time. If it encrypts, it uses the first key.
+func EncryptionConfig(keys []pki.SecretsKey, encrypts bool) apiserverv1.EncryptionConfiguration {
+	box := &apiserverv1.SecretboxConfiguration{}
+	for _, key := range keys {
+		box.Keys = append(box.Keys, apiserverv1.Key{Name: key.Name, Secret: base64.StdEncoding.EncodeToString(key.Secret)})
 	}
-	if c.cfg.SecretsEncryption {
+	providers := []apiserverv1.ProviderConfiguration{{Identity: &apiserverv1.IdentityConfiguration{}}, {Secretbox: box}}
+	if encrypts { // the first provider writes
 		slices.Reverse(providers)
 	}
-	return datadir.WriteJSON(c.dir.EncryptionConfig(), apiserverv1.EncryptionConfiguration{
+	return apiserverv1.EncryptionConfiguration{
 		TypeMeta:  metav1.TypeMeta{APIVersion: apiserverv1.SchemeGroupVersion.String(), Kind: "EncryptionConfiguration"},
 		Resources: []apiserverv1.ResourceConfiguration{{Resources: []string{"secrets"}, Providers: providers}},
-	})
+	}
+}
+
+// HasOwnEncryption reports whether the operator has replaced that configuration.
+func (c ControlPlane) HasOwnEncryption() bool {
+	_, given := byName(c.cfg.Args.APIServer)["encryption-provider-config"]
+	return given
 }

@@ -63,6 +63,12 @@ func (d Dir) Path(elem ...string) string {
 	return filepath.Join(append([]string{string(d)}, elem...)...)
 }
 
+// TLS is the folder of the CAs and certificates.
+func (d Dir) TLS() string { return d.Path("server", "tls") }
+
+// Keyring is the file with all of the cluster's keys, once they have been rotated or if they are an operator's own.
+func (d Dir) Keyring() string { return d.Path("server", "cred", "keyring.json") }
+
 // CA locates a certificate authority.
 func (d Dir) CA(name CAName) KeyPair { return d.keyPair(string(name)) }
 
@@ -70,7 +76,7 @@ func (d Dir) CA(name CAName) KeyPair { return d.keyPair(string(name)) }
 func (d Dir) Leaf(name LeafName) KeyPair { return d.keyPair(string(name)) }
 
 func (d Dir) keyPair(name string) KeyPair {
-	base := d.Path("server", "tls", name)
+	base := filepath.Join(d.TLS(), name)
 	return KeyPair{Cert: base + ".crt", Key: base + ".key"}
 }
 

@@ -3,6 +3,7 @@ package health
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
@@ -30,6 +31,10 @@ func (o Observation) problems(r Report) (problems []Problem) {
 			"Another cluster with the same keys runs at %s. This one was reset twice, or was reset or restored while other servers went on.", strings.Join(o.Rivals, ", "))
 	}
 	if r.Probed.Tolerance() < 0 {
+		// The others are likely well, and only cannot be reached. A reset is no advice for that.
+		if slices.ContainsFunc(o.ServerProblems, func(p api.ServerProblem) bool { return p.Reason == api.ProblemCAsOutdated }) {
+			return problems
+		}
 		return append(problems, quorumProblem(r.Probed))
 	}
 	if o.NoSpace {
@@ -70,7 +75,11 @@ func (o Observation) problems(r Report) (problems []Problem) {
 		if p.Reason == string(membership.Paused) {
 			next = "to go on, `" + unpause + "`"
 		}
-		add(next, "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)
+		if strings.HasPrefix(p.Reason, "Rotating") {
+			add("see to that; the rotation then goes on by itself", "A rotation has come to a halt while %s.", p.Message)
+		} else {
+			add(next, "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)
+		}
 	}
 	return append(problems, o.Backups.problems()...)
 }

@@ -23,7 +23,9 @@ func serverProblems(found []api.ServerProblem, quorum bool) (problems []Problem)
 		case api.ProblemCertificateUnreadable:
 			next = fmt.Sprintf("a server issues its own certificates again within seconds; a CA must be copied to %s from server/tls on another server", p.Node)
 		case api.ProblemCAExpiring:
-			next = "CAs cannot be renewed; move to a copy of the cluster, which gets new ones: `quorate server --cluster-reset-copy`"
+			next = "replace the CAs while they are still valid: `quorate certificate rotate-ca`"
+		case api.ProblemCAsOutdated:
+			next = fmt.Sprintf("set the token on %s to the full one in server/token on another server, and restart it", p.Node)
 		case api.ProblemLowDiskSpace:
 			next = fmt.Sprintf("free space on %s, or enlarge the disk; etcd stops when a write fails", p.Node)
 		case api.ProblemSlowDisk, api.ProblemHungDisk:

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -37,7 +39,9 @@ func Leaves(name string, ips []netip.Addr) map[datadir.NodeCert]pki.Leaf {
 
 // Issue answers a request with certificates.
 func Issue(issuer pki.Issuer, r serverapi.NodeRequest, now time.Time) (serverapi.NodeGrant, error) {
-	grant := serverapi.NodeGrant{ServerCA: issuer.ServerCA(), ClientCA: issuer.CAs[datadir.ClientCA].Cert, Certs: map[datadir.NodeCert][]byte{}}
+	grant := serverapi.NodeGrant{
+		ServerCA: issuer.Trusted(datadir.ServerCA), ClientCA: issuer.Trusted(datadir.ClientCA), CAHashes: issuer.CAHashes(), Certs: map[datadir.NodeCert][]byte{},
+	}
 	key, err := x509.ParsePKIXPublicKey(r.PublicKey)
 	if err != nil {
 		return grant, fmt.Errorf("the node's public key: %w", err)
@@ -60,6 +64,36 @@ func Request(cfg *config.Node) (serverapi.NodeRequest, error) {
 	return r, err
 }
 
+// Obtain gets this host's certificates from issue, and saves them. If they come from another CA than
+// the last, it gets them for a new key, as the old one may have leaked with that CA's.
+func Obtain(cfg *config.Node, issue func(serverapi.NodeRequest) (serverapi.NodeGrant, error)) (grant serverapi.NodeGrant, err error) {
+	dir := datadir.Dir(cfg.DataDir)
+	request, err := Request(cfg)
+	if err != nil {
+		return grant, err
+	}
+	if grant, err = issue(request); err != nil {
+		return grant, err
+	}
+	if old, err := limited.ReadFile(dir.NodeCA(datadir.ClientCA), limited.MaxText); err != nil || bytes.Equal(pki.FirstCert(old), pki.FirstCert(grant.ClientCA)) {
+		return grant, Save(dir, grant)
+	}
+	keyPEM, key, err := pki.NewKey()
+	if err != nil {
+		return grant, err
+	}
+	if request.PublicKey, err = x509.MarshalPKIXPublicKey(key.Public()); err != nil {
+		return grant, err
+	}
+	if grant, err = issue(request); err != nil {
+		return grant, err
+	}
+	if err := datadir.WriteFile(dir.NodeCert(datadir.KubeletClient).Key, keyPEM, 0o600); err != nil {
+		return grant, err
+	}
+	return grant, Save(dir, grant)
+}
+
 // Due reports whether this host's certificates are missing, old, or for other addresses.
 func Due(cfg *config.Node, now time.Time) bool {
 	dir := datadir.Dir(cfg.DataDir)
@@ -77,19 +111,21 @@ func Due(cfg *config.Node, now time.Time) bool {
 	return false
 }
 
-// Save stores a grant's certificates. The programs read them afresh, so none has to restart.
+// Save stores a grant's certificates. The programs read them afresh, but must restart for other CAs.
+// Those come last, so that a node which has them has all the rest.
 func Save(dir datadir.Dir, grant serverapi.NodeGrant) error {
-	err := errors.Join(
-		datadir.WriteFile(dir.NodeCA(datadir.ServerCA), grant.ServerCA, 0o644),
-		datadir.WriteFile(dir.NodeCA(datadir.ClientCA), grant.ClientCA, 0o644),
-	)
 	for _, name := range datadir.NodeCerts {
 		if len(grant.Certs[name]) == 0 {
 			return fmt.Errorf("the server sent no %s certificate; check that it runs the same release", name)
 		}
-		err = errors.Join(err, datadir.WriteFile(dir.NodeCert(name).Cert, grant.Certs[name], 0o644))
+		if err := datadir.WriteFile(dir.NodeCert(name).Cert, grant.Certs[name], 0o644); err != nil {
+			return err
+		}
 	}
-	return err
+	return errors.Join(
+		datadir.WriteFile(dir.NodeCA(datadir.ClientCA), grant.ClientCA, 0o644),
+		datadir.WriteFile(dir.NodeCA(datadir.ServerCA), grant.ServerCA, 0o644),
+	)
 }
 
 // Balancer returns where a node's programs reach the Kubernetes API.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/identity"
-	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
@@ -45,8 +44,8 @@ func OpenBackups(dir datadir.Dir, flags map[string][]string) (*Backups, error) {
 	var timeline backup.Timeline
 	scratch := os.TempDir()
 	own, _ := state.Open(dir).Read() // what is damaged reads as empty, which only costs detail here
-	if ca, err := limited.ReadFile(dir.CA(datadir.ServerCA).Cert, limited.MaxText); err == nil {
-		timeline = backup.Timeline{Lineage: identity.Fingerprint(ca), Epoch: own.Peers.Epoch, Cluster: own.Peers.ClusterID}
+	if fingerprint := identity.FingerprintIn(dir, state.Identities(dir)[0]); fingerprint != "" {
+		timeline = backup.Timeline{Lineage: fingerprint, Epoch: own.Peers.Epoch, Cluster: own.Peers.ClusterID}
 		scratch = dir.DB()
 	}
 	writers, err := backup.Writers(settings, timeline, own.Node, scratch)

@@ -12,6 +12,7 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,13 +39,14 @@ type Authorities struct {
 	ServiceAccountKey []byte                  `json:"serviceAccountKey"`
 	// EncryptionKey is for Secrets. Every cluster has one, so that any server can start using it.
 	EncryptionKey []byte `json:"encryptionKey"`
+	Ring          Ring   `json:"ring,omitzero"`
 }
 
 // NewAuthorities makes the keys of a new cluster.
 func NewAuthorities(now time.Time) (*Authorities, error) {
 	a := &Authorities{CAs: map[datadir.CAName]Pair{}}
 	for _, name := range datadir.CANames {
-		keyPEM, key, err := newKey()
+		keyPEM, key, err := NewKey()
 		if err != nil {
 			return nil, err
 		}
@@ -69,6 +71,9 @@ func NewAuthorities(now time.Time) (*Authorities, error) {
 
 // LoadAuthorities reads what Save wrote.
 func LoadAuthorities(dir datadir.Dir) (*Authorities, error) {
+	if datadir.Exists(dir.Keyring()) {
+		return loadKeyring(dir)
+	}
 	a := &Authorities{CAs: map[datadir.CAName]Pair{}}
 	var err error
 	for _, name := range datadir.CANames {
@@ -103,12 +108,42 @@ func (a *Authorities) Validate() error {
 
 // Save writes the keys to a data dir.
 func (a *Authorities) Save(dir datadir.Dir) error {
-	for _, name := range datadir.CANames {
-		if err := a.CAs[name].Write(dir.CA(name)); err != nil {
+	if a.needsKeyring() {
+		if err := datadir.WriteJSON(dir.Keyring(), NewKeyring(*a)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(datadir.WriteFile(dir.ServiceAccountKey(), a.ServiceAccountKey, 0o600), datadir.WriteFile(dir.EncryptionKey(), a.EncryptionKey, 0o600))
+	for _, name := range datadir.CANames {
+		if err := (Pair{Cert: a.Trusted(name), Key: a.CAs[name].Key}).Write(dir.CA(name)); err != nil {
+			return err
+		}
+	}
+	serviceKeys := slices.Concat(a.ServiceAccountKey, a.Ring.Spare.ServiceAccountKey) // the first signs
+	err := errors.Join(datadir.WriteFile(dir.ServiceAccountKey(), serviceKeys, 0o600), datadir.WriteFile(dir.EncryptionKey(), a.EncryptionKey, 0o600))
+	if err != nil || a.needsKeyring() {
+		return err
+	}
+	return datadir.Remove(dir.Keyring())
+}
+
+// CrossSign returns each of the CAs in next as a certificate from its counterpart in old.
+func CrossSign(next, old Signers) (map[datadir.CAName][]byte, error) {
+	cross := map[datadir.CAName][]byte{}
+	for _, name := range datadir.CANames {
+		ca, _, nextErr := next.CAs[name].parse()
+		parent, key, oldErr := old.CAs[name].parse()
+		err := errors.Join(nextErr, oldErr)
+		if err == nil {
+			cross[name], err = sign(&x509.Certificate{
+				RawSubject: ca.RawSubject, SubjectKeyId: ca.SubjectKeyId, AuthorityKeyId: parent.SubjectKeyId,
+				NotBefore: ca.NotBefore, NotAfter: ca.NotAfter, KeyUsage: ca.KeyUsage, IsCA: true, BasicConstraintsValid: true,
+			}, parent, ca.PublicKey, key)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("CA %s: %w", name, err)
+		}
+	}
+	return cross, nil
 }
 
 // ServerCA returns the certificate that tokens pin.

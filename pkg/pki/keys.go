@@ -16,7 +16,8 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 )
 
-func newKey() ([]byte, crypto.Signer, error) {
+// NewKey returns a private key, in PEM and parsed.
+func NewKey() ([]byte, crypto.Signer, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
@@ -55,7 +56,7 @@ func EnsureKey(path string) (crypto.Signer, error) {
 	if key, err := parseKey(keyPEM); err == nil {
 		return key, nil
 	}
-	keyPEM, key, err := newKey()
+	keyPEM, key, err := NewKey()
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -39,7 +40,7 @@ type Issuer struct {
 	Lifetime time.Duration
 }
 
-// Sign returns a certificate for pub, in PEM.
+// Sign returns a certificate for pub in PEM, followed by any that a client needs to reach a root from it.
 func (i Issuer) Sign(leaf Leaf, pub crypto.PublicKey, now time.Time) ([]byte, error) {
 	ca, caKey, err := i.CAs[leaf.CA].parse()
 	if err != nil {
@@ -47,22 +48,25 @@ func (i Issuer) Sign(leaf Leaf, pub crypto.PublicKey, now time.Time) ([]byte, er
 	}
 	template := leaf.template()
 	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(i.Lifetime)
-	return sign(template, ca, pub, caKey)
+	cert, err := sign(template, ca, pub, caKey)
+	return append(cert, i.chain(leaf.CA)...), err
 }
 
 // Ensure issues the certificate at a path unless the one there matches leaf and
 // is not yet due. The key stays, so that a reader never finds one half of a new pair.
+// Only a change of CA, which happens before anything reads, replaces it: it may have leaked with the old CA's.
 func (i Issuer) Ensure(leaf Leaf, at datadir.KeyPair, now time.Time) (issued bool, err error) {
 	pair, err := ReadPair(at) // whatever is missing or damaged is made anew
 	if limited.Exhausted(err) {
 		return false, err
 	}
-	if cert, _, err := pair.parse(); err == nil && i.current(leaf, cert, now) {
+	cert, _, err := pair.parse()
+	if err == nil && i.current(leaf, cert, now) && bytes.Equal(pair.Cert, append(FirstCert(pair.Cert), i.chain(leaf.CA)...)) {
 		return false, nil
 	}
 	key, err := parseKey(pair.Key)
-	if err != nil {
-		if pair.Key, key, err = newKey(); err != nil {
+	if err != nil || cert == nil || !i.signed(leaf.CA, cert) {
+		if pair.Key, key, err = NewKey(); err != nil {
 			return false, err
 		}
 	}
@@ -77,10 +81,14 @@ func RenewAt(cert *x509.Certificate) time.Time {
 	return cert.NotAfter.Add(-cert.NotAfter.Sub(cert.NotBefore.Add(clockSkew)) / 3)
 }
 
+func (i Issuer) signed(name datadir.CAName, cert *x509.Certificate) bool {
+	ca, _, err := i.CAs[name].parse()
+	return err == nil && cert.CheckSignatureFrom(ca) == nil
+}
+
 func (i Issuer) current(leaf Leaf, cert *x509.Certificate, now time.Time) bool {
-	ca, _, err := i.CAs[leaf.CA].parse()
 	want := leaf.template()
-	return err == nil && cert.CheckSignatureFrom(ca) == nil &&
+	return i.signed(leaf.CA, cert) &&
 		now.After(cert.NotBefore) && now.Before(RenewAt(cert)) &&
 		cert.Subject.CommonName == leaf.User &&
 		slices.Equal(slices.Sorted(slices.Values(cert.Subject.Organization)), slices.Sorted(slices.Values(leaf.Groups))) &&
@@ -119,15 +127,15 @@ func (i Issuer) Rekey(at datadir.KeyPair, now time.Time) error {
 	for _, ip := range old.IPAddresses {
 		leaf.Hosts = append(leaf.Hosts, ip.String())
 	}
-	for name, pair := range i.CAs {
-		if ca, _, err := pair.parse(); err == nil && old.CheckSignatureFrom(ca) == nil {
+	for name := range i.CAs {
+		if i.signed(name, old) {
 			leaf.CA = name
 		}
 	}
 	if leaf.CA == "" {
 		return fmt.Errorf("%s was not issued by this cluster; delete it and restart the server", at.Cert)
 	}
-	keyPEM, key, err := newKey()
+	keyPEM, key, err := NewKey()
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,12 @@ const (
 // A Source is a folder or an HTTPS URL with archives in it, or in a subfolder for each version.
 type Source string
 
+// An Origin is anything that has the files of a Source.
+type Origin interface {
+	Open(ctx context.Context, name string) (io.ReadCloser, error)
+	String() string
+}
+
 var mirror = &http.Client{Transport: utilnet.SetTransportDefaults(&http.Transport{Proxy: noproxy.Outside}), CheckRedirect: func(req *http.Request, via []*http.Request) error {
 	if req.URL.Scheme != "https" || len(via) > 10 {
 		return errors.New("the mirror redirects away from HTTPS, or in circles")
@@ -50,7 +56,8 @@ func (s Source) String() string {
 	return string(s)
 }
 
-func (s Source) open(ctx context.Context, name string) (io.ReadCloser, error) {
+// Open returns one of its files. The error wraps fs.ErrNotExist for one that is missing.
+func (s Source) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	if !strings.HasPrefix(string(s), "https://") {
 		return limited.Open(filepath.Join(string(s), name))
 	}
@@ -78,9 +85,9 @@ func (s Source) open(ctx context.Context, name string) (io.ReadCloser, error) {
 }
 
 // listedDigest looks an archive up in the checksum file beside it.
-func (s Source) listedDigest(ctx context.Context, archive string) (string, error) {
+func listedDigest(ctx context.Context, s Origin, archive string) (string, error) {
 	name := path.Join(path.Dir(archive), "sha256sum-"+runtime.GOARCH+".txt")
-	file, err := s.open(ctx, name)
+	file, err := s.Open(ctx, name)
 	if err == nil {
 		defer func() { _ = file.Close() }()
 		for lines := bufio.NewScanner(io.LimitReader(file, maxText)); lines.Scan(); {
@@ -95,17 +102,17 @@ func (s Source) listedDigest(ctx context.Context, archive string) (string, error
 }
 
 // fetch downloads and verifies an archive, and unpacks its binary into dir.
-func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged Staged, err error) {
+func fetch(ctx context.Context, s Origin, version, digest, dir string) (staged Staged, err error) {
 	name := fmt.Sprintf("quorate-%s-linux-%s.tar.gz", version, runtime.GOARCH)
 	archive := path.Join(version, name)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := watchdog{time.AfterFunc(stallLimit, func() { cancel(errors.New("the mirror has stalled")) })}
 	defer stalled.Stop()
-	stream, err := s.open(ctx, archive)
+	stream, err := s.Open(ctx, archive)
 	if errors.Is(err, fs.ErrNotExist) {
 		archive = name
-		stream, err = s.open(ctx, archive)
+		stream, err = s.Open(ctx, archive)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return staged, fmt.Errorf("%s is missing from %s; put it there", name, s)
@@ -114,7 +121,7 @@ func (s Source) fetch(ctx context.Context, version, digest, dir string) (staged 
 	}
 	defer func() { _ = stream.Close() }()
 	if digest == "" {
-		if digest, err = s.listedDigest(ctx, archive); err != nil {
+		if digest, err = listedDigest(ctx, s, archive); err != nil {
 			return staged, err
 		}
 	}

@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -45,10 +46,12 @@ func obstacle(reason Reason, format string, args ...any) *Obstacle {
 	return &Obstacle{reason, fmt.Sprintf(format, args...)}
 }
 
-// A Host gets one server's releases ready.
+// A Host gets one host's releases ready.
 type Host struct {
 	Shelf  Shelf
 	Source Source
+	// Origin, if set, takes the place of Source.
+	Origin Origin
 
 	mu       sync.Mutex
 	last     *attempt
@@ -91,7 +94,7 @@ func (h *Host) Prepare(ctx context.Context, t Target) (Report, error) {
 		r.Obstacle = obstacle(ReasonRefused, "its installed binary is %s, which is newer than %s; raise spec.version, or install the older one there", installed, t.Version)
 	case t.Version == installed:
 		r.Staged = Versions{Quorate: installed}
-	case h.Source == "":
+	case h.Source == "" && h.Origin == nil:
 		r.Obstacle = obstacle(ReasonNoSource, "it has no --release-source, so it is never upgraded from the API; give it one, or install %s there by hand", t.Version)
 	default:
 		if r.Staged, err = h.stage(ctx, t); err != nil {
@@ -123,7 +126,7 @@ func (h *Host) stage(ctx context.Context, t Target) (Versions, error) {
 			<-last.done
 		}
 		began := time.Now()
-		next.staged, next.err = h.Shelf.Stage(ctx, h.Source, next.version, next.digest, os.Args[2:])
+		next.staged, next.err = h.Shelf.stage(ctx, cmp.Or[Origin](h.Origin, h.Source), next.version, next.digest, os.Args[2:])
 		if next.ended, next.duration = time.Now(), time.Since(began); next.err == nil {
 			logrus.Infof("Release %s is verified and ready to start", next.version)
 		}

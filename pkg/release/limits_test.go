@@ -21,7 +21,7 @@ func TestASourceWithAPipeIsRefused(t *testing.T) {
 	sums := filepath.Join(source, "sha256sum-"+runtime.GOARCH+".txt")
 	for _, path := range []string{archive, sums} {
 		require.NoError(t, syscall.Mkfifo(path, 0o600))
-		_, err := Source(source).fetch(t.Context(), "v0.3.0", "", t.TempDir())
+		_, err := fetch(t.Context(), Source(source), "v0.3.0", "", t.TempDir())
 		require.ErrorContains(t, err, path+": it is a pipe")
 		require.NoError(t, errors.Join(os.Remove(path), os.WriteFile(path, nil, 0o600)))
 	}

@@ -116,11 +116,11 @@ func TestFetchFromAMirror(t *testing.T) {
 	for want, ask := range map[string][2]string{
 		"is missing from": {"v0.4.0"}, "does not list": {"v0.3.1"}, "it holds quorate v0.3.0": {"v0.3.1", digest}, "has the SHA-256 " + digest: {"v0.3.0", "00"},
 	} {
-		_, err := source.fetch(t.Context(), ask[0], ask[1], dir)
+		_, err := fetch(t.Context(), source, ask[0], ask[1], dir)
 		require.ErrorContains(t, err, want)
 		require.NotContains(t, err.Error(), "secret")
 	}
-	staged, err := source.fetch(t.Context(), "v0.3.0", "", dir)
+	staged, err := fetch(t.Context(), source, "v0.3.0", "", dir)
 	require.NoError(t, err)
 	require.Equal(t, digest, staged.Digest)
 	require.FileExists(t, filepath.Join(dir, binaryName))

@@ -61,6 +61,19 @@ type Rollout struct {
 	Restarting string `json:"restarting,omitempty"`
 }
 
+// Kubelet is a Node's name and Kubernetes version.
+type Kubelet struct{ Node, Version string }
+
+// maxSkew is how many minor versions a kubelet may be behind the API servers.
+const maxSkew = 3
+
+// tooOldFor reports whether the kubelet may not run with API servers of a version.
+func (k Kubelet) tooOldFor(kubernetes string) bool {
+	own, ownErr := parse(k.Version)
+	servers, err := parse(kubernetes)
+	return ownErr == nil && err == nil && servers.Major() == own.Major() && servers.Minor() > own.Minor()+maxSkew
+}
+
 // View is everything that a rollout's next step rests on.
 type View struct {
 	Servers []Server
@@ -70,6 +83,8 @@ type View struct {
 	Paused  bool
 	// Overdue is set once the last restart has taken too long.
 	Overdue bool
+	// Oldest is the agent with the oldest kubelet, if there is any.
+	Oldest Kubelet
 }
 
 // Goal names the view's targets.
@@ -116,6 +131,9 @@ func Next(v View) *Step {
 	for _, s := range pending {
 		if err := Check(v.Floor, Versions{s.Target, cmp.Or(s.Staged.Kubernetes, v.Floor.Kubernetes), cmp.Or(s.Staged.Etcd, v.Floor.Etcd)}); err != nil {
 			return wait(ReasonRefused, "%v", err)
+		} else if v.Oldest.tooOldFor(s.Staged.Kubernetes) {
+			return wait(ReasonRefused, "the kubelet on %s is %s, more than %d minor versions behind Kubernetes %s; upgrade that agent first, or delete its Node",
+				v.Oldest.Node, v.Oldest.Version, maxSkew, s.Staged.Kubernetes)
 		} else if s.Obstacle != nil {
 			return wait(s.Obstacle.Reason, "%s: %s", s.Node, s.Obstacle.Message)
 		}

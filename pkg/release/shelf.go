@@ -89,6 +89,10 @@ func readOptional[T any](path string) (T, error) {
 
 // Stage puts a release into the data dir, unless it is there, and has it check that it can run here with args.
 func (s Shelf) Stage(ctx context.Context, source Source, version, digest string, args []string) (Staged, error) {
+	return s.stage(ctx, source, version, digest, args)
+}
+
+func (s Shelf) stage(ctx context.Context, origin Origin, version, digest string, args []string) (Staged, error) {
 	if _, err := parse(version); err != nil {
 		return Staged{}, err
 	}
@@ -110,7 +114,7 @@ func (s Shelf) Stage(ctx context.Context, source Source, version, digest string,
 		if err := datadir.Remove(record); err != nil {
 			return staged, err
 		}
-		if staged, err = source.fetch(ctx, version, digest, s.path(version)); err != nil {
+		if staged, err = fetch(ctx, origin, version, digest, s.path(version)); err != nil {
 			return staged, err
 		}
 	}

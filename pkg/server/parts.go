@@ -6,12 +6,14 @@ import (
 	"sync/atomic"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/failover"
 	"quorate.dev/quorate/internal/fence"
 	"quorate.dev/quorate/internal/hashcheck"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/internal/rollback"
+	"quorate.dev/quorate/internal/rotation"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/internal/trial"
@@ -38,7 +40,8 @@ type parts struct {
 	balancer  *proxy.Balancer
 	kube      *kube.Clients
 	seat      *seat.Seat
-	tokens    *identity.Tokens
+	keeper    *identity.Keeper
+	rotation  *rotation.Rotation
 	gate      *admission.Gate
 	entry     *registry.Own
 	fence     *fence.Fence
@@ -58,6 +61,8 @@ type parts struct {
 	// registered is set once etcd holds this server's entry and the cluster's sealed secrets.
 	registered watched.Value[bool]
 	stopping   atomic.Bool
+	// strangers is set while the other servers answer only with CAs that this one does not know.
+	strangers atomic.Bool
 	// end stops the server for a cause.
 	end context.CancelCauseFunc
 }
@@ -78,7 +83,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	}
 
 	p.failover = failover.New(c)
-	p.tokens = identity.NewTokens(h.id, store, c.Etcd, p.hasQuorum)
+	p.keeper = identity.NewKeeper(h.id, h.dir, c.Etcd, p.hasQuorum)
 	p.fence = h.newFence(func() { p.restart(errFence) })
 	p.trial = &trial.Trial{
 		Releases: &release.Host{Shelf: release.Shelf{Dir: h.dir}, Source: release.Source(h.cfg.ReleaseSource)},
@@ -90,7 +95,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		Cluster: c, Kube: p.kube, Hosts: h.servedHosts(), Registered: &p.registered,
 		// Its own gate, because the other takes this server's names as its own already.
 		Register: admission.NewGate(c, p.kube).RegisterServer,
-		Finish:   func(ctx context.Context) error { return errors.Join(p.tokens.Sync(ctx), c.RecordEpoch(ctx)) },
+		Finish:   func(ctx context.Context) error { return errors.Join(p.keeper.Sync(ctx), c.RecordEpoch(ctx)) },
 		Self: func() serverapi.Server {
 			self := h.self
 			self.Member, self.OnTrial = p.seat.State.Get().Name, p.trial.Active.Get()
@@ -112,10 +117,15 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	p.members = member.Register(ctx, c, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: h.cfg.Heartbeat.Unknown})
 	p.snapshots = snapshot.New(snapshot.Values{
 		Cluster: c, Kube: p.kube, Settings: h.cfg.Backup, Dir: h.dir, Node: h.cfg.Name,
-		Lineage: identity.Fingerprint(h.id.Secrets.ServerCA()), APIReady: apiReady,
+		Lineage: identity.Fingerprint(h.id.Secrets.Authorities), APIReady: apiReady,
 	})
+	p.rotation = &rotation.Rotation{Values: rotation.Values{
+		Cluster: c, Kube: p.kube, Keeper: p.keeper, Dir: h.dir, Running: h.id.Secrets.Authorities, Encryption: h.encryption(),
+		Ready: p.ready, Restart: func() { p.restart(ErrRestart) },
+	}}
 	p.spec = &spec.Controller{Values: spec.Values{
 		Cluster: c, Kube: p.kube, Members: p.members, Shelf: p.trial.Releases.Shelf, Snapshot: p.snapshots.Save, APIReady: apiReady,
+		Rotation: p.rotation, Agents: &agents.Upgrader{Cluster: c, Kube: p.kube},
 	}}
 
 	own := seat.Values{

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -17,6 +18,8 @@ func (p *parts) ready() error {
 	switch {
 	case p.stopping.Load():
 		return errors.New("stopping")
+	case p.leftOut():
+		return identity.ErrLeftOut
 	case !state.Settled():
 		return errors.New(state.Text)
 	case !p.hasQuorum():

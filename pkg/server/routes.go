@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/hold"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/health"
@@ -29,7 +30,7 @@ var errNoMember = errors.New("this server does not run that member")
 func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(p.id.Secrets.ServerCA(), p.verify, p.ready)
 	admission.Routes{
-		Gate: p.gate, Cluster: p.cluster, Settings: p.id.Settings, Issuer: p.id.Issuer(), Secrets: p.tokens.Secrets, Registered: p.registered.Get,
+		Gate: p.gate, Cluster: p.cluster, Settings: p.id.Settings, Issuer: p.id.Issuer(), Secrets: p.keeper.Secrets, Registered: p.registered.Get,
 	}.Serve(mux)
 	p.trial.Serve(ctx, mux)
 	p.fence.Serve(mux)
@@ -37,6 +38,8 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.hashes.Serve(ctx, mux)
 	p.rollback.Serve(mux)
 	p.vips.Serve(mux)
+	p.rotation.Serve(mux)
+	agents.Routes{Cluster: p.cluster, Source: p.trial.Releases.Source, Trust: p.rotation.AgentTrust}.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
 		p.fence.NoteAgent(serverapi.CallerOf(ctx).User, k.Export)
@@ -58,9 +61,9 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 		return none{}, nil
 	})
 	serverapi.RotateToken.Serve(mux, func(ctx context.Context, next serverapi.Password) (none, error) {
-		return none{}, p.tokens.Rotate(ctx, next)
+		return none{}, p.keeper.Rotate(ctx, next)
 	})
-	serverapi.CheckToken.Serve(mux, p.tokens.Knows)
+	serverapi.CheckToken.Serve(mux, p.keeper.Knows)
 
 	// etcd registers its own metrics with the default registry.
 	registry := prometheus.NewRegistry()
@@ -96,7 +99,7 @@ func (p *parts) describe() serverapi.Description {
 	vips, vipProblems := p.vips.Describe()
 	return serverapi.Description{
 		Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), VIPs: vips,
-		Problems: slices.Concat(p.checker.Problems(), p.hashes.Problems(), vipProblems),
+		Problems: slices.Concat(p.checker.Problems(), p.hashes.Problems(), vipProblems, p.keyProblems()),
 	}
 }
 
@@ -111,5 +114,5 @@ func (p *parts) verify(ctx context.Context, access serverapi.Access, caller serv
 	if access == serverapi.NodePassword {
 		return p.passwords.Verify(ctx, caller.User, caller.Password)
 	}
-	return p.tokens.Verify(ctx, access, caller.Password)
+	return p.keeper.Verify(ctx, access, caller.Password)
 }

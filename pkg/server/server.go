@@ -140,7 +140,7 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatpla
 		application := admission.Application{Application: serverapi.Application{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
 		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, application)
 		if err == nil {
-			err = vip.Check(ctx, h.cfg, admitted.Secrets.ServerCA())
+			err = vip.Check(ctx, h.cfg, admitted.Secrets.Trusted(datadir.ServerCA))
 		}
 		if err != nil {
 			return identity.Stored{}, err
@@ -151,9 +151,9 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatpla
 		}
 		return id, err
 	default:
-		id, err := identity.Resume(ctx, h.cfg, h.dir, h.stored)
+		id, err := identity.Resume(ctx, h.cfg, claim, h.stored)
 		if err == nil && boot != seatplan.Fenced {
-			err = vip.Check(ctx, h.cfg, id.Secrets.ServerCA())
+			err = vip.Check(ctx, h.cfg, id.Secrets.Trusted(datadir.ServerCA))
 		}
 		return id, err
 	}

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/controllers/manifests"
 	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/process"
@@ -72,11 +73,12 @@ func (p *parts) startNetwork(g *process.Group) {
 func (p *parts) startControllers(g *process.Group) {
 	g.Try(p.kube.Run)
 	g.Try(p.entry.Run)
-	g.Run(registry.Older{Cluster: p.cluster, ServerCA: p.id.Secrets.ServerCA()}.Run)
+	g.Run(registry.Older{Cluster: p.cluster, ServerCA: p.id.Secrets.Trusted(datadir.ServerCA)}.Run)
 	g.Run(p.whileLeading(func(ctx context.Context) { registry.Sweep(ctx, p.cluster, p.kube) }))
-	g.Run(func(ctx context.Context) { p.tokens.Follow(ctx, &p.cluster.Records) })
+	g.Run(func(ctx context.Context) { p.keeper.Follow(ctx, &p.cluster.Records) })
 	g.Run(func(ctx context.Context) { identity.Renew(ctx, p.cfg, p.id.Issuer()) })
 	g.Run(func(ctx context.Context) { p.trial.Run(ctx, &p.cluster.Seen, p.registered.Get) })
+	g.Run(p.watchForNewCAs)
 	g.Run(p.notify)
 	g.Run(p.checker.Run)
 	g.Run(p.members.Run)
@@ -108,9 +110,11 @@ func (p *parts) runNode(ctx context.Context) error {
 	if err := identity.IssueToOwnNode(p.cfg, p.id.Issuer()); err != nil {
 		return err
 	}
-	return node.Run(ctx, node.Values{
-		Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: p.onceAPIIsUp(p.metadata.AwaitRegistration), Notify: p.checker.Notify,
+	mayRegister := p.onceAPIIsUp(func(ctx context.Context) {
+		p.awaitOwnAPI(ctx)
+		p.metadata.AwaitRegistration(ctx)
 	})
+	return node.Run(ctx, node.Values{Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: mayRegister, Notify: p.checker.Notify})
 }
 
 func (p *parts) whileLeading(part func(context.Context)) func(context.Context) {

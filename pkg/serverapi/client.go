@@ -71,14 +71,14 @@ func NewTokenClient(ctx context.Context, url string, tok token.Token) (*Client, 
 	defer blind.Close()
 	ca, err := blind.do(ctx, http.MethodGet, url+"/cacerts", nil)
 	roots := x509.NewCertPool()
-	if Final(err) || (err == nil && !roots.AppendCertsFromPEM(ca)) {
+	if Final(err) || (err == nil && !roots.AppendCertsFromPEM(pki.FirstCert(ca))) {
 		return nil, Errorf(http.StatusNotFound, "%s is not a quorate server; point --server at port 9345 of one", url)
 	} else if err != nil {
 		return nil, err
 	}
 	if hash := token.HashCA(ca); tok.CAHash != "" && tok.CAHash != hash {
 		return nil, Errorf(http.StatusForbidden,
-			"the token's CA hash %.12s... is not that of %s (%.12s...), so they belong to different clusters; check --server, or copy the token from that server's data dir",
+			"the token's CA hash %.12s... is not that of %s (%.12s...), so they belong to different clusters, or the token is from before a CA rotation; check --server, or copy the token from that server's data dir",
 			tok.CAHash, url, hash)
 	}
 	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), caller: Caller{string(tok.User), tok.Password}}, nil
@@ -177,23 +177,35 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 
 // Download copies what a Stream sends.
 func (c *Client) Download(ctx context.Context, url string, to io.Writer) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	file, err := c.Open(ctx, url)
 	if err != nil {
 		return err
+	}
+	defer func() { _ = file.Close() }()
+	_, err = io.Copy(to, file)
+	return err
+}
+
+// Open is Download for a caller that reads by itself.
+func (c *Client) Open(ctx context.Context, url string) (io.ReadCloser, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	if c.caller.Password != "" {
+		req.SetBasicAuth(c.caller.User, c.caller.Password)
 	}
 	patient := *c.http
 	patient.Timeout = transferTimeout
 	resp, err := patient.Do(req)
 	if err != nil {
-		return err
+		return nil, err
+	} else if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if resp.StatusCode == http.StatusOK {
-		_, err = io.Copy(to, resp.Body)
-	} else {
-		_, err = readReply(url, resp)
-	}
-	return err
+	_, err = readReply(url, resp)
+	return nil, err
 }
 
 func readReply(url string, resp *http.Response) ([]byte, error) {

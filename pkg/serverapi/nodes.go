@@ -40,6 +40,8 @@ type NodeGrant struct {
 	Certs    map[datadir.NodeCert][]byte `json:"certs"`
 	Settings Settings                    `json:"settings"`
 	Servers  []Server                    `json:"servers"`
+	// CAHashes are those by which tokens have pinned the cluster.
+	CAHashes []string `json:"caHashes,omitempty"`
 	// ByServerToken is set if the agent presented the server token.
 	ByServerToken bool `json:"byServerToken,omitempty"`
 }

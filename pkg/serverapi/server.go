@@ -163,11 +163,16 @@ func (m *Mux) Refuse(err error) {
 // transferTimeout bounds the transfer of a database.
 const transferTimeout = time.Hour
 
+// AllowTransfer gives a handler the time to send a large file.
+func AllowTransfer(w http.ResponseWriter) {
+	deadline, control := time.Now().Add(transferTimeout), http.NewResponseController(w)
+	_, _ = control.SetWriteDeadline(deadline), control.SetReadDeadline(deadline)
+}
+
 // Stream returns a handler that sends the file that open returns.
 func Stream(open func(context.Context) (*os.File, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		deadline, control := time.Now().Add(transferTimeout), http.NewResponseController(w)
-		_, _ = control.SetWriteDeadline(deadline), control.SetReadDeadline(deadline)
+		AllowTransfer(w)
 		file, err := open(req.Context())
 		if err != nil {
 			writeError(w, err)

@@ -92,14 +92,19 @@ func (s *Server) call(ctx context.Context, method, path, user, password, body st
 	return s.callWith(ctx, config, method, path, user, password, body)
 }
 
-// LogReached asks the server, as another server would, how far it knows a member's log to have been on disk.
-func (s *Server) LogReached(ctx context.Context, member string) (uint64, error) {
+// PostAsServer calls the server API with the certificate in the data dir.
+func (s *Server) PostAsServer(ctx context.Context, path, body string) (status int, reply string, err error) {
 	const peer = "server/tls/etcd/peer-server-client"
 	config, err := s.mutualTLS(FileServerCA, peer+".crt", peer+".key")
 	if err != nil {
-		return 0, err
+		return 0, "", err
 	}
-	_, body, err := s.callWith(ctx, config, http.MethodPost, "/v1/member/logs", "", "", "{}")
+	return s.callWith(ctx, config, http.MethodPost, path, "", "", body)
+}
+
+// LogReached asks the server, as another server would, how far it knows a member's log to have been on disk.
+func (s *Server) LogReached(ctx context.Context, member string) (uint64, error) {
+	_, body, err := s.PostAsServer(ctx, "/v1/member/logs", "{}")
 	var reply struct{ Reached map[string]uint64 }
 	err = cmp.Or(err, json.Unmarshal([]byte(body), &reply))
 	return reply.Reached[member], err

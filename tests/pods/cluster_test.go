@@ -105,10 +105,7 @@ func TestThreeServersAndAnAgentRunPods(t *testing.T) {
 		harness.Rejoin(t, a, b, old)
 		runPod(t, a, "after-rejoin", b.Name, appImage)
 		require.Subset(t, tasks(t, b), before)
-		for node, pod := range waitRunning(t, a, "app=web", 4) {
-			require.Equal(t, web[node].Status.ContainerStatuses[0].ContainerID, pod.Status.ContainerStatuses[0].ContainerID)
-			require.Zero(t, pod.Status.ContainerStatuses[0].RestartCount)
-		}
+		requireSameContainers(t, a, web)
 	})
 
 	harness.Step(t, "an agent outlives the way it came in, and its token, across its own restart", func(t *testing.T) {

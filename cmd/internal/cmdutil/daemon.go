@@ -11,6 +11,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/release"
+	"quorate.dev/quorate/pkg/watched"
 )
 
 // Daemon returns a command that loads its settings and runs until SIGTERM or SIGINT.
@@ -35,6 +37,20 @@ func Daemon[T any](name, usage string, examples []string, load func([]string, co
 			context.AfterFunc(ctx, stop)
 			return run(ctx, cfg)
 		},
+	}
+}
+
+// Restarting returns run, made to start the installed binary in its place when it returns the error restart.
+func Restarting[T any](run func(context.Context, T) error, restart error) func(context.Context, T) error {
+	return func(ctx context.Context, cfg T) error {
+		err := run(ctx, cfg)
+		switch {
+		case !errors.Is(err, restart):
+			return err
+		case watched.Closed(ctx.Done()): // told to stop meanwhile
+			return nil
+		}
+		return release.Restart()
 	}
 }
 

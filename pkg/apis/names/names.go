@@ -60,3 +60,6 @@ const (
 
 // AnnotationMaintenance keeps self-repair from replacing a Node's member, while it is "true".
 const AnnotationMaintenance = "quorate.dev/maintenance"
+
+// AnnotationCordoned marks a Node that quorate has cordoned for an upgrade, and will uncordon.
+const AnnotationCordoned = "quorate.dev/cordoned-for-upgrade"

@@ -1,7 +1,7 @@
 // Package cluster makes the cluster follow EtcdCluster's spec.
 //
 // It acts on the server that leads etcd. It hands the size to the member
-// controller and rolls versions out itself, never both at once. It creates
+// controller and rolls versions and keys out itself, never two at once. It creates
 // the object, and brings a deleted one back with its spec.
 package cluster
 
@@ -17,7 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/mirror"
+	"quorate.dev/quorate/internal/rotation"
 	"quorate.dev/quorate/internal/run"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	servers "quorate.dev/quorate/pkg/cluster"
@@ -44,6 +46,9 @@ type Values struct {
 	Snapshot func(ctx context.Context, name string) error
 	// APIReady reports whether a Kubernetes API server is in reach.
 	APIReady func() bool
+	// Rotation and Agents may be nil.
+	Rotation *rotation.Rotation
+	Agents   *agents.Upgrader
 }
 
 // Controller is the cluster controller.
@@ -100,7 +105,7 @@ func (c *Controller) lead(ctx context.Context, changed watched.Bell) {
 		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
 			trouble.Warnf("Cannot follow EtcdCluster's spec: %v", err)
 		}
-		if p := c.Progress.Get(); p != nil && p.Reason == "" {
+		if p := c.Progress.Get(); p != nil && (p.Reason == "" || p.Reason == rotation.ReasonUnfinished) {
 			pause = 4 * interval
 		}
 	}
@@ -147,7 +152,8 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	}
 	declared := membership.Declaration{Size: int(object.Spec.Size), Paused: object.Spec.Paused}
 	rolling := stored.Value.Rollout != release.Rollout{}
-	if rolling {
+	rotating := c.Rotation != nil && c.Rotation.Busy()
+	if rolling || rotating {
 		declared.Size = view.Ledger.Size
 	}
 	c.Members.Declare(&declared)
@@ -158,8 +164,15 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if sizing != nil {
 		progress.Reason, progress.Message, progress.Halted = string(sizing.Reason), sizing.Message, sizing.Reason != membership.Resizing
 	}
+	switch {
+	case rotating && !rolling && (sizing == nil || sizing.Reason != membership.Resizing):
+		step, err := c.Rotation.Step(ctx, view)
+		if err != nil {
+			return err
+		}
+		show(progress, step)
 	// With no server to take in, the size is as near as it can get.
-	if rolling || sizing == nil || sizing.Reason == membership.MissingServers {
+	case rolling || sizing == nil || sizing.Reason == membership.MissingServers:
 		step, err := c.roll(ctx, object.Spec, list, view, minimum, stored)
 		if err != nil {
 			return err
@@ -168,10 +181,37 @@ func (c *Controller) reconcile(ctx context.Context) error {
 			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Reason.Halts()
 		} else if rolling {
 			return nil // the size has its turn now, and has yet to be looked at
+		} else if err := c.afterServers(ctx, object.Spec, minimum, progress); err != nil {
+			return err
 		}
 	}
 	c.Progress.Set(progress)
 	return nil
+}
+
+// afterServers does the work that waits until no server has to restart.
+func (c *Controller) afterServers(ctx context.Context, spec api.Spec, minimum release.Versions, progress *health.Progress) error {
+	if c.Agents != nil {
+		step, err := c.Agents.Step(ctx, spec, targetOf(spec, ""), minimum.Quorate)
+		if err != nil {
+			return err
+		}
+		show(progress, step)
+	}
+	if c.Rotation == nil {
+		return nil
+	}
+	step, err := c.Rotation.Rest(ctx)
+	if progress.Reason == "" {
+		show(progress, step)
+	}
+	return err
+}
+
+func show(progress, step *health.Progress) {
+	if step != nil {
+		progress.Reason, progress.Message, progress.Halted = step.Reason, step.Message, step.Halted
+	}
 }
 
 // adopt pauses a cluster that a reset or restore has made: its spec may be from another time.

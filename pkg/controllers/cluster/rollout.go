@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"k8s.io/apimachinery/pkg/labels"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	servers "quorate.dev/quorate/pkg/cluster"
@@ -60,6 +61,7 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list serverapi.Sta
 	}
 	view.Servers, view.Overdue = c.ask(ctx, spec, entries, members), time.Since(c.since) > restartLimit
 
+	view.Oldest = c.oldestKubelet(list)
 	step, next := release.Next(view), stored.Value
 	switch {
 	case step == nil:
@@ -87,6 +89,17 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list serverapi.Sta
 	defer cancel()
 	_, err := serverapi.StartRelease.Call(ctx, c.Cluster.API, server.URL, targetOf(spec, step.Restart))
 	return step, err
+}
+
+func (c *Controller) oldestKubelet(list serverapi.Standing) (oldest release.Kubelet) {
+	nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // a cache does not fail
+	for _, node := range nodes {
+		version := node.Status.NodeInfo.KubeletVersion
+		if _, isServer := (servers.Sighting{Standing: list}).Server(node.Name); !isServer && version != "" && (oldest.Node == "" || release.Older(version, oldest.Version)) {
+			oldest = release.Kubelet{Node: node.Name, Version: version}
+		}
+	}
+	return oldest
 }
 
 func (c *Controller) snapshot(ctx context.Context) error {

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/internal/admission"
+	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
@@ -43,7 +44,8 @@ func (c *Controller) free(ctx context.Context, name string) error {
 	if _, err := c.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
-	return errors.Join(registry.AgentRecord(name).Delete(ctx, c.cluster.Etcd), registry.Release(ctx, c.cluster, name))
+	return errors.Join(registry.AgentRecord(name).Delete(ctx, c.cluster.Etcd), agents.ReportRecord(name).Delete(ctx, c.cluster.Etcd),
+		registry.Release(ctx, c.cluster, name))
 }
 
 // Check refuses a name that is a server's, or another agent's. It returns the record's revision.

@@ -72,6 +72,24 @@ spec:
             description: Spec is what an operator asks for. With nothing set, every
               server is a voter and none is upgraded.
             properties:
+              agents:
+                description: Agents says whether and how agents follow Version.
+                properties:
+                  drain:
+                    description: Drain evicts an agent's Pods first, within their
+                      disruption budgets.
+                    type: boolean
+                  maxUnavailable:
+                    description: MaxUnavailable is how many are upgraded at a time.
+                      The default is 1.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  upgrade:
+                    description: Upgrade has them follow it, once all servers have
+                      reached it.
+                    type: boolean
+                type: object
               digests:
                 additionalProperties:
                   description: Digest is a SHA-256 in hexadecimal.

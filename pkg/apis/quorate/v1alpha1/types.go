@@ -74,6 +74,22 @@ type Spec struct {
 	Members []MemberSpec `json:"members,omitempty"`
 	// Paused stops growing, shrinking, repair and upgrades.
 	Paused bool `json:"paused,omitempty"`
+	// Agents says whether and how agents follow Version.
+	//
+	// +optional
+	Agents AgentsSpec `json:"agents,omitzero"`
+}
+
+// AgentsSpec says whether and how agents follow the declared version.
+type AgentsSpec struct {
+	// Upgrade has them follow it, once all servers have reached it.
+	Upgrade bool `json:"upgrade,omitempty"`
+	// MaxUnavailable is how many are upgraded at a time. The default is 1.
+	//
+	// +kubebuilder:validation:Minimum=1
+	MaxUnavailable int32 `json:"maxUnavailable,omitempty"`
+	// Drain evicts an agent's Pods first, within their disruption budgets.
+	Drain bool `json:"drain,omitempty"`
 }
 
 // MemberSpec is the version of one server.
@@ -210,6 +226,7 @@ const (
 	ProblemHungDisk              ProblemReason = "HungDisk"
 	ProblemLossyLink             ProblemReason = "LossyLink"
 	ProblemVIPUnusable           ProblemReason = "VIPUnusable"
+	ProblemCAsOutdated           ProblemReason = "CAsOutdated"
 	// ProblemContentsDiffer is found by the leader, and not by the server itself.
 	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
 )

@@ -1,0 +1,75 @@
+package identity
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/internal/catest"
+	"quorate.dev/quorate/internal/etcdtest"
+	"quorate.dev/quorate/internal/keyring"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
+)
+
+func TestNewCAsReachOnlyTheServersThatWereAsked(t *testing.T) {
+	ctx, kv, id, next := t.Context(), etcdtest.Start(t), newIdentity(t), newIdentity(t)
+	start := func() *Keeper { return NewKeeper(id, datadir.Dir(t.TempDir()), kv, func() bool { return true }) }
+	a, b, holderOfOldKeys := start(), start(), start()
+	recipient, err := keyring.NewRecipient(b.dir)
+	require.NoError(t, err)
+	envelope, err := keyring.SealEnvelope("seal", []string{recipient})
+	require.NoError(t, err)
+	require.NoError(t, a.Change(ctx, func(s serverapi.Secrets) (serverapi.Secrets, error) {
+		return serverapi.Secrets{Authorities: keyring.BeginCAs(s.Authorities, next.Secrets.Signers(), "seal", envelope, time.Now()), Tokens: AllRotated(s.Tokens)}, nil
+	}))
+
+	require.NoError(t, b.Sync(ctx))
+	stored, err := pki.LoadAuthorities(b.dir)
+	require.NoError(t, err)
+	require.Equal(t, next.Secrets.Signers(), stored.Ring.Spare)
+	running, pending := b.Digests()
+	require.Equal(t, []string{keyring.Digest(id.Secrets.Authorities), keyring.Digest(*stored)}, []string{running, pending})
+
+	require.ErrorIs(t, holderOfOldKeys.Sync(ctx), ErrLeftOut)
+	require.True(t, holderOfOldKeys.LeftOut())
+	record, err := cluster.BootstrapRecord.Get(ctx, kv)
+	require.NoError(t, err)
+	_, err = cluster.Contents{Bootstrap: record.Value}.Open(token.Token{Password: id.Secrets.Tokens.Passwords[serverapi.ServerToken]})
+	require.ErrorIs(t, err, cluster.ErrWrongToken)
+	require.ErrorContains(t, b.Rotate(ctx, serverapi.Password{Access: serverapi.ServerToken, Text: "chosen"}), "being rotated")
+}
+
+// The restored cluster knows only the first key, and a server that comes back has written under the second.
+func TestARestoreLosesNoKeyForSecrets(t *testing.T) {
+	restored := newIdentity(t).Secrets
+	own := restored
+	for own.Authorities = keyring.BeginKey(own.Authorities, time.Now()); !own.Ring.Resting(); {
+		own.Authorities = keyring.AdvanceKey(own.Authorities, time.Now())
+	}
+	merged := Follow(restored, own, time.Now())
+	require.Equal(t, append(restored.SecretsKeys(), own.SecretsKeys()...), merged.SecretsKeys())
+	require.Equal(t, pki.Reencrypting, merged.Ring.KeyPhase)
+	require.Equal(t, own, Follow(own, restored, time.Now()), "a server that has only missed the rotation")
+}
+
+func TestAnInterruptedFirstStartTellsItsOwnCAsFromTheOperators(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	catest.New(t, "own", catest.New(t, "root", nil)).Place(t, dir.TLS(), datadir.ClientCA)
+	own, err := placed(dir)
+	require.NoError(t, err)
+	require.Len(t, own.CAs, 1)
+	require.ErrorContains(t, checkPlaced(dir, own, newIdentity(t).Secrets.Authorities), "is not the cluster's CA")
+
+	require.NoError(t, datadir.WriteJSON(placedFile(dir), own))
+	keys, err := keyring.Complete(own, pki.Signers{}, time.Now())
+	require.NoError(t, err)
+	require.NoError(t, keys.Save(dir))
+	again, err := placed(dir)
+	require.NoError(t, err)
+	require.Equal(t, own, again)
+}

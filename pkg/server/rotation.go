@@ -1,0 +1,53 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/rotation"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+func (h *host) encryption() rotation.Encryption {
+	switch {
+	case h.cfg.Disable.APIServer:
+		return rotation.NoAPIServer
+	case h.plane.HasOwnEncryption():
+		return rotation.EncryptionOwn
+	case h.cfg.SecretsEncryption:
+		return rotation.EncryptionOn
+	}
+	return rotation.EncryptionOff
+}
+
+// watchForNewCAs finds out whether the reason for having no quorum is that the other servers have moved to other CAs.
+func (p *parts) watchForNewCAs(ctx context.Context) {
+	var trouble logging.Once
+	for watched.Pause(ctx, 2*time.Second, nil) {
+		p.strangers.Store(!p.cluster.Seen.Get().Serving && p.id.Strangers(ctx, p.cluster.Known().URLs(p.cfg.Name)))
+		if p.leftOut() {
+			trouble.Warnf("This server cannot take part: %v", identity.ErrLeftOut)
+		}
+	}
+}
+
+func (p *parts) leftOut() bool { return p.strangers.Load() || p.keeper.LeftOut() }
+
+func (p *parts) keyProblems() []api.ServerProblem {
+	if !p.leftOut() {
+		return nil
+	}
+	return []api.ServerProblem{{Node: p.cfg.Name, Reason: api.ProblemCAsOutdated, Subject: p.dir.TLS(), Message: "the cluster's CAs were replaced without this server"}}
+}
+
+// awaitOwnAPI holds the kubelet back during a rotation. Another server's API may still sign its Pods' tokens with the old key.
+func (p *parts) awaitOwnAPI(ctx context.Context) {
+	if p.id.Secrets.Ring.CAPhase != "" {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		_, _ = p.balancer.Current.Await(ctx, p.isOwnAPI)
+	}
+}
