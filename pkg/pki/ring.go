@@ -95,10 +95,17 @@ func (a *Authorities) ServerChains() []byte {
 
 // chain returns what follows a leaf certificate from a CA.
 func (a *Authorities) chain(name datadir.CAName) []byte {
-	if ca, _, err := a.CAs[name].parse(); err == nil && bytes.Equal(ca.RawIssuer, ca.RawSubject) {
-		return a.Ring.Cross[name]
+	if cross := a.Ring.Cross[name]; cross != nil {
+		return slices.Concat(cross, a.Ring.Spare.CAs[name].unlessRoot(), a.CAs[name].unlessRoot())
 	}
-	return slices.Concat(a.Ring.Cross[name], a.CAs[name].Cert)
+	return a.CAs[name].unlessRoot()
+}
+
+func (p Pair) unlessRoot() []byte {
+	if ca, _, err := p.parse(); err == nil && bytes.Equal(ca.RawIssuer, ca.RawSubject) {
+		return nil
+	}
+	return p.Cert
 }
 
 // FirstCert returns the first certificate in PEM data, or nil if there is none.

@@ -157,12 +157,7 @@ func TestRotatingKeys(t *testing.T) {
 	})
 	harness.Step(t, "Secrets get a new key", func(t *testing.T) {
 		require.Regexp(t, `quorate +present +2\n`, a.Quorate(t, "secrets-encrypt", "status"))
-		// Only the first run may begin one.
-		exits(t, 1, []string{"secrets-encrypt", "rotate-keys", "--timeout", "1ms"}, "goes on without")
-		for _, phase := range []string{"Reencrypting", "DroppingKey"} {
-			harness.Eventually(t, "it reaches "+phase, b.Exits(0, []string{"secrets-encrypt", "status", "-o", "json"}, phase))
-		}
-		harness.Eventually(t, "it has ended", b.Exits(0, []string{"secrets-encrypt", "status"}, "none under way"))
+		b.Rotate(t, nil, "secrets-encrypt", "rotate-keys")
 		require.Regexp(t, `SECRETS\nquorate-\d+ +present +2\n\n`, a.Quorate(t, "secrets-encrypt", "status"))
 		require.NotContains(t, harness.ReadFile(t, a.Path("server/cred/encryption-config.json")), `"quorate"`)
 		servesUnder(t, a, nextRoot)
