@@ -15,8 +15,6 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"quorate.dev/quorate/internal/keyring"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/pki"
 )
 
@@ -106,25 +104,4 @@ func mayHoldOldToken(pod *corev1.Pod, before time.Time) bool {
 	return hasToken && slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
 		return c.State.Running != nil && !c.State.Running.StartedAt.After(before)
 	})
-}
-
-// prune takes the CAs that were dropped out of the ConfigMap by which aggregated API servers, the controller
-// manager and the scheduler know their clients. API servers only ever add to it, and put back what they need.
-func (r *Rotation) prune(ctx context.Context, a pki.Authorities) error {
-	if len(a.Ring.CAHashes) == 0 || r.pruned == a.Ring.Serial {
-		return nil
-	}
-	const name = "extension-apiserver-authentication"
-	client := r.Kube.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	object, err := client.Get(ctx, name, metav1.GetOptions{})
-	if err == nil && object.Data != nil {
-		object.Data["client-ca-file"] = string(a.Trusted(datadir.ClientCA))
-		object.Data["requestheader-client-ca-file"] = string(a.Trusted(datadir.RequestHeaderCA))
-		_, err = client.Update(ctx, object, metav1.UpdateOptions{})
-	}
-	if kube.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("cannot take the old CAs out of ConfigMap kube-system/%s: %w", name, err)
-	}
-	r.pruned = a.Ring.Serial
-	return nil
 }

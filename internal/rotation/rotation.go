@@ -212,10 +212,15 @@ func (r *Rotation) agentsBehind(ctx context.Context, a pki.Authorities, without 
 
 // advance records the next phase, once the present one's last work is done.
 func (r *Rotation) advance(ctx context.Context, reached pki.Authorities, servers []Server) (message string, err error) {
-	if phase := reached.Ring.CAPhase; phase == pki.Dropping || phase == pki.Discarding {
-		if err := r.prune(ctx, reached); err != nil {
-			return err.Error(), nil
-		}
+	var obstacle error
+	switch reached.Ring.CAPhase {
+	case pki.Trusting:
+		obstacle = r.publish(ctx, reached)
+	case pki.Dropping, pki.Discarding:
+		obstacle = errors.Join(r.publish(ctx, reached), r.prune(ctx, reached))
+	}
+	if obstacle != nil {
+		return obstacle.Error(), nil //nolint:nilerr // it shows as the rotation's progress
 	}
 	if reached.Ring.KeyPhase == pki.Reencrypting {
 		encrypts := !slices.ContainsFunc(servers, func(s Server) bool { return s.Encryption != EncryptionOn && s.Encryption != NoAPIServer })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -80,10 +81,13 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 		}
 		return public, err
 	})
+	once := sync.OnceFunc(func() { // the order is repeated until the server is gone
+		logrus.Info("Restarting for a rotation of the cluster's keys")
+		r.Restart()
+	})
 	restart.Serve(mux, func(_ context.Context, want string) (none, error) {
 		if running, stored := r.Keeper.Digests(); running != want && stored == want {
-			logrus.Info("Restarting for a rotation of the cluster's keys")
-			r.Restart()
+			once()
 		}
 		return none{}, nil
 	})

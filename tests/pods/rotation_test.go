@@ -66,7 +66,7 @@ func TestCARotationUnderPodsAndWrites(t *testing.T) {
 		}
 		requireSameContainers(t, a, web)
 		for _, host := range []*harness.Server{a, d} {
-			harness.Eventually(t, "the Pod on "+host.Name+" can call the API", mountedCredentialsWork(b, host, web[host.Name]))
+			require.NoError(t, mountedCredentialsWork(b, host, web[host.Name])(t.Context()), "the Pod on %s", host.Name)
 		}
 	}
 
