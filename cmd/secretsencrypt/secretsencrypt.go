@@ -80,6 +80,7 @@ func rotate(c *cli.Context) error {
 	if _, err := cmdutil.FollowRotation(c, func(s rotation.Status) bool { return s.KeyPhase == "" }); err != nil {
 		return err
 	}
-	cmdutil.Say(c, "All Secrets are encrypted with the new key. The old key still opens the backups made before.")
+	cmdutil.Say(c, "All Secrets are encrypted with the new key. The old key still opens the backups made before.\n"+
+		`The server token opens the new key. If that token has leaked, run "quorate certificate rotate-ca" to its finish, and then this again.`)
 	return nil
 }

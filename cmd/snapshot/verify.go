@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/config"
@@ -45,7 +46,7 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 	if err != nil {
 		return err
 	}
-	q.Lineage = cmp.Or(backup.Lineage(tok.CAHash), q.Lineage)
+	q.Lineage = cmp.Or(identity.FingerprintOf(tok, b.Dir), q.Lineage)
 
 	bar := progress.New(os.Stderr, "Verifying")
 	q.Progress = bar.Set

@@ -68,13 +68,14 @@ func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, 
 	return serverapi.Admission{Secrets: secrets, Settings: r.Settings, Standing: list}, nil
 }
 
-// requireToken keeps out a caller that has only a server's certificate, while that may be from the CA that is being replaced.
+// requireToken keeps out a caller that has only a server's certificate, in a cluster whose CAs have
+// been rotated: this server may still trust the old ones.
 func requireToken(ctx context.Context, secrets serverapi.Secrets, access serverapi.Access) error {
 	password := serverapi.CallerOf(ctx).Password
-	if secrets.Ring.CAPhase == "" || secrets.Tokens.Is(access, password) || secrets.Tokens.Is(serverapi.ServerToken, password) {
+	if len(secrets.Ring.CAHashes) == 0 || secrets.Tokens.Is(access, password) || secrets.Tokens.Is(serverapi.ServerToken, password) {
 		return nil
 	}
-	return serverapi.Errorf(http.StatusUnauthorized, "the CAs are being rotated, and this route takes the new token")
+	return serverapi.Errorf(http.StatusUnauthorized, "since the CAs are being rotated or have been, this route takes the present token")
 }
 
 // grant issues a node's certificates, and hands them out only if claim gives it their names and addresses.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,8 @@ type Keeper struct {
 	syncing sync.Mutex
 	// unwritten is set while the files are behind current, because a write has failed.
 	unwritten atomic.Bool
+	// synced is set once etcd has confirmed current.
+	synced atomic.Bool
 	// unopened is the revision of the record, while none of this server's keys opens it.
 	unopened atomic.Int64
 }
@@ -66,11 +69,23 @@ func (k *Keeper) Digests() (running, stored string) {
 // LeftOut reports whether the CAs have been rotated without this server.
 func (k *Keeper) LeftOut() bool { return k.unopened.Load() != 0 }
 
+// Synced reports whether this server has read the secrets in etcd since its start, even if it could not store them.
+func (k *Keeper) Synced() bool { return k.synced.Load() }
+
+// KeyIsOutdated reports whether the other servers may be unable to read Secrets under the key that this one has started with.
+func (k *Keeper) KeyIsOutdated() bool {
+	secrets := k.Secrets()
+	return k.LeftOut() || len(keyring.Except(k.id.Secrets.SecretsKeys()[:1], secrets.SecretsKeys())) > 0
+}
+
 // Sync takes over the secrets that etcd holds, or in a new cluster puts them there.
 func (k *Keeper) Sync(ctx context.Context) error {
 	k.syncing.Lock()
 	defer k.syncing.Unlock()
 	_, err := k.sync(ctx)
+	if err == nil || k.unwritten.Load() {
+		k.synced.Store(true)
+	}
 	return err
 }
 
@@ -92,8 +107,8 @@ func (k *Keeper) sync(ctx context.Context) (revision int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if theirs.Ring.Serial < own.Ring.Serial {
-			logrus.Warn("A restore has brought back keys from before a rotation, and this server goes back to them; if they had leaked, rotate them again")
+		if err := k.keepAbandonedToken(own, theirs); err != nil {
+			return 0, err
 		}
 		before := own
 		if own = Follow(theirs, own, time.Now()); stored.Value.Holds(own) {
@@ -108,6 +123,17 @@ func (k *Keeper) sync(ctx context.Context) (revision int64, err error) {
 		return 0, err
 	}
 	return k.sync(ctx)
+}
+
+// keepAbandonedToken saves the token of a CA rotation that a restore has undone. Nothing else opens the backups from that time.
+func (k *Keeper) keepAbandonedToken(own, theirs serverapi.Secrets) error {
+	if slices.Contains(theirs.SealKeys(), own.SealKeys()[0]) {
+		return nil
+	}
+	path := fmt.Sprint(k.dir.Token(), "-abandoned-", own.Ring.Serial)
+	logrus.Warnf("A restore has brought back the CAs and tokens from before a rotation, and this server goes back to them. "+
+		"If they had leaked, rotate them again. The token for the backups made meanwhile is in %s", path)
+	return datadir.WriteFile(path, []byte(own.Tokens.Passwords[serverapi.ServerToken]+"\n"), 0o600)
 }
 
 // open unseals the record. It remembers a failure, as each key that is tried costs a tenth of a second.

@@ -1,6 +1,8 @@
 package identity
 
 import (
+	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -42,6 +44,17 @@ func TestNewCAsReachOnlyTheServersThatWereAsked(t *testing.T) {
 	_, err = cluster.Contents{Bootstrap: record.Value}.Open(token.Token{Password: id.Secrets.Tokens.Passwords[serverapi.ServerToken]})
 	require.ErrorIs(t, err, cluster.ErrWrongToken)
 	require.ErrorContains(t, b.Rotate(ctx, serverapi.Password{Access: serverapi.ServerToken, Text: "chosen"}), "being rotated")
+
+	// A restore with the old token undoes it all.
+	rotated := b.Secrets()
+	old, err := cluster.Sealed{Secrets: id.Secrets}.Seal()
+	require.NoError(t, err)
+	require.NoError(t, cluster.BootstrapRecord.Put(ctx, kv, old))
+	require.NoError(t, b.Sync(ctx))
+	require.Equal(t, id.Secrets, b.Secrets())
+	kept, err := os.ReadFile(fmt.Sprint(b.dir.Token(), "-abandoned-", rotated.Ring.Serial))
+	require.NoError(t, err)
+	require.Equal(t, rotated.Tokens.Passwords[serverapi.ServerToken]+"\n", string(kept))
 }
 
 // The restored cluster knows only the first key, and a server that comes back has written under the second.

@@ -18,6 +18,15 @@ import (
 // Fingerprint returns the start of the hash of a cluster's first server CA, which names it in its backups.
 func Fingerprint(a pki.Authorities) string { return backup.Lineage(a.CAHashes()[0]) }
 
+// FingerprintOf is Fingerprint for the cluster that a token pins, or empty if it pins none.
+// After a rotation of the CAs, only a data dir of that cluster can tell.
+func FingerprintOf(tok token.Token, dir datadir.Dir) string {
+	if own, err := pki.LoadAuthorities(dir); err == nil && tok.CAHash != "" && own.Matches(tok) {
+		return Fingerprint(*own)
+	}
+	return backup.Lineage(tok.CAHash)
+}
+
 // FingerprintIn is Fingerprint for a data dir of which only some files may be sound. It is empty if they do not say.
 func FingerprintIn(dir datadir.Dir, files state.Former) string {
 	data, _ := files.Read(dir.Keyring())

@@ -46,7 +46,7 @@ func (k *Keeper) Rotate(ctx context.Context, p serverapi.Password) error {
 			return s, nil
 		}
 		// A certificate from the old CA would do to choose the token, and with it to fetch the new keys.
-		if s.Ring.CAPhase != "" {
+		if s.Ring.CAPhase != "" || k.id.Secrets.Ring.Spare.CAs != nil {
 			return s, serverapi.Errorf(http.StatusConflict, "the CAs are being rotated, which has replaced all tokens already; finish or abort that first")
 		}
 		for access := range s.Tokens.Passwords {

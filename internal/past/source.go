@@ -16,6 +16,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/objects"
 	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/pkg/backup"
@@ -62,7 +63,7 @@ type Source struct {
 // Open lists a store. If this host's cluster writes that store, it has it save its latest changes first.
 func Open(ctx context.Context, o Options) (*Source, error) {
 	own := o.Backups.Writers[0].Timeline.Lineage
-	q := backup.Request{Settings: o.Backups.Settings, Lineage: cmp.Or(backup.Lineage(o.Token.CAHash), own), Scratch: o.Scratch}
+	q := backup.Request{Settings: o.Backups.Settings, Lineage: cmp.Or(identity.FingerprintOf(o.Token, o.Backups.Dir), own), Scratch: o.Scratch}
 	q.Path = cmp.Or(o.From, o.Backups.Settings.Dir)
 	if o.From != "" && !strings.Contains(o.From, "/") { // a restore would take a bare name for a snapshot's
 		q.Path = "./" + o.From

@@ -121,7 +121,7 @@ func (h *host) find(ctx context.Context, own *identity.Stored, remembered memori
 	bar := progress.New(os.Stderr, "Restoring")
 	found, err = backup.Find(ctx, backup.Request{
 		Restore: h.cfg.Restore, Settings: stores, Scratch: h.scratch(), Progress: bar.Set,
-		Lineage: cmp.Or(backup.Lineage(given.CAHash), remembered.fingerprint()),
+		Lineage: cmp.Or(identity.FingerprintOf(given, h.dir), remembered.fingerprint()),
 	})
 	if bar.Close(); err != nil {
 		return found, src, err
@@ -154,7 +154,9 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 		if h.cfg.Restore.Copy {
 			return resetplan.History{}, nil
 		}
-		return h.checkAlone(ctx, src.newest.Authorities, remembered.history(stored, false))
+		past := remembered.history(stored, false)
+		past.RotatedSince = src.rotatedLater
+		return h.checkAlone(ctx, src.newest.Authorities, past)
 	}
 	if past, err = check(); err != nil {
 		return past, err

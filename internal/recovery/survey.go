@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"net/netip"
@@ -67,6 +68,9 @@ func (s *surveyor) ask(ctx context.Context, url string) {
 	known, err := serverapi.Recall.Call(ctx, s.client, url, serverapi.None{})
 	if errors.Is(err, serverapi.ErrClock) {
 		s.note(ctx, nil, func() { s.Clock = err })
+	}
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		s.note(ctx, nil, func() { s.Strangers = append(s.Strangers, url) })
 	}
 	// A fenced server answers this alone.
 	if where, err := serverapi.Locate.Call(ctx, s.client, url, ""); err == nil {

@@ -16,6 +16,8 @@ import (
 
 // History is what a new cluster takes over from those before it.
 type History struct {
+	// RotatedSince is set if the cluster is known to have CAs that are not at hand.
+	RotatedSince bool
 	// Last is the latest of them that the data dir has belonged to, with the highest epoch that anything has shown.
 	Last serverapi.Standing
 	// URLs are those of all their servers, the likeliest to be running first.
@@ -73,6 +75,8 @@ type Survey struct {
 	Moves []serverapi.Migration
 	// Clock is set if a server could not be asked because of the time.
 	Clock error
+	// Strangers answer with a CA that is not among the keys at hand.
+	Strangers []string
 }
 
 // Check refuses to replace a cluster that is alive, or that may be serving elsewhere.
@@ -85,6 +89,10 @@ func (h History) Check(s Survey) (History, error) {
 	}
 	if s.Clock != nil {
 		return h, fmt.Errorf("cannot find out whether the cluster has a quorum: %w", s.Clock)
+	}
+	if h.RotatedSince && len(s.Strangers) > 0 {
+		return h, fmt.Errorf("%s answers with CAs from after this backup, and its cluster may have a quorum; "+
+			"give the token from after the rotation, or stop those servers first", s.Strangers[0])
 	}
 	if err := checkNotFenced(serverapi.Migration{}.Merge(h.Last.ClusterID, s.Moves...)); err != nil {
 		return h, err

@@ -3,6 +3,7 @@ package rotation
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,7 +15,10 @@ import (
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/internal/listing"
+	"quorate.dev/quorate/internal/mirror"
+	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/release"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
@@ -59,7 +63,7 @@ func (r *Rotation) beginCAs(ctx context.Context, request Request) (plan Plan, er
 		if plan, _, urls, err = r.plan(ctx, request.Without); err != nil {
 			return s, err
 		}
-		plan.Warnings = append(plan.Warnings, crossSigningWarnings(s.Authorities)...)
+		plan.Warnings = append(plan.Warnings, warnings(s.Authorities, next.ServerCA())...)
 		if plan.Agents, err = agentsToFollow(reports, request.Without); err != nil || request.DryRun {
 			return s, err
 		}
@@ -111,7 +115,10 @@ func (r *Rotation) checkWithout(ctx context.Context, nodes []string, reports map
 
 // plan refuses to begin unless every server can take part.
 func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, servers []Server, urls map[string]string, err error) {
-	if servers, urls, err = r.ask(ctx, without); err != nil {
+	if rollout, _ := mirror.Get[release.Rollout](r.Cluster.Records.Get(), cluster.Prefix+"rollout"); rollout != (release.Rollout{}) {
+		return plan, nil, nil, refuse("the servers are in the middle of an upgrade; let that end, or set spec.version back, and run this again")
+	}
+	if servers, urls, err = r.ask(ctx, without, ""); err != nil {
 		return plan, nil, nil, err
 	}
 	for _, s := range servers {
@@ -145,11 +152,20 @@ func agentsToFollow(reports map[string]agents.Report, without []string) (nodes [
 	return nodes, nil
 }
 
-func crossSigningWarnings(a pki.Authorities) []string {
-	if certs, err := certutil.ParseCertsPEM(a.ServerCA()); err == nil && certs[0].MaxPathLenZero {
-		return []string{"The present server CA may not sign a CA (pathlen:0). Clients that trust nothing above it are locked out at step 2, and not only at --finish."}
+// warnings says where a move to a server CA falls short of what a rotation promises.
+func warnings(a pki.Authorities, nextServerCA []byte) (all []string) {
+	old, _ := certutil.ParseCertsPEM(a.ServerCA()) // both have been validated
+	next, _ := certutil.ParseCertsPEM(nextServerCA)
+	if old[0].MaxPathLenZero {
+		all = append(all, "The present server CA may not sign a CA (pathlen:0). Clients that trust nothing above it are locked out at step 2, and not only at --finish.")
 	}
-	return nil
+	if slices.ContainsFunc(old, func(c *x509.Certificate) bool { return slices.ContainsFunc(next, c.Equal) }) {
+		all = append(all, "The old and the new server CA share a root. Pods and kubeconfigs trust that root, so the old CA's key could still pose as the API to them.")
+	}
+	if slices.Contains(a.CAHashes(), token.HashCA(nextServerCA)) {
+		all = append(all, "This cluster has had these CAs before, as in an aborted rotation. Whoever holds its present keys can read them from its backups.")
+	}
+	return all
 }
 
 // seal encrypts a seal key to the servers at urls, each of which makes a key for just that.

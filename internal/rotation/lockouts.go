@@ -56,11 +56,10 @@ func (r *Rotation) hostsBehind(ctx context.Context, a pki.Authorities) ([]string
 	if err != nil {
 		return nil, err
 	}
-	servers, _, err := r.ask(ctx, nil)
+	servers, _, err := r.ask(ctx, a.Ring.Without, keyring.Digest(a))
 	for _, e := range r.Cluster.Known().Servers {
-		i := slices.IndexFunc(servers, func(s Server) bool { return s.Node == e.Node })
 		// One that the rotation has waited for has the new CAs, even if it is off now.
-		if i < 0 || (slices.Contains(a.Ring.Without, e.Node) && servers[i].Running != keyring.Digest(a)) {
+		if !slices.ContainsFunc(servers, func(s Server) bool { return s.Node == e.Node }) {
 			hosts = append(hosts, e.Node)
 		}
 	}

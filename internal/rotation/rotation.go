@@ -171,30 +171,33 @@ func Describe(ca pki.CAPhase, key pki.KeyPhase) string {
 
 // observe asks the servers, and probes the members afresh.
 func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members membership.View) (v view, urls map[string]string, err error) {
-	v = view{want: keyring.Digest(a), leader: members.Leader, without: a.Ring.Without, skippable: a.Ring.CAPhase != ""}
-	if v.servers, urls, err = r.ask(ctx, v.without); err != nil {
+	v = view{want: keyring.Digest(a), leader: members.Leader, skippable: a.Ring.CAPhase != ""}
+	if v.servers, urls, err = r.ask(ctx, a.Ring.Without, v.want); err != nil {
 		return v, nil, err
 	}
+	v.without = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
 	v.members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
 	if v.skippable && a.Ring.CAPhase != pki.Issued {
-		v.agentsBehind, err = r.agentsBehind(ctx, a, v.without)
+		v.agentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
 	}
 	return v, urls, err
 }
 
 // ask returns the servers that a rotation waits for, and their URLs. A retired one may be off for good, and counts only if it answers.
-func (r *Rotation) ask(ctx context.Context, without []string) (servers []Server, urls map[string]string, err error) {
+// One that was left out counts once it has come back, and has stored the keys with the digest want.
+func (r *Rotation) ask(ctx context.Context, without []string, want string) (servers []Server, urls map[string]string, err error) {
 	list, err := r.Cluster.Standing(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	entries := slices.DeleteFunc(list.Current(), func(e serverapi.Server) bool { return slices.Contains(without, e.Node) })
+	entries := list.Current()
 	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, serverapi.Standing{Servers: entries}.URLs(""), serverapi.None{}))
 	urls = map[string]string{}
 	for _, e := range entries {
-		if answer, answers := reports[e.URL]; answers || !e.Retired {
+		answer, answers := reports[e.URL]
+		if (answers || !e.Retired) && (!slices.Contains(without, e.Node) || (answers && answer.Stored == want)) {
 			servers, urls[e.Node] = append(servers, Server{e.Node, answer}), e.URL
 		}
 	}

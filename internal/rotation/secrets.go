@@ -50,7 +50,7 @@ func (r *Rotation) encryption(ctx context.Context, _ none) (s EncryptionStatus, 
 	for _, key := range secrets.SecretsKeys() {
 		s.Keys = append(s.Keys, key.Name)
 	}
-	servers, _, err := r.ask(ctx, nil)
+	servers, _, err := r.ask(ctx, nil, "")
 	for _, server := range servers {
 		s.Servers[server.Node] = cmp.Or(server.Encryption, "unknown")
 	}

@@ -55,8 +55,9 @@ func (k *keeper) run(ctx context.Context) {
 		_, changed := k.Cluster.Records.Watch()
 		began := time.Now()
 		again, err := k.step(ctx)
-		if time.Since(k.renewed) >= linkaddr.Lifetime && k.view.serving {
-			k.announcing = time.Time{} // neighbours may have given up on the address meanwhile
+		if !k.renewed.IsZero() && time.Since(k.renewed) >= linkaddr.Lifetime && k.view.serving {
+			// Until the next renewal another host may take the address, and neighbours may give up on it.
+			k.probed, k.renewed, k.announcing = false, time.Time{}, time.Time{}
 			err = errors.Join(err, k.address.Remove())
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) && k.view.serving {

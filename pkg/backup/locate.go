@@ -138,7 +138,7 @@ func (c Catalog) candidates(dir, fingerprint string) ([]Chain, error) {
 	}
 	switch {
 	case mixed:
-		return nil, fmt.Errorf("holds the backups of several clusters; give the full token (K10...) of the one you mean, or add one of these to the path: %s", strings.Join(names, ", "))
+		return nil, fmt.Errorf("holds the backups of several clusters; give the full token (K10...) of the one you mean, or if its CAs were ever rotated, add one of these to the path: %s", strings.Join(names, ", "))
 	case len(chains) > 0:
 		return chains, nil
 	case len(c.Snapshots) > 0 && dir == "":

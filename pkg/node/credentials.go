@@ -20,6 +20,7 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/token"
 )
 
 // Leaves describes the certificates of a node.
@@ -40,7 +41,13 @@ func Leaves(name string, ips []netip.Addr) map[datadir.NodeCert]pki.Leaf {
 // Issue answers a request with certificates.
 func Issue(issuer pki.Issuer, r serverapi.NodeRequest, now time.Time) (serverapi.NodeGrant, error) {
 	grant := serverapi.NodeGrant{
-		ServerCA: issuer.Trusted(datadir.ServerCA), ClientCA: issuer.Trusted(datadir.ClientCA), CAHashes: issuer.CAHashes(), Certs: map[datadir.NodeCert][]byte{},
+		ServerCA: issuer.Trusted(datadir.ServerCA), ClientCA: issuer.Trusted(datadir.ClientCA), Certs: map[datadir.NodeCert][]byte{},
+	}
+	// Those after the one that issues are from a rotation that is yet to come, or was aborted and may come again.
+	for i, hash := range issuer.CAHashes() {
+		if hash == token.HashCA(issuer.ServerCA()) {
+			grant.CAHashes = issuer.CAHashes()[:i+1]
+		}
 	}
 	key, err := x509.ParsePKIXPublicKey(r.PublicKey)
 	if err != nil {

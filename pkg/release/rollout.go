@@ -132,7 +132,7 @@ func Next(v View) *Step {
 		if err := Check(v.Floor, Versions{s.Target, cmp.Or(s.Staged.Kubernetes, v.Floor.Kubernetes), cmp.Or(s.Staged.Etcd, v.Floor.Etcd)}); err != nil {
 			return wait(ReasonRefused, "%v", err)
 		} else if v.Oldest.tooOldFor(s.Staged.Kubernetes) {
-			return wait(ReasonRefused, "the kubelet on %s is %s, more than %d minor versions behind Kubernetes %s; upgrade that agent first, or delete its Node",
+			return wait(ReasonRefused, "the kubelet on %s is %s, more than %d minor versions behind Kubernetes %s; set spec.version back until that agent is upgraded, or delete its Node",
 				v.Oldest.Node, v.Oldest.Version, maxSkew, s.Staged.Kubernetes)
 		} else if s.Obstacle != nil {
 			return wait(s.Obstacle.Reason, "%s: %s", s.Node, s.Obstacle.Message)

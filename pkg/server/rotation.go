@@ -6,6 +6,7 @@ import (
 
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/rotation"
+	"quorate.dev/quorate/internal/run"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
@@ -50,4 +51,21 @@ func (p *parts) awaitOwnAPI(ctx context.Context) {
 		defer cancel()
 		_, _ = p.balancer.Current.Await(ctx, p.isOwnAPI)
 	}
+}
+
+// whileKeyIsCurrent runs the API server only while the others can read the Secrets that it writes.
+// They cannot if the key was rotated without this server.
+func (p *parts) whileKeyIsCurrent(ctx context.Context, apiServer func(context.Context)) {
+	if known := p.cluster.Known(); p.encryption() != rotation.EncryptionOn {
+		apiServer(ctx)
+		return
+	} else if _, own := known.Members.OfNode(p.cfg.Name); !p.id.Founding && (!own || len(known.Members) > 1) {
+		// It does not wait for its registration, which may need an API server.
+		for !p.cluster.Seen.Get().Serving || (p.keeper.Sync(ctx) != nil && !p.keeper.Synced()) {
+			if !watched.Pause(ctx, 100*time.Millisecond, nil) {
+				return
+			}
+		}
+	}
+	run.While(ctx, func() (bool, <-chan struct{}) { return !p.keeper.KeyIsOutdated(), nil }, func(ctx context.Context, _ bool) { apiServer(ctx) })
 }

@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/hold"
+	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
@@ -112,6 +113,9 @@ func (p *parts) memberFigures() selfcheck.Member {
 
 func (p *parts) verify(ctx context.Context, access serverapi.Access, caller serverapi.Caller) error {
 	if access == serverapi.NodePassword {
+		if p.leftOut() { // it would send agents back to the old CAs
+			return identity.ErrLeftOut
+		}
 		return p.passwords.Verify(ctx, caller.User, caller.Password)
 	}
 	return p.keeper.Verify(ctx, access, caller.Password)

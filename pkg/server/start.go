@@ -37,7 +37,9 @@ func runParts(ctx context.Context, h *host) error {
 	for _, program := range h.plane.Programs(h.cluster.SocketURL) {
 		program.Notify = p.checker.Notify
 		if program.Name == controlplane.APIServer {
-			t.api.Run(func(ctx context.Context) { p.runAPIServer(ctx, program) })
+			t.api.Run(func(ctx context.Context) {
+				p.whileKeyIsCurrent(ctx, func(ctx context.Context) { p.runAPIServer(ctx, program) })
+			})
 		} else {
 			t.controllers.Run(run.After(&p.balancer.Current, p.isOwnAPI, program.Run))
 		}
@@ -79,6 +81,7 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(func(ctx context.Context) { identity.Renew(ctx, p.cfg, p.id.Issuer()) })
 	g.Run(func(ctx context.Context) { p.trial.Run(ctx, &p.cluster.Seen, p.registered.Get) })
 	g.Run(p.watchForNewCAs)
+	g.Run(func(ctx context.Context) { p.rotation.CatchUp(ctx, p.cfg.Name) })
 	g.Run(p.notify)
 	g.Run(p.checker.Run)
 	g.Run(p.members.Run)

@@ -40,7 +40,7 @@ type NodeGrant struct {
 	Certs    map[datadir.NodeCert][]byte `json:"certs"`
 	Settings Settings                    `json:"settings"`
 	Servers  []Server                    `json:"servers"`
-	// CAHashes are those by which tokens have pinned the cluster.
+	// CAHashes are those of the cluster's server CAs, from its first to the one that issues.
 	CAHashes []string `json:"caHashes,omitempty"`
 	// ByServerToken is set if the agent presented the server token.
 	ByServerToken bool `json:"byServerToken,omitempty"`

@@ -114,7 +114,7 @@ func TestRotatingKeys(t *testing.T) {
 		} {
 			_, reply, err := leaked.PostAsServer(t.Context(), path, body)
 			require.NoError(t, err)
-			require.Contains(t, reply, "the CAs are being rotated", path)
+			require.Contains(t, reply, "CAs are being rotated", path)
 		}
 		during = snapshotOf(t, a, "during")
 		tokenDuring, _ = a.ReadToken(t, harness.FileToken)
@@ -186,6 +186,13 @@ func TestRotatingKeys(t *testing.T) {
 			s.Kill(t)
 		}
 
+		copied := cluster.Add(t, harness.EtcdAndAPI)
+		copied.Join, copied.Token = "", tokenDuring
+		copied.Restore(t, after, "--cluster-reset-copy")
+		copied.Start(t)
+		require.Contains(t, copied.Quorate(t, "kubectl", "get", "secrets"), "till")
+		copied.Kill(t)
+
 		require.Contains(t, a.Restore(t, before), "The rotation stays in force")
 		a.Start(t)
 		b.Launch(t)
@@ -196,6 +203,25 @@ func TestRotatingKeys(t *testing.T) {
 		harness.WaitVoters(t, a, b)
 		servesUnder(t, a, nextRoot)
 	})
+}
+
+func TestAServerThatMissesANewKeyCatchesUp(t *testing.T) {
+	t.Parallel()
+	cluster := harness.New(t)
+	cluster.Flags = []string{"--secrets-encryption"}
+	cluster.Grow(t, harness.EtcdAndAPI, harness.NoEtcd)
+	a, b := cluster.Servers[0], cluster.Servers[1]
+	b.Stop(t)
+	a.DeleteNode(t, b.Name)
+	harness.Eventually(t, "it is forgotten", a.Exits(0, []string{"secrets-encrypt", "rotate-keys", "--dry-run"}, "one at a time: a."))
+	a.Rotate(t, nil, "secrets-encrypt", "rotate-keys")
+
+	b.Start(t)
+	before, after, _ := strings.Cut(b.Log(), "which this server has missed")
+	require.NotContains(t, before, "quorate is ready")
+	require.Contains(t, after, "quorate is ready")
+	b.Quorate(t, "kubectl", "create", "secret", "generic", "till", "--from-literal", "pin=1234")
+	require.Regexp(t, `SECRETS\nquorate-\d+ +present +1\n\n`, a.Quorate(t, "secrets-encrypt", "status"))
 }
 
 // tokenSecret returns the path of a manifest with a service account token that a key in old's data dir has signed.

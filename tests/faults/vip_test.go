@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"net/netip"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -55,6 +56,13 @@ func TestOneAddressForTheAPI(t *testing.T) {
 		harness.Eventually(t, "status names the holder", c.Exits(0, []string{"status"}, "API address "+v4.String()+", held by a"))
 		harness.Eventually(t, "so does EtcdCluster", b.EtcdClusterShows(t, "{.status.apiVIPs[*].node}", "^a a$"))
 	})
+	harness.Step(t, "it is never taken for the node IP", func(t *testing.T) {
+		// IPv6 lists the newest address first, and only that family has a default route here.
+		n.On(t, holder, `ip -6 route add default via fd00:1ab:100::1`)
+		r, err := holder.Try(t.Context(), "server", "--data-dir", filepath.Join(n.Dir, "unused"), "--cluster-cidr", "10.42.0.0/16")
+		require.NoError(t, err)
+		require.Contains(t, r.Stderr, "the node IP fd00:1ab:100::2 ")
+	})
 	harness.Step(t, "it moves before a stop", func(t *testing.T) {
 		stopped := holder
 		stopped.Stop(t)
@@ -96,7 +104,10 @@ func TestOneAddressForTheAPI(t *testing.T) {
 			return harness.Expect(!n.Has(holder, v4) && !n.Has(holder, v6), "%s has it", holder.Name)
 		})
 		harness.Eventually(t, "status says so", holder.Exits(2, []string{"status"}, "held by no server"))
+		n.On(t, stranger, `ip addr add "$1/24" dev eth0`, v4.String())
 		c.Resume(t)
+		harness.Eventually(t, "it is not taken back from another host", holder.Exits(1, []string{"status"}, v4.String()+" already answers"))
+		n.On(t, stranger, `ip addr del "$1/24" dev eth0`, v4.String())
 		movesFrom(t, other[holder])
 	})
 	harness.Step(t, "a host that has taken it meanwhile is named, and keeps no server from starting", func(t *testing.T) {

@@ -64,7 +64,7 @@ func TestAgentsFollowTheVersion(t *testing.T) {
 		binary := b.Path("server/releases/v0.2.0/quorate")
 		require.NoError(t, os.Remove(binary))
 		require.NoError(t, os.WriteFile(binary, []byte("#!/bin/sh\nexit 1\n"), 0o755))
-		a.Declare(t, `{"agents": {"drain": false}}`)
+		a.Quorate(t, "kubectl", "delete", "poddisruptionbudget", "web")
 		failed := a.ConditionIs(t, "Progressing", "AgentUpgradeFailed b did not become Ready on v0.2.0, and is back on v0.1")
 		harness.Eventually(t, "the rollout halts", func(ctx context.Context) error {
 			if !b.Running() { // as its init system would
@@ -73,11 +73,14 @@ func TestAgentsFollowTheVersion(t *testing.T) {
 			return failed(ctx)
 		})
 		a.WaitNode(t, b.Name, isCordoned(false))
+		evicted := web["b"]
+		web = waitRunning(t, a, "app=web", 2)
+		require.NotEqual(t, evicted.UID, web["b"].UID)
 		require.NoDirExists(t, c.Path("server/releases"))
 		require.NoError(t, a.Exits(1, []string{"status"}, "b did not become Ready")(t.Context()))
 	})
 	harness.Step(t, "the next try upgrades one after the other, and Pods keep running", func(t *testing.T) {
-		a.Declare(t, `{"agents": {"upgrade": false}}`)
+		a.Declare(t, `{"agents": {"upgrade": false, "drain": false}}`)
 		harness.Eventually(t, "the agent has forgotten the failure", func(context.Context) error {
 			state := harness.ReadFile(t, b.Path("server/releases/state.json"))
 			return harness.Expect(!strings.Contains(state, "dropped"), "%s", state)

@@ -179,6 +179,10 @@ func (c *Controller) reconcile(ctx context.Context) error {
 		}
 		if step != nil {
 			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Reason.Halts()
+			// No agent gets a turn before the servers are done, but one whose turn is over must be uncordoned.
+			if _, err := c.stepAgents(ctx, object.Spec, minimum); err != nil {
+				return err
+			}
 		} else if rolling {
 			return nil // the size has its turn now, and has yet to be looked at
 		} else if err := c.afterServers(ctx, object.Spec, minimum, progress); err != nil {
@@ -191,21 +195,22 @@ func (c *Controller) reconcile(ctx context.Context) error {
 
 // afterServers does the work that waits until no server has to restart.
 func (c *Controller) afterServers(ctx context.Context, spec api.Spec, minimum release.Versions, progress *health.Progress) error {
-	if c.Agents != nil {
-		step, err := c.Agents.Step(ctx, spec, targetOf(spec, ""), minimum.Quorate)
-		if err != nil {
-			return err
-		}
-		show(progress, step)
+	step, err := c.stepAgents(ctx, spec, minimum)
+	if show(progress, step); err != nil || c.Rotation == nil {
+		return err
 	}
-	if c.Rotation == nil {
-		return nil
-	}
-	step, err := c.Rotation.Rest(ctx)
+	step, err = c.Rotation.Rest(ctx)
 	if progress.Reason == "" {
 		show(progress, step)
 	}
 	return err
+}
+
+func (c *Controller) stepAgents(ctx context.Context, spec api.Spec, minimum release.Versions) (*health.Progress, error) {
+	if c.Agents == nil {
+		return nil, nil
+	}
+	return c.Agents.Step(ctx, spec, targetOf(spec, ""), minimum.Quorate)
 }
 
 func show(progress, step *health.Progress) {
