@@ -93,7 +93,7 @@ func begin(c *cli.Context, dir datadir.Dir) (err error) {
 		return nil
 	}
 	cmdutil.Say(c, `Every host now uses the new CAs. The old ones still work. Next:
-  1. Save the tokens in %s, which pin the new CA, wherever you kept the old ones.
+  1. Replace your saved tokens with those in %s, which pin the new CA.
   2. Copy %s again, wherever you use it.
   3. Run "quorate certificate rotate-ca --finish". It first lists who still needs the old CAs.`, filepath.Dir(dir.Token()), dir.AdminKubeconfig())
 	return nil

@@ -42,7 +42,11 @@ func TestHistoryGoesBeyondEveryEpochAndNamesEveryServer(t *testing.T) {
 
 func TestHistoryRefusesToReplaceWhatMayBeServing(t *testing.T) {
 	past := NewHistory([]state.Contents{{Peers: clusterAt(1, 0, "a")}}, nil, false)
+	_, err := past.Check(Survey{Strangers: []string{"b"}})
+	require.NoError(t, err, "another cluster may have the address by now")
+	past.RotatedSince = true
 	for phrase, s := range map[string]Survey{
+		"CAs from after":     {Strangers: []string{"b"}},
 		"still has a quorum": {QuorumAt: "b"},
 		"cannot find out":    {Clock: errors.New("the clock")},
 		"is fenced":          {Moves: []serverapi.Migration{{Export: serverapi.Export{ID: "e", Cluster: 1, Fenced: true}}}},

@@ -38,6 +38,11 @@ const (
 	ReasonUnfinished = "CARotationUnfinished"
 )
 
+// IsReason reports whether a reason of the Progressing condition is about a rotation.
+func IsReason(reason string) bool {
+	return reason == reasonCAs || reason == reasonKey || reason == ReasonUnfinished
+}
+
 // Values configures a Rotation.
 type Values struct {
 	Cluster *cluster.Cluster

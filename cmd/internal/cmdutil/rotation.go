@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -42,15 +43,22 @@ func Ask[In, Out any](c *cli.Context, route serverapi.Route[In, Out], in In) (ou
 func FollowRotation(c *cli.Context, ended func(rotation.Status) bool) (rotation.Status, error) {
 	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
 	defer cancel()
-	var shown string
+	var phase, shown string
 	for {
 		status, err := Ask(c, rotation.GetStatus, serverapi.None{}) // fails now and then, as servers restart
 		if err == nil && ended(status) {
 			return status, nil
 		}
-		if p := status.Progress; p != nil && p.Message != "" && p.Message != shown && p.Reason != rotation.ReasonUnfinished {
+		if now := rotation.Describe(status.CAPhase, status.KeyPhase); now != "" && now != phase {
+			phase = now
+			Say(c, "Now %s.", phase)
+		}
+		if p := status.Progress; p != nil && p.Message != shown {
 			shown = p.Message
-			Say(c, "  %s", shown)
+			// The leader may still speak of the phase before. A join or an upgrade that goes first is worth a line.
+			if step, ofPhase := strings.CutPrefix(shown, phase+": "); ofPhase || (shown != "" && !rotation.IsReason(p.Reason)) {
+				Say(c, "  %s", step)
+			}
 		}
 		if !watched.Pause(ctx, 500*time.Millisecond, nil) {
 			return status, errors.Join(fmt.Errorf("the rotation has not ended after %s, and goes on without this command; `quorate status` shows how far it is", c.Duration("timeout")), err)
