@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/grpclog"
 
 	"quorate.dev/quorate/cmd/agent"
 	"quorate.dev/quorate/cmd/certificate"
@@ -33,6 +34,8 @@ import (
 // Run runs the command that args name and returns the exit code. args is like
 // os.Args: it starts with the program's name.
 func Run(args []string) int {
+	// Commands report a member that does not answer in their own words. Servers and agents set up their own logging.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	app := newApp(os.Stdout)
 	return report(os.Stderr, app.Run(flagsFirst(app.Commands, args)))
 }

@@ -161,13 +161,16 @@ func TestRotatingKeys(t *testing.T) {
 		require.Regexp(t, `SECRETS\nquorate-\d+ +present +2\n\n`, a.Quorate(t, "secrets-encrypt", "status"))
 		require.NotContains(t, harness.ReadFile(t, a.Path("server/cred/encryption-config.json")), `"quorate"`)
 		servesUnder(t, a, nextRoot)
-		require.Contains(t, a.Quorate(t, "history", "log", "secret", "till"), "created")
 	})
 	harness.Step(t, "backups from before, during and after all restore", func(t *testing.T) {
 		after := snapshotOf(t, a, "after")
 		for _, s := range []*harness.Server{a, b, c, d} {
 			s.Stop(t)
 		}
+		log, err := a.Try(t.Context(), "history", "log", "secret", "till")
+		require.NoError(t, err)
+		require.Contains(t, log.Stdout, "created")
+		require.NotContains(t, log.Stderr, "grpc")
 		store, _ := filepath.Glob(a.Path("server/db/snapshots/before-*"))
 		for _, restore := range []struct {
 			path, token, says string
