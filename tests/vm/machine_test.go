@@ -24,7 +24,8 @@ func TestMain(m *testing.M) { os.Exit(lab.Main(m)) }
 
 var boards = map[string]struct{ qemu, console string }{
 	"amd64": {"qemu-system-x86_64 -machine q35 -cpu Nehalem", "ttyS0"},
-	"arm64": {"qemu-system-aarch64 -machine virt -cpu cortex-a72", "ttyAMA0"},
+	// This CPU has atomic instructions, and no pointer authentication, which is slow to emulate.
+	"arm64": {"qemu-system-aarch64 -machine virt -cpu neoverse-n1", "ttyAMA0"},
 }
 
 // A machine is an emulated host on a lab's network.

@@ -43,7 +43,8 @@ func TestPods(t *testing.T) {
 	m := boot(t, n, harness.Full)
 	image, _ := lab.App(t, arch)
 	m.feed(t, "mkdir -p "+dataDir+"/agent/images; cat >"+dataDir+"/agent/images/app.tar.gz", lab.Archive(t, appImage, image))
-	m.installByScript(t, "")
+	// Emulation is so slow that these two would keep losing their leases, and starting again.
+	m.installByScript(t, "kube-controller-manager-arg: [leader-elect=false]\nkube-scheduler-arg: [leader-elect=false]\n")
 	t.Log(m.run(t, "uname -srm; quorate check-config"))
 
 	harness.Step(t, "a Pod reaches its Service by name", func(t *testing.T) {
