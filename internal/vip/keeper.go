@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -31,6 +32,8 @@ type keeper struct {
 	// revision is the record's, and since when this server has seen it.
 	revision int64
 	since    time.Time
+	// unwell is the revision under which the holder has failed to say that it is well.
+	unwell int64
 	// probed is set once the link has been found silent for the present claim.
 	probed                  bool
 	lastReady, renewed      time.Time
@@ -78,13 +81,25 @@ func (k *keeper) run(ctx context.Context) {
 
 // step looks and acts once. It reports whether the next look is due at once.
 func (k *keeper) step(ctx context.Context) (again bool, err error) {
+	// Both at once: if the holder has failed as etcd's leader, the read takes as long as the question.
+	var asking sync.WaitGroup
+	if holder, revision := k.view.holder, k.revision; k.view.next() == watch && k.unwell != revision {
+		asking.Go(func() {
+			if !k.isWell(ctx, holder) {
+				k.unwell = revision
+			}
+		})
+	}
 	asked := time.Now()
-	if err := k.look(ctx); err != nil {
+	err = k.look(ctx)
+	if asking.Wait(); err != nil {
 		return false, err
 	}
+	unwell := k.unwell == k.revision
+	k.unwell = 0
 	switch k.view.next() {
 	case watch:
-		if k.holderIsWell(ctx) {
+		if !unwell {
 			return false, nil
 		}
 		return true, k.swap(ctx, claim{k.view.holder, true})

@@ -13,8 +13,8 @@ import (
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
-// isWell asks the holder of an address whether it is fit to keep it.
-var isWell = serverapi.Route[netip.Addr, bool]{Path: "/v1/vip/well", Access: serverapi.Servers}
+// askWell asks the holder of an address whether it is fit to keep it.
+var askWell = serverapi.Route[netip.Addr, bool]{Path: "/v1/vip/well", Access: serverapi.Servers}
 
 // Values configures Keepers.
 type Values struct {
@@ -56,7 +56,7 @@ func (all Keepers) Run(ctx context.Context) {
 
 // Serve adds the route with which the other servers watch this one.
 func (all Keepers) Serve(mux *serverapi.Mux) {
-	isWell.Serve(mux, func(_ context.Context, ip netip.Addr) (bool, error) {
+	askWell.Serve(mux, func(_ context.Context, ip netip.Addr) (bool, error) {
 		return slices.ContainsFunc(all, func(k *keeper) bool {
 			s := k.shown.Get()
 			return k.ip == ip && s.well && time.Since(s.read) < stallGrace
@@ -64,16 +64,16 @@ func (all Keepers) Serve(mux *serverapi.Mux) {
 	})
 }
 
-func (k *keeper) holderIsWell(ctx context.Context) bool {
+func (k *keeper) isWell(ctx context.Context, h holder) bool {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	server, known := cluster.Sighting{Standing: k.Cluster.Known()}.Server(k.view.Node)
+	server, known := cluster.Sighting{Standing: k.Cluster.Known()}.Server(h.Node)
 	if !known { // its Node was deleted, and it may well be running
 		server.URL = "https://" + netip.AddrPortFrom(k.ip, k.Port).String()
-	} else if server.ID != k.view.ID {
+	} else if server.ID != h.ID {
 		return false
 	}
-	well, _ := isWell.Call(ctx, k.Cluster.API, server.URL, k.ip)
+	well, _ := askWell.Call(ctx, k.Cluster.API, server.URL, k.ip)
 	return well
 }
 
