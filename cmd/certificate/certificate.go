@@ -63,7 +63,7 @@ func rotate(c *cli.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the cluster's keys: %w; run this as the user that runs the server", err)
 	}
-	if phase := authorities.Ring.CAPhase; phase != "" && phase != pki.Issued {
+	if authorities.Ring.CAPhase.Busy() {
 		return errors.New("the CAs are being rotated, which replaces these too; `quorate status` shows how far that is")
 	}
 	issuer := pki.Issuer{Authorities: authorities, Lifetime: pki.DefaultLifetime}

@@ -84,7 +84,7 @@ func begin(c *cli.Context, dir datadir.Dir) (err error) {
 	if !plan.UnderWay {
 		cmdutil.Say(c, "All three tokens have been replaced. Backups from now on open only with the new one in %s.", dir.Token())
 	}
-	status, err := cmdutil.FollowRotation(c, func(s rotation.Status) bool { return s.CAPhase == pki.Issued || s.CAPhase == "" })
+	status, err := cmdutil.FollowRotation(c, func(s rotation.Status) bool { return !s.CAPhase.Busy() })
 	switch {
 	case err != nil:
 		return err

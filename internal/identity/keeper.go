@@ -29,10 +29,11 @@ const syncRetry = 5 * time.Second
 // A Keeper keeps a running server's tokens and keys the same as those in etcd, and checks callers' passwords.
 // New tokens apply at once. New keys are stored, and used from the next start.
 type Keeper struct {
-	// id is what the server has started with.
-	id  Stored
-	dir datadir.Dir
-	kv  clientv3.KV
+	// id is what the server has started with, and running the digest of those keys.
+	id      Stored
+	running string
+	dir     datadir.Dir
+	kv      clientv3.KV
 	// available reports whether this server is registered and has a quorum in reach.
 	available func() bool
 
@@ -41,15 +42,13 @@ type Keeper struct {
 	syncing sync.Mutex
 	// unwritten is set while the files are behind current, because a write has failed.
 	unwritten atomic.Bool
-	// synced is set once etcd has confirmed current.
-	synced atomic.Bool
 	// unopened is the revision of the record, while none of this server's keys opens it.
 	unopened atomic.Int64
 }
 
 // NewKeeper starts from the secrets of an identity. available reports whether the server is registered and has a quorum in reach.
 func NewKeeper(id Stored, dir datadir.Dir, kv clientv3.KV, available func() bool) *Keeper {
-	k := &Keeper{id: id, dir: dir, kv: kv, available: available}
+	k := &Keeper{id: id, running: keyring.Digest(id.Secrets.Authorities), dir: dir, kv: kv, available: available}
 	k.current.Set(id.Secrets)
 	return k
 }
@@ -59,18 +58,17 @@ func (k *Keeper) Secrets() serverapi.Secrets { return k.current.Get() }
 
 // Digests identifies the keys that the server runs with, and those that its next start would use.
 func (k *Keeper) Digests() (running, stored string) {
-	running = keyring.Digest(k.id.Secrets.Authorities)
 	if secrets := k.Secrets(); !k.unwritten.Load() {
 		stored = keyring.Digest(secrets.Authorities)
 	}
-	return running, stored
+	return k.running, stored
 }
 
 // LeftOut reports whether the CAs have been rotated without this server.
 func (k *Keeper) LeftOut() bool { return k.unopened.Load() != 0 }
 
-// Synced reports whether this server has read the secrets in etcd since its start, even if it could not store them.
-func (k *Keeper) Synced() bool { return k.synced.Load() }
+// Learn is Sync for a caller that only needs this server to know the secrets in etcd, even if it cannot store them.
+func (k *Keeper) Learn(ctx context.Context) bool { return k.Sync(ctx) == nil || k.unwritten.Load() }
 
 // KeyIsOutdated reports whether the other servers may be unable to read Secrets under the key that this one has started with.
 func (k *Keeper) KeyIsOutdated() bool {
@@ -83,9 +81,6 @@ func (k *Keeper) Sync(ctx context.Context) error {
 	k.syncing.Lock()
 	defer k.syncing.Unlock()
 	_, err := k.sync(ctx)
-	if err == nil || k.unwritten.Load() {
-		k.synced.Store(true)
-	}
 	return err
 }
 

@@ -115,7 +115,7 @@ func (r *Rotation) checkWithout(ctx context.Context, nodes []string, reports map
 
 // plan refuses to begin unless every server can take part.
 func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, servers []Server, urls map[string]string, err error) {
-	if rollout, _ := mirror.Get[release.Rollout](r.Cluster.Records.Get(), cluster.Prefix+"rollout"); rollout != (release.Rollout{}) {
+	if rollout, _ := mirror.Get[release.Rollout](r.Cluster.Records.Get(), cluster.RolloutKey); rollout != (release.Rollout{}) {
 		return plan, nil, nil, refuse("the servers are in the middle of an upgrade; let that end, or set spec.version back, and run this again")
 	}
 	if servers, urls, err = r.ask(ctx, without, ""); err != nil {

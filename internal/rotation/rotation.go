@@ -87,7 +87,7 @@ func trustOf(a pki.Authorities) string {
 func (r *Rotation) AgentTrust() (digest string, changing bool) {
 	stored, own := r.Keeper.Secrets(), trustOf(r.Running)
 	recorded, _ := mirror.Get[record](r.Cluster.Records.Get(), string(stateRecord))
-	changing = stored.Ring.CAPhase != "" && stored.Ring.CAPhase != pki.Issued
+	changing = stored.Ring.CAPhase.Busy()
 	if own == trustOf(stored.Authorities) && (!changing || own == recorded.AgentTrust) {
 		digest = own
 	}
@@ -150,7 +150,7 @@ func (r *Rotation) Step(ctx context.Context, members membership.View) (*health.P
 
 func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
 	p := &health.Progress{Reason: reasonCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + ": " + message}
-	if ring.CAPhase == "" || ring.CAPhase == pki.Issued {
+	if !ring.CAPhase.Busy() {
 		p.Reason = reasonKey
 	}
 	if p.Message != r.message {
@@ -182,7 +182,7 @@ func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members membe
 	}
 	v.without = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
 	v.members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
-	if v.skippable && a.Ring.CAPhase != pki.Issued {
+	if a.Ring.CAPhase.Busy() {
 		v.agentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
 	}
 	return v, urls, err

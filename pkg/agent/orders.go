@@ -34,7 +34,7 @@ func (a *agent) sync(ctx context.Context) (soon bool, err error) {
 		}
 	}
 	orders, err := call(ctx, a, agents.Sync, report)
-	if isNotFound(err) { // an older server
+	if serverapi.HasStatus(err, http.StatusNotFound) { // an older server
 		return false, nil
 	} else if err != nil {
 		return a.orders.Soon, err
@@ -50,11 +50,6 @@ func (a *agent) sync(ctx context.Context) (soon bool, err error) {
 		}
 	}
 	return orders.Soon, err
-}
-
-func isNotFound(err error) bool {
-	answer, ok := errors.AsType[*serverapi.Error](err)
-	return ok && answer.Status == http.StatusNotFound
 }
 
 // servers is where an agent fetches releases from.
@@ -74,7 +69,7 @@ func (s servers) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 		switch file, err := client.Open(ctx, url+agents.ReleasesPath+name); {
 		case err == nil:
 			return file, nil
-		case isNotFound(err):
+		case serverapi.HasStatus(err, http.StatusNotFound):
 			failure = fs.ErrNotExist
 		case !errors.Is(failure, fs.ErrNotExist):
 			failure = fmt.Errorf("cannot fetch %s: %w", name, err)

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"sync"
@@ -125,7 +124,7 @@ func (c *Cluster) askEpochs(ctx context.Context) (claims []epoch.Claim) {
 
 func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (epoch.Claim, error) {
 	theirs, err := epoch.Compare.Call(ctx, c.anyCluster, url, own)
-	if answer, ok := errors.AsType[*serverapi.Error](err); !ok || answer.Status != http.StatusNotFound {
+	if !serverapi.HasStatus(err, http.StatusNotFound) {
 		return theirs, err
 	}
 	// A server of release v0.1 lacks the route, and cannot be told of a reset. While it has a quorum, it is a rival.

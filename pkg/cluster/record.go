@@ -23,6 +23,9 @@ const AgentsPrefix = Prefix + "node-passwords/"
 // AgentReportsPrefix holds what each agent has last said of its release and its CAs, by Node name.
 const AgentReportsPrefix = Prefix + "agents/"
 
+// RolloutKey holds how far an upgrade of the servers has come.
+const RolloutKey = Prefix + "rollout"
+
 const serversPrefix = Prefix + "servers/"
 
 // IsServerKey reports whether a key is a server's entry in the registry.

@@ -85,10 +85,7 @@ func CheckLocal(ctx context.Context, dir datadir.Dir) error {
 	return nil
 }
 
-func isOtherCluster(err error) bool {
-	answer, ok := errors.AsType[*serverapi.Error](err)
-	return ok && answer.Status == http.StatusMisdirectedRequest
-}
+func isOtherCluster(err error) bool { return serverapi.HasStatus(err, http.StatusMisdirectedRequest) }
 
 // CallLocal calls a route on this host's server.
 func CallLocal[In, Out any](ctx context.Context, c *Client, route serverapi.Route[In, Out], in In) (Out, error) {

@@ -37,6 +37,9 @@ const (
 	Discarding CAPhase = "Discarding"
 )
 
+// Busy reports whether hosts are on their way to the phase, and the next follows by itself.
+func (p CAPhase) Busy() bool { return p != "" && p != Issued }
+
 // KeyPhase is how far a rotation of the key for Secrets has come. It is empty while there is none.
 type KeyPhase string
 
@@ -77,7 +80,7 @@ type Ring struct {
 }
 
 // Resting reports whether no rotation has work to do.
-func (r Ring) Resting() bool { return r.KeyPhase == "" && (r.CAPhase == "" || r.CAPhase == Issued) }
+func (r Ring) Resting() bool { return r.KeyPhase == "" && !r.CAPhase.Busy() }
 
 // Signers returns the keys that sign.
 func (a *Authorities) Signers() Signers { return Signers{a.CAs, a.ServiceAccountKey} }

@@ -12,8 +12,7 @@ import (
 // runAPIServer starts it once etcd answers, since it would rather exit than wait, and keeps it running until ctx ends.
 func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) {
 	// A cluster of one needs nobody else, so its API server can load while etcd does.
-	known := p.cluster.Known()
-	if _, own := known.Members.OfNode(p.cfg.Name); !own || len(known.Members) > 1 {
+	if !p.isOnlyMember() {
 		if _, err := p.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving }); err != nil {
 			return
 		}
@@ -38,6 +37,13 @@ func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) 
 		program.Run(ctx)
 		return nil
 	})
+}
+
+// isOnlyMember reports whether this server remembers no member but its own.
+func (h *host) isOnlyMember() bool {
+	members := h.cluster.Known().Members
+	_, own := members.OfNode(h.cfg.Name)
+	return own && len(members) == 1
 }
 
 // isOwnAPI reports whether the balancer's backend is the one that this host's kubeconfigs lead to.

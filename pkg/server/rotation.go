@@ -56,12 +56,13 @@ func (p *parts) awaitOwnAPI(ctx context.Context) {
 // whileKeyIsCurrent runs the API server only while the others can read the Secrets that it writes.
 // They cannot if the key was rotated without this server.
 func (p *parts) whileKeyIsCurrent(ctx context.Context, apiServer func(context.Context)) {
-	if known := p.cluster.Known(); p.encryption() != rotation.EncryptionOn {
+	if p.encryption() != rotation.EncryptionOn {
 		apiServer(ctx)
 		return
-	} else if _, own := known.Members.OfNode(p.cfg.Name); !p.id.Founding && (!own || len(known.Members) > 1) {
+	}
+	if !p.id.Founding && !p.isOnlyMember() {
 		// It does not wait for its registration, which may need an API server.
-		for !p.cluster.Seen.Get().Serving || (p.keeper.Sync(ctx) != nil && !p.keeper.Synced()) {
+		for !p.cluster.Seen.Get().Serving || !p.keeper.Learn(ctx) {
 			if !watched.Pause(ctx, 100*time.Millisecond, nil) {
 				return
 			}

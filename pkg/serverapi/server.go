@@ -45,6 +45,12 @@ func Final(err error) bool {
 	return errors.As(err, &e) && e.Status < http.StatusInternalServerError && e.Status != http.StatusTooManyRequests
 }
 
+// HasStatus reports whether err is a server's answer with an HTTP status. An older server answers 404 for a route that it lacks.
+func HasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*Error](err)
+	return ok && answer.Status == status
+}
+
 // Mux routes requests, after checking who sends them.
 type Mux struct {
 	*http.ServeMux

@@ -33,7 +33,7 @@ func Ask[In, Out any](c *cli.Context, route serverapi.Route[In, Out], in In) (ou
 	}
 	defer client.API.Close()
 	out, err = operator.Call(c.Context, client, route, in)
-	if answer, ok := errors.AsType[*serverapi.Error](err); ok && answer.Status == http.StatusNotFound {
+	if serverapi.HasStatus(err, http.StatusNotFound) {
 		err = errors.New("the server runs a release that cannot rotate keys; upgrade all servers first")
 	}
 	return out, err

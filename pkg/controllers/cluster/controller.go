@@ -79,7 +79,7 @@ type record struct {
 	release.Rollout
 }
 
-var stateRecord = servers.Record[record](servers.Prefix + "rollout")
+var stateRecord = servers.Record[record](servers.RolloutKey)
 
 // Run reconciles whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
