@@ -67,7 +67,10 @@ func Resume(ctx context.Context, cfg *config.Server, claim *datadir.Claim, own s
 		return id, err
 	}
 	// In this order, as the CAs that it has missed the end of may have expired since.
-	if err := cmp.Or(id.catchUp(ctx, cfg, claim, own.Peers.URLs(id.Node)), CheckClock(id.Secrets.Authorities, time.Now())); err != nil {
+	if err := id.catchUp(ctx, cfg, claim, own.Peers.URLs(id.Node)); err != nil {
+		return id, err
+	}
+	if err := CheckClock(id.Secrets.Authorities, time.Now()); err != nil {
 		return id, err
 	}
 	ask := func(p serverapi.Password) (bool, bool) { return askPeers(ctx, dir, own.Peers.URLs(id.Node), p) }

@@ -1,7 +1,6 @@
 package identity
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -57,7 +56,11 @@ func (id *Stored) catchUp(ctx context.Context, cfg *config.Server, claim *datadi
 		logrus.Infof("The cluster's keys were rotated without this server; it has fetched the new ones from %s", url)
 		id.Secrets = theirs
 		store := state.Open(claim.Dir)
-		return cmp.Or(store.SetKeys(theirs.Authorities), store.SetTokens(theirs))
+		// The keys first: a server that knows the token does not fetch them again.
+		if err := store.SetKeys(theirs.Authorities); err != nil {
+			return err
+		}
+		return store.SetTokens(theirs)
 	}
 	return nil
 }

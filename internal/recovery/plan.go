@@ -93,7 +93,7 @@ func (p plan) describeKeys() (lines []string) {
 	then, now := p.source.sealed.Secrets, p.source.newest
 	if p.source.rotatedLater && now.Ring.Serial == then.Ring.Serial {
 		lines = append(lines, "Warning: the CAs were rotated after that point, and this token does not open the new ones. The old CAs and tokens "+
-			"come back, and no host that has the new ones can rejoin. To keep the new ones, give the token from after the rotation.")
+			"come back, and no host that has dropped them can rejoin. To keep the new ones, give the token from after the rotation.")
 	}
 	if string(then.Trusted(datadir.ServerCA)) != string(now.Trusted(datadir.ServerCA)) {
 		lines = append(lines, "The CAs were rotated after that point. The rotation stays in force.")

@@ -53,7 +53,10 @@ func (a *agent) seeTrialThrough(ctx context.Context) error {
 		case time.Since(began) > trialLimit:
 			logrus.Warnf("The Node has not become Ready on release %s in %s; going back", version.Quorate, trialLimit)
 			state, err := a.releases.Shelf.State()
-			if err = cmp.Or(err, a.releases.Shelf.SetState(release.State{Current: state.Previous, Dropped: version.Quorate})); err == nil {
+			if err != nil {
+				return err
+			}
+			if err = a.releases.Shelf.SetState(release.State{Current: state.Previous, Dropped: version.Quorate}); err == nil {
 				a.end(ErrRestart)
 			}
 			return err
