@@ -40,8 +40,10 @@ func (w *stallWatch) hear(id membership.ID, progress membership.Progress, settle
 		return
 	}
 	w.heard = now
-	if progress != w.progress && progress.Applied < settled {
-		w.progress, w.moved = progress, now
+	// A learner that is started again reports zero, and then what it had applied before.
+	applies, receives := progress.Applied > w.progress.Applied, progress.Bytes != 0 && progress.Bytes != w.progress.Bytes
+	if (applies || receives) && progress.Applied < settled {
+		w.progress, w.moved = membership.Progress{Applied: max(progress.Applied, w.progress.Applied), Bytes: progress.Bytes}, now
 	}
 }
 

@@ -30,4 +30,6 @@ func TestStallWatch(t *testing.T) {
 	require.EqualValues(t, 11, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(3, membership.Progress{Bytes: s}, 9, now) }), "another learner reports")
 	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Bytes: s / 30}, 9, now) }), "slow, for an hour")
 	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "caught up, never ready")
+	require.EqualValues(t, 47, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s % 2}, 9, now) }), "starts again and again")
+	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Bytes: s % 100}, 9, now) }), "is sent the database again")
 }
