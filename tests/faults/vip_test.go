@@ -45,7 +45,7 @@ func TestOneAddressForTheAPI(t *testing.T) {
 	harness.Step(t, "servers join through it, and kubectl trusts it", func(t *testing.T) {
 		for _, s := range []*harness.Server{a, b, c} {
 			if s.Flags = []string{"--api-vip", v4.String() + "," + v6.String()}; s != a {
-				s.Join = "https://" + v4.String()
+				s.Join, s.Flags = "https://"+v4.String(), append(s.Flags, "--api-vip-interface", "eth0")
 			}
 			s.Start(t)
 			movesFrom(t, b)
@@ -62,6 +62,17 @@ func TestOneAddressForTheAPI(t *testing.T) {
 		r, err := holder.Try(t.Context(), "server", "--data-dir", filepath.Join(n.Dir, "unused"), "--cluster-cidr", "10.42.0.0/16")
 		require.NoError(t, err)
 		require.Contains(t, r.Stderr, "the node IP fd00:1ab:100::2 ")
+	})
+	harness.Step(t, "it is still served once the holder's member is removed", func(t *testing.T) {
+		member := holder.Member(t)
+		b.SetRemove(t, holder.Name, "true")
+		b.WaitNode(t, holder.Name, harness.ShowsRemoved(member))
+		removed := holder
+		require.NotSame(t, c, n.WaitHolder(t, v4))
+		b.Quorate(t, "kubectl", "--server", "https://"+netip.AddrPortFrom(v4, 6443).String(), "create", "configmap", "after-removal")
+		removed.Restart(t)
+		harness.WaitVoters(t, a, b, c)
+		holder = movesFrom(t, removed)
 	})
 	harness.Step(t, "it moves before a stop", func(t *testing.T) {
 		stopped := holder
