@@ -17,7 +17,7 @@
 #   INSTALL_QUORATE_TYPE           systemd's Type= (notify)
 #   INSTALL_QUORATE_BIN_DIR        for the binary, links and scripts (/usr/local/bin)
 #   INSTALL_QUORATE_SYSTEMD_DIR    for the unit and its environment (/etc/systemd/system)
-#   INSTALL_QUORATE_SYMLINK        skip or force the kubectl, etcdctl and ctr links
+#   INSTALL_QUORATE_SYMLINK        skip or force the kubectl, etcdctl, ctr and crictl links
 #   INSTALL_QUORATE_SKIP_ENABLE    true: neither enable nor start the service
 #   INSTALL_QUORATE_SKIP_START     true: do not start it
 #   INSTALL_QUORATE_FORCE_RESTART  true: restart it even if nothing changed
@@ -304,7 +304,7 @@ runs_here() {
 
 make_links() {
 	[ "${INSTALL_QUORATE_SYMLINK:-}" != skip ] || return 0
-	for program in kubectl etcdctl ctr; do
+	for program in kubectl etcdctl ctr crictl; do
 		link=$bin_dir/$program
 		[ "$(readlink "$link")" != quorate ] || continue
 		if [ "${INSTALL_QUORATE_SYMLINK:-}" != force ] && { have "$program" || [ -e "$link" ]; }; then
@@ -498,7 +498,7 @@ clear_network() {
 			fail "cannot delete the rules of $program"
 	done
 	command -v nft >/dev/null || return 0
-	nft list tables | grep -E '^table ip6? (quorate|kube-proxy|cni_hostport|flannel-ipv[46])$' | sed 's/^/delete /' |
+	nft list tables | grep -E '^table (ip6? (quorate|kube-proxy|cni_hostport|flannel-ipv[46])|inet quorate-policy)$' | sed 's/^/delete /' |
 		nft -f /dev/stdin || fail "cannot delete the nftables tables"
 }
 
@@ -693,7 +693,7 @@ backup_setting() {
 		sed 's/\\u0026/\&/g; s/\\u003c/</g; s/\\u003e/>/g; s/\\\(["\\]\)/\1/g'
 }
 
-# each_backup ACTION calls ACTION KIND PATH for all that a cluster can be brought back from.
+# each_backup ACTION calls ACTION KIND PATH for all that a cluster can be brought back from, and for the volumes, which no backup holds.
 each_backup() {
 	configured=$(backup_setting dir)
 	[ -z "$(ls -A "$server/db/snapshots" 2>/dev/null)" ] || "$1" backups "$server/db/snapshots"
@@ -703,6 +703,7 @@ each_backup() {
 	for aside in "$server"/db/etcd-backup-* "$server"/db/etcd/etcd-backup-* "$server"/former-[0-9]*; do
 		[ ! -d "$aside" ] || "$1" "moved-aside data" "$aside"
 	done
+	[ -z "$(ls -A "$data_dir/storage" 2>/dev/null)" ] || "$1" "local volumes" "$data_dir/storage"
 	[ ! -f "$server/token" ] || "$1" "token that opens all backups, also those kept elsewhere" "$server/token"
 	identity=$(backup_setting identityFile)
 	[ ! -f "$identity" ] || "$1" "key that decrypts backups" "$identity"
@@ -753,7 +754,7 @@ copy_backups() {
 	copies=$(mktemp -d "$keep/$name-backups.XXXXXX")
 	each_backup copy_if_doomed
 	sync
-	printf '%s\n' "Copied the backups and the token to $copies; keep that folder secret"
+	printf '%s\n' "Copied them to $copies; keep that folder secret"
 }
 
 force=false timeout=2m keep='' at_stake=false
@@ -794,7 +795,7 @@ else
 	each_part delete
 	! $ours || remove_empty_folders
 	[ ! -d "$data_dir" ] || rmdir "$data_dir" 2>/dev/null || echo "Kept what else is in $data_dir"
-	for program in kubectl etcdctl ctr; do
+	for program in kubectl etcdctl ctr crictl; do
 		[ "$(readlink "$bin_dir/$program")" != quorate ] || rm -f "$bin_dir/$program"
 	done
 	rm -f "$bin_dir/quorate" "$bin_dir/quorate-killall.sh"

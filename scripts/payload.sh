@@ -20,10 +20,12 @@ esac
 
 containerd=github.com/containerd/containerd/v2
 cni=github.com/containernetworking/plugins
+critools=sigs.k8s.io/cri-tools
 runc=github.com/opencontainers/runc
 programs=(
 	"$containerd"/cmd/{containerd,containerd-shim-runc-v2,ctr}
 	"$cni"/plugins/{main/bridge,main/loopback,ipam/host-local,meta/portmap,meta/bandwidth}
+	"$critools"/cmd/crictl
 	./cmd/{coredns,flanneld,pause}
 )
 
@@ -90,6 +92,7 @@ build() {
 	local ldflags='-s -w'
 	ldflags+=" -X $containerd/version.Version=$(version_of "$containerd")"
 	ldflags+=" -X $cni/pkg/utils/buildversion.BuildVersion=$(version_of "$cni")"
+	ldflags+=" -X $critools/pkg/version.Version=$(version_of "$critools")"
 	go_pure build -ldflags "$ldflags" -o "$scratch/programs/" "${programs[@]}"
 	go_runc build -o "$scratch/programs/" \
 		-ldflags "-s -w -X main.gitCommit=$(version_of "$runc") -linkmode external -extldflags -static" "$runc"

@@ -108,6 +108,7 @@ for tool in "$@"; do
 	libseccomp) debian libseccomp.a gcc libc6-dev libseccomp-dev || true ;; # not a command, so it has no path
 	weed) conda weed seaweedfs 4.18 ;;
 	helm) conda helm kubernetes-helm 4.2.0 ;;
+	traefik) conda traefik traefik 3.7.1 ;;
 	prometheus | promtool) unpacked "$tool" prometheus ;;
 	keepalived) debian keepalived keepalived ;;
 	containerd) unpacked containerd containerd ;;

@@ -64,6 +64,7 @@ func newApp(stdout io.Writer) *cli.App {
 			listed("kubectl", "Run kubectl with this host's credentials"),
 			listed("etcdctl", "Run etcdctl with this host's credentials"),
 			listed("ctr", "Run ctr against this host's containerd"),
+			listed("crictl", "Run crictl against this host's container runtime"),
 			{Name: "version", Usage: "Print the versions of quorate, Kubernetes and etcd", Action: printVersion},
 		},
 		// The library's own version flag can only be changed through a global.

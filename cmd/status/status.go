@@ -18,6 +18,7 @@ import (
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/process"
 )
 
 var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Degraded: 1, health.NoQuorum: 2, health.Fenced: 2}
@@ -108,6 +109,12 @@ func show(w io.Writer, r health.Report, colour bool) {
 	}
 	if len(r.Retired) > 0 {
 		fmt.Fprintf(&out, "\nRetired: %s\n", strings.Join(r.Retired, ", "))
+	}
+	if len(r.Addons) > 0 {
+		fmt.Fprintf(&out, "\nAdd-ons: %s\n", strings.ReplaceAll(process.Join(r.Addons), ",", ", "))
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(&out, "\nNote: %s\n  Next: %s\n", note.What, note.Next)
 	}
 	for _, p := range r.Problems {
 		fmt.Fprintf(&out, "\n%s\n  Next: %s\n", paint(p.What), p.Next)

@@ -17,12 +17,12 @@ import (
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	kubeletapp "k8s.io/kubernetes/cmd/kubelet/app"
 
-	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/internal/metricsapi"
 )
 
 func apiServer() int {
-	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "--"+controlplane.AdvertisePortFlag+"=") }) {
-		return cli.Run(advertisingAPIServer())
+	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "--"+metricsapi.SocketFlag+"=") }) {
+		return cli.Run(serversAPIServer())
 	}
 	return cli.Run(apiserverapp.NewAPIServerCommand())
 }

@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
+
+	"quorate.dev/quorate/internal/helmchart"
+	"quorate.dev/quorate/internal/helmrun"
 )
 
 // A Program is one of the upstream programs inside the binary.
@@ -24,6 +27,8 @@ var programs = []Program{
 	{"kubelet", kubelet},
 	{"kube-proxy", kubeProxy},
 	{"ctr", ctr},
+	{"crictl", crictl},
+	{helmchart.Program, helmrun.Main},
 	{"kubectl", kubectl},
 	{"etcdctl", etcdctl},
 }

@@ -1,4 +1,7 @@
-// Package addon keeps quorate's own objects in the cluster: its CRD and policies, and the add-ons that --disable can switch off.
+// Package addon keeps what quorate itself puts into a cluster.
+//
+// Table has the objects that every cluster gets: the CRD, the admission policies and CoreDNS. A Manager runs
+// the add-ons, which are on or off for the whole cluster, and which never take over an object of the operator's.
 package addon
 
 import (

@@ -1,4 +1,4 @@
-// Package cri asks a host's own container runtime what the kubelet cannot.
+// Package cri asks a host's container runtime what the kubelet cannot, or tells too late.
 package cri
 
 import (
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/apimachinery/pkg/util/wait"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -15,7 +16,7 @@ import (
 // UsesSystemd reports whether the containerd at a socket asks systemd for cgroups. The kubelet must do the
 // same, and learns it by itself only from containerd 2.0 on. It is false for another runtime.
 func UsesSystemd(ctx context.Context, socket string) (uses bool, err error) {
-	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := dial(socket)
 	if err != nil {
 		return false, err
 	}
@@ -28,6 +29,12 @@ func UsesSystemd(ctx context.Context, socket string) (uses bool, err error) {
 		return err == nil, nil
 	})
 	return uses, err
+}
+
+func dial(socket string) (*grpc.ClientConn, error) {
+	// The default would wait up to two minutes before it finds a runtime that has restarted.
+	soon := grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 2, MaxDelay: time.Second}, MinConnectTimeout: requestTimeout}
+	return grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(soon))
 }
 
 func systemdIn(configJSON string) bool {

@@ -91,14 +91,25 @@ func (k *Keeper) Ensure(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) keepTables(ctx context.Context) error {
+// Tables lists the host's nftables tables, each as "FAMILY NAME".
+func Tables(ctx context.Context) (tables []string, err error) {
 	listing, err := command(ctx, "", "nft", "list", "tables")
+	for line := range strings.Lines(listing) {
+		tables = append(tables, strings.TrimSpace(strings.TrimPrefix(line, "table ")))
+	}
+	return tables, err
+}
+
+// Apply runs an nft script, which is one transaction.
+func Apply(ctx context.Context, script string) error {
+	_, err := command(ctx, script, "nft", "-f", "/dev/stdin")
+	return err
+}
+
+func (k *Keeper) keepTables(ctx context.Context) error {
+	present, err := Tables(ctx)
 	if err != nil {
 		return err
-	}
-	var present []string
-	for line := range strings.Lines(listing) {
-		present = append(present, strings.TrimSpace(strings.TrimPrefix(line, "table ")))
 	}
 	first := k.hostPorts == nil
 	if first {
@@ -111,7 +122,7 @@ func (k *Keeper) keepTables(ctx context.Context) error {
 		k.Losses.Set(k.Losses.Get() + 1)
 	}
 	if k.tables = present; first || !slices.Contains(present, ownTable) {
-		if _, err = command(ctx, ownRules, "nft", "-f", "/dev/stdin"); err == nil {
+		if err = Apply(ctx, ownRules); err == nil {
 			k.tables = append(k.tables, ownTable)
 		}
 	}
@@ -127,8 +138,7 @@ func (k *Keeper) keepCopy(ctx context.Context, table string, present bool) error
 		if k.hostPorts[table] == "" {
 			return nil
 		}
-		_, err := command(ctx, k.hostPorts[table], "nft", "-f", "/dev/stdin")
-		return err
+		return Apply(ctx, k.hostPorts[table])
 	}
 	rules, err := listTable(ctx, table)
 	if err == nil {

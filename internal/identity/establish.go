@@ -20,6 +20,7 @@ import (
 // Found gives a data dir the identity of a new cluster's first server.
 func Found(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (id Stored, err error) {
 	id.Server = state.Server{Node: cfg.Name, Settings: SettingsOf(cfg), Founding: true}
+	id.Settings.FoundedWithAddons = true
 	own, err := placed(claim.Dir)
 	if err != nil {
 		return id, err

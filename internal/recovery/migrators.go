@@ -53,6 +53,7 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 		}),
 
 		component.Folder("manifests", dir.Manifests()),
+		component.Optional{Migrator: component.Folder("static", dir.Static()), Empty: !datadir.Exists(dir.Static())},
 
 		component.Value("backup-position", func() (position, error) {
 			known, err := state.Open(dir).Peers()

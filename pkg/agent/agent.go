@@ -52,6 +52,8 @@ type state struct {
 	Migration serverapi.Migration `json:"migration,omitzero"`
 	// CAHashes are those by which tokens have pinned its cluster.
 	CAHashes []string `json:"caHashes,omitempty"`
+	// Addons are those that run, as a server last said.
+	Addons []config.Addon `json:"addons,omitempty"`
 }
 
 func (s state) urls() []string { return serverapi.Standing{Servers: s.Servers}.URLs("") }
@@ -176,9 +178,16 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	network.Run(balancer.Run)
 	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })
 	network.Run(a.report)
+	if confirmed { // before the first Pod, which must not start without its policies
+		if err := a.learnAddons(ctx); err != nil {
+			return err
+		}
+	}
 	network.Try(func(ctx context.Context) error { return a.follow(ctx, confirmed) })
+	network.Run(a.keepVolumes)
 	return node.Run(ctx, node.Values{
 		Config: a.cfg, Settings: a.state.Get().Settings, MayRegister: func(context.Context) {}, Notify: a.noteExit,
+		Policies: a.runs(config.NetworkPolicy),
 		Started: func() {
 			logrus.Info("quorate agent is ready")
 			process.NotifyReady()

@@ -150,6 +150,9 @@ func (a *agent) refresh(ctx context.Context) (soon bool, err error) {
 	if err == nil && len(list) > 0 {
 		err = a.update(func(s *state) { s.Servers = list })
 	}
+	if err == nil {
+		err = a.learnAddons(ctx)
+	}
 	if err != nil {
 		return a.orders.Soon, err
 	}

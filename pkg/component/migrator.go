@@ -56,6 +56,13 @@ func (v value[T]) Restore(_ context.Context, from *io.SectionReader) (func() err
 	return func() error { return v.apply(state) }, v.check(state)
 }
 
+// Optional is a Migrator whose part a bundle may lack.
+type Optional struct {
+	Migrator
+	// Empty is set if the source has nothing for it. The part is then left out, so that a release which does not know it can read the bundle.
+	Empty bool
+}
+
 // Folder returns a Migrator of the files under dir. Those that the destination has already stay as they are.
 // A file that is too large to be a manifest is left out, with a warning.
 func Folder(name, dir string) Migrator {

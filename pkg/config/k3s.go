@@ -21,17 +21,12 @@ const (
 // k3sSettings are the K3s flags that quorate lacks. None is ever ignored: each is
 // refused, unless its value asks for what is already true.
 var k3sSettings = slices.Concat(
-	switchesOff("helm-controller", "HelmCharts are not installed"),
-	switchesOff("network-policy", "NetworkPolicies are not enforced"),
+	addonSwitches(),
 	switchesOff("cloud-controller", ""),
-	switchesOff("servicelb", "LoadBalancer Services get no address"),
 	switchesOff("traefik", "there is no ingress controller"),
-	switchesOff("local-storage", "claims get no volume"),
-	switchesOff("metrics-server", "there is no metrics API"),
-	lacks(scalar, "there is no Helm controller; remove the setting and run helm yourself", "helm-job-image"),
+	lacks(scalar, "charts are installed without Jobs; remove the setting", "helm-job-image"),
 	lacks(verbatimList, noCloud, "kube-cloud-controller-manager-arg", "kube-cloud-controller-arg"),
-	lacks(scalar, "there is no load balancer; remove the setting and deploy your own", "servicelb-namespace"),
-	lacks(scalar, "there is no storage provisioner; remove the setting and deploy your own", "default-local-storage-path"),
+	lacks(scalar, "the load balancer runs no Pods; remove the setting", "servicelb-namespace"),
 	lacks(scalar, noTunnel, "egress-selector-mode").but("disabled"),
 	lacks(scalar, noTunnel, "vpn-auth", "vpn-auth-file"),
 	lacks(toggle, "certificates never gain names from requests; remove the setting and list the names with --tls-san",
@@ -58,39 +53,6 @@ var k3sSettings = slices.Concat(
 	lacks(toggle, "quorate brings no system tools; remove the setting and run `quorate check-config`", "prefer-bundled-bin").but("false"),
 	lacks(scalar, viaKubelet, "image-service-endpoint", "image-credential-provider-bin-dir", "image-credential-provider-config"),
 )
-
-// addOns are the words that people give to K3s's --disable. Of these parts, quorate has the first three.
-var addOns = []string{
-	"coredns", "flannel", "kube-proxy",
-	"servicelb", "traefik", "local-storage", "metrics-server", "runtimes", "network-policy", "helm-controller", "cloud-controller",
-}
-
-func disableAddOn(d *draft, name string) error {
-	if !slices.Contains(addOns, name) {
-		return fmt.Errorf("there is no add-on %s (accepted: %s); to skip a manifest, put an empty FILE.skip beside it", quote(name), strings.Join(addOns, ", "))
-	}
-	switch name {
-	case "coredns":
-		d.Disable.CoreDNS = true
-	case "flannel":
-		d.disableFlannel = true
-	case "kube-proxy":
-		d.Runtime.DisableKubeProxy = true
-	}
-	return nil
-}
-
-// completeDisable takes `--disable flannel` to mean `--flannel-backend none`.
-func (d *draft) completeDisable() error {
-	if !d.disableFlannel {
-		return nil
-	}
-	if d.values["flannel-backend"].source != unset && d.Network.Flannel != FlannelNone {
-		return fmt.Errorf("%s asks for %s, but --disable names flannel; remove one", d.where("flannel-backend"), d.Network.Flannel)
-	}
-	d.Network.Flannel = FlannelNone
-	return nil
-}
 
 // switchesOff makes the setting disable-NAME, for a part that quorate lacks. False is K3s's default, which
 // generated config files spell out, so it is accepted too. It gets a warning, if there is a consequence.

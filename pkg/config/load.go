@@ -83,7 +83,7 @@ func InspectServer(args []string, host Host) (*Server, error) {
 	if d == nil {
 		return nil, err
 	}
-	d.problems.Add(d.completeServer(), d.completeKubeconfig(), d.completeDisable(), d.checkRoles(), d.checkPorts())
+	d.problems.Add(d.completeServer(), d.completeKubeconfig(), d.completeDisable(), d.completeAddons(), d.checkRoles(), d.checkPorts())
 	// With one of these left out, the others would be compared with a default that nobody asked for.
 	if !d.refused("node-ip", "cluster-cidr", "service-cidr") {
 		d.problems.Add(d.completeNetwork(), d.checkNetwork())
@@ -98,6 +98,7 @@ func InspectAgent(args []string, host Host) (*Node, error) {
 	if d == nil {
 		return nil, err
 	}
+	d.warnOfAddons()
 	return &d.Node, d.problems.Err()
 }
 

@@ -58,8 +58,8 @@ etcd-arg: ["--heartbeat-interval 500", "election-timeout = 5000", "log-level=a b
 	require.Equal(t, FlannelNone, s.Network.Flannel)
 	require.Equal(t, "docker.io/rancher/mirrored-pause:3.6", s.Runtime.PauseImage)
 	require.Equal(t, []Arg{{"heartbeat-interval", "500"}, {"election-timeout", "5000"}, {"log-level", "a b"}, {"enable-pprof", "true"}, {"metrics", ""}}, s.Args.Etcd)
-	require.Len(t, s.Warnings, 1)
-	require.Contains(t, s.Warnings[0], "NetworkPolicies are not enforced")
+	require.Equal(t, []Addon{NetworkPolicy, ServiceLB}, s.Addons.Disable)
+	require.Empty(t, s.Warnings)
 }
 
 func TestRecipientsThatAgeCannotMixAreRefused(t *testing.T) {

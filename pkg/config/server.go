@@ -31,6 +31,7 @@ type Server struct {
 
 	Kubeconfig Kubeconfig
 	Disable    Disable
+	Addons     AddonChoice
 	Args       Args
 
 	// EtcdExposeMetrics serves etcd's plain-text metrics on the node IP as well.
@@ -79,6 +80,9 @@ type Node struct {
 	JoinNote string
 	// BalancerPort is the port of the local balancer in front of the Kubernetes API.
 	BalancerPort uint16
+
+	// StoragePath is the folder for local volumes, or empty for the default.
+	StoragePath string
 
 	Runtime Runtime
 	Log     Log

@@ -38,6 +38,11 @@ func byName(args []config.Arg) flags {
 	return given
 }
 
+// HasEgressSelector reports whether the operator has told the API server how to dial. It then cannot reach a socket of its server.
+func (c ControlPlane) HasEgressSelector() bool {
+	return byName(c.cfg.Args.APIServer)["egress-selector-config-file"] != ""
+}
+
 // excludedBy returns the names in f that cannot go with an operator's flag.
 func excludedBy(name, value string, f flags) (names []string) {
 	patterns := excludes[name]

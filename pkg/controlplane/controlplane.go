@@ -21,7 +21,7 @@ const (
 	Scheduler         = "kube-scheduler"
 )
 
-// AdvertisePortFlag is the one flag that the API server in this binary has beyond upstream's.
+// AdvertisePortFlag is a flag that the API server in this binary has beyond upstream's.
 const AdvertisePortFlag = "advertise-port"
 
 // The ports, on the local address, for the children's health checks and metrics.

@@ -14,7 +14,7 @@ import (
 var volumes = []string{"server", "server/db", "server/db/etcd"}
 
 // prepared are the folders that people may fill before a first start.
-var prepared = []string{"server/manifests", "server/tls", "server/db/snapshots", "server/logs", "agent/images", "agent/pod-manifests"}
+var prepared = []string{"server/manifests", "server/static", "server/tls", "server/db/snapshots", "server/logs", "agent/images", "agent/pod-manifests", "storage"}
 
 // checkLinks refuses a link whose disk is not there. The data behind it would otherwise pass for lost.
 func (d Dir) checkLinks() error {

@@ -33,3 +33,12 @@ func (d Dir) EncryptionConfig() string { return d.Path("server", "cred", "encryp
 
 // EncryptionKey is the key with which it does so.
 func (d Dir) EncryptionKey() string { return d.Path("server", "cred", "encryption.key") }
+
+// Static is the folder whose files a HelmChart can name.
+func (d Dir) Static() string { return d.Path("server", "static") }
+
+// Storage is the default folder for local volumes.
+func (d Dir) Storage() string { return d.Path("storage") }
+
+// CrictlConfig is the file that points crictl at this host's runtime.
+func (d Dir) CrictlConfig() string { return d.Agent("etc", "crictl.yaml") }

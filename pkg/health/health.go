@@ -70,6 +70,10 @@ type Report struct {
 	Verdict    Verdict `json:"health"`
 	api.Status `json:",inline"`
 	Problems   []Problem `json:"problems,omitempty"`
+	// Addons lists the add-ons that run.
+	Addons []config.Addon `json:"addons,omitempty"`
+	// Notes are worth an operator's attention, and do not change the verdict.
+	Notes []Problem `json:"notes,omitempty"`
 	// OnlyServers is set if etcd and its backups are well, and all the problems are the servers' own.
 	OnlyServers bool `json:"onlyServers,omitempty"`
 	// Known lists the Nodes of all servers, also without a leader to describe them.

@@ -44,8 +44,10 @@ type Clients struct {
 	Apply        apply.Apply
 	Events       record.EventRecorder
 
-	// watcher is Dynamic without the timeout, which would cut its watches.
-	watcher dynamic.Interface
+	// Watcher and DynamicWatcher are without the timeout, which would cut their watches.
+	Watcher        kubernetes.Interface
+	DynamicWatcher dynamic.Interface
+
 	// resources holds the resource of each kind that has been looked up.
 	resources   *sync.Map
 	factory     controller.SharedControllerFactory
@@ -91,7 +93,10 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	if c.Dynamic, err = dynamic.NewForConfig(timed); err != nil {
 		return nil, err
 	}
-	if c.watcher, err = dynamic.NewForConfig(config); err != nil {
+	if c.Watcher, err = kubernetes.NewForConfig(config); err != nil {
+		return nil, err
+	}
+	if c.DynamicWatcher, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
 	c.Apply = apply.New(clientset.Discovery(), adopt.Clients(c.Dynamic))

@@ -32,7 +32,7 @@ func (c *Clients) Watch(ctx context.Context, kind schema.GroupVersionKind, objec
 					return nil, err
 				}
 				o.FieldSelector = byName
-				return c.watcher.Resource(resource).Namespace(object.Namespace).List(ctx, o)
+				return c.DynamicWatcher.Resource(resource).Namespace(object.Namespace).List(ctx, o)
 			},
 			WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
 				resource, err := c.resourceOf(kind)
@@ -40,7 +40,7 @@ func (c *Clients) Watch(ctx context.Context, kind schema.GroupVersionKind, objec
 					return nil, err
 				}
 				o.FieldSelector = byName
-				return c.watcher.Resource(resource).Namespace(object.Namespace).Watch(ctx, o)
+				return c.DynamicWatcher.Resource(resource).Namespace(object.Namespace).Watch(ctx, o)
 			},
 		},
 		Handler: cache.ResourceEventHandlerFuncs{

@@ -89,6 +89,9 @@ func (s Source) password() (string, error) {
 func (s Source) bundle(ctx context.Context, id string, to Destination, components []component.Migrator) error {
 	var parts []part
 	for _, c := range components {
+		if optional, _ := c.(component.Optional); optional.Empty {
+			continue
+		}
 		// What an earlier run has saved stays as it is.
 		path := filepath.Join(s.Dir.Exports(), id, c.Name())
 		if err := datadir.CreateStream(path, 0o600, func(w io.Writer) error { return c.Migrate(ctx, w) }); err != nil && !errors.Is(err, fs.ErrExist) {

@@ -16,6 +16,10 @@ func (b *Bundle) Verify(ctx context.Context, components []component.Migrator, sa
 			return nil, fmt.Errorf("the bundle holds %q, which this quorate would lose; use the source's release or a later one", name)
 		}
 	}
+	components = slices.DeleteFunc(slices.Clone(components), func(c component.Migrator) bool {
+		_, optional := c.(component.Optional)
+		return optional && b.parts[c.Name()] == nil
+	})
 	steps := make([]func() error, len(components))
 	for i, c := range components {
 		if b.parts[c.Name()] == nil {

@@ -43,6 +43,8 @@ type Values struct {
 	Started func()
 	// Notify, if set, is told when a program starts or exits.
 	Notify func(process.Event)
+	// Policies, if set, says whether NetworkPolicies are to be enforced, with a channel that is ready when that may have changed.
+	Policies func() (bool, <-chan struct{})
 }
 
 type node struct {
@@ -65,6 +67,9 @@ func Run(ctx context.Context, v Values) (err error) {
 		return err
 	}
 	if err := errors.Join(prepareHost(ctx), os.MkdirAll(n.dir.Agent("images"), 0o700)); err != nil {
+		return err
+	}
+	if err := datadir.WriteFile(n.dir.CrictlConfig(), []byte("runtime-endpoint: "+quote("unix://"+n.socket())+"\n"), 0o600); err != nil {
 		return err
 	}
 	warnOfHost(n.cfg)
@@ -94,6 +99,11 @@ func Run(ctx context.Context, v Values) (err error) {
 	n.importImages(ctx)
 	if v.MayRegister(ctx); ctx.Err() != nil {
 		return ctx.Err()
+	}
+	policies := process.NewGroup(nil)
+	defer policies.Stop()
+	if err := n.startPolicies(ctx, policies, v.Policies); err != nil {
+		return err
 	}
 	var wg sync.WaitGroup
 	for _, part := range parts {

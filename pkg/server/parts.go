@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/failover"
@@ -57,6 +58,10 @@ type parts struct {
 	passwords *password.Controller
 	snapshots *snapshot.Controller
 	spec      *spec.Controller
+	addons    *addon.Manager
+
+	// metricsSocket is where the API server reaches the metrics API.
+	metricsSocket *proxy.Socket
 
 	// registered is set once etcd holds this server's entry and the cluster's sealed secrets.
 	registered watched.Value[bool]
@@ -127,6 +132,10 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		Cluster: c, Kube: p.kube, Members: p.members, Shelf: p.trial.Releases.Shelf, Snapshot: p.snapshots.Save, APIReady: apiReady,
 		Rotation: p.rotation, Agents: &agents.Upgrader{Cluster: c, Kube: p.kube},
 	}}
+	p.addons = addon.NewManager(addon.Values{Config: h.cfg, Settings: h.id.Settings, Cluster: c, Kube: p.kube})
+	if p.metricsSocket, err = proxy.ListenSocket(h.dir.Path("server", "run", "metrics.sock")); err != nil {
+		return nil, err
+	}
 
 	own := seat.Values{
 		Self: h.self, Etcd: h.etcdOptions(), Cluster: c, Submit: p.members.Submit, Leave: h.cfg.Disable.Etcd, StaysOut: h.stored.StayOut,

@@ -40,6 +40,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.rollback.Serve(mux)
 	p.vips.Serve(mux)
 	p.rotation.Serve(mux)
+	p.addons.Serve(mux)
 	agents.Routes{Cluster: p.cluster, Source: p.trial.Releases.Source, Trust: p.rotation.AgentTrust}.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {
@@ -55,7 +56,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 		return p.cluster.Standing(ctx)
 	})
 	serverapi.Recall.Serve(mux, func(context.Context, none) (serverapi.Standing, error) { return p.cluster.Known(), nil })
-	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return p.health.Report(ctx), nil })
+	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return p.report(ctx), nil })
 	serverapi.Describe.Serve(mux, func(context.Context, none) (serverapi.Description, error) { return p.describe(), nil })
 	serverapi.RescanBackups.Serve(mux, func(context.Context, none) (none, error) {
 		p.snapshots.Rescan()
@@ -94,6 +95,12 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 		return none{}, errNoMember
 	})
 	return mux
+}
+
+func (p *parts) report(ctx context.Context) health.Report {
+	report := p.health.Report(ctx)
+	report.Addons, report.Notes = p.addons.Describe(ctx, p.cluster.Seen.Get().Serving && p.balancer.Current.Get() != "")
+	return report
 }
 
 func (p *parts) describe() serverapi.Description {

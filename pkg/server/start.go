@@ -6,9 +6,11 @@ import (
 
 	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/metricsapi"
 	"quorate.dev/quorate/internal/nodehosts"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/controllers/manifests"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
@@ -37,6 +39,7 @@ func runParts(ctx context.Context, h *host) error {
 	for _, program := range h.plane.Programs(h.cluster.SocketURL) {
 		program.Notify = p.checker.Notify
 		if program.Name == controlplane.APIServer {
+			program.Flags[metricsapi.SocketFlag] = p.metricsSocket.URL
 			t.api.Run(func(ctx context.Context) {
 				p.whileKeyIsCurrent(ctx, func(ctx context.Context) { p.runAPIServer(ctx, program) })
 			})
@@ -67,6 +70,7 @@ func (p *parts) startNetwork(g *process.Group) {
 	})
 	g.Try(func(ctx context.Context) error { return p.serve(ctx, p.routes(ctx)) })
 	g.Try(p.serveEtcdPort)
+	g.Try(func(ctx context.Context) error { return p.addons.ServeMetrics(ctx, p.metricsSocket) })
 	if p.needsBalancer() {
 		g.Try(p.serveBalancer)
 	}
@@ -99,6 +103,9 @@ func (p *parts) startControllers(g *process.Group) {
 		addon.Deploy(ctx, table)
 		p.whileLeading(func(ctx context.Context) { addon.Keep(ctx, table) })(ctx)
 	}))
+	g.Run(p.addons.Follow)
+	g.Run(p.onceAPIIsUp(p.addons.Run))
+	g.Run(p.onceAPIIsUp(p.whileLeading(p.addons.Lead)))
 	if !p.cfg.Disable.CoreDNS {
 		g.Run(p.onceAPIIsUp(p.whileLeading(func(ctx context.Context) { nodehosts.Keep(ctx, p.kube) })))
 	}
@@ -116,8 +123,11 @@ func (p *parts) runNode(ctx context.Context) error {
 	mayRegister := p.onceAPIIsUp(func(ctx context.Context) {
 		p.awaitOwnAPI(ctx)
 		p.metadata.AwaitRegistration(ctx)
+		p.addons.AwaitPolicies(ctx)
 	})
-	return node.Run(ctx, node.Values{Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: mayRegister, Notify: p.checker.Notify})
+	return node.Run(ctx, node.Values{
+		Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: mayRegister, Notify: p.checker.Notify, Policies: p.addons.Runs(config.NetworkPolicy),
+	})
 }
 
 func (p *parts) whileLeading(part func(context.Context)) func(context.Context) {

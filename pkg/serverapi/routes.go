@@ -100,6 +100,8 @@ type Server struct {
 	OnTrial bool `json:"onTrial,omitempty"`
 	// Retired is set while it may not join etcd.
 	Retired bool `json:"retired,omitempty"`
+	// Metrics is set if its API server, should it run one, can answer the metrics API.
+	Metrics bool `json:"metrics,omitempty"`
 }
 
 // Versions returns those of the server's binary.
@@ -129,6 +131,8 @@ type Settings struct {
 	SecretsEncryption bool                  `json:"secretsEncryption"`
 	// CopyOf is the CA fingerprint of the cluster that this one is a copy of, if any.
 	CopyOf string `json:"copyOf,omitempty"`
+	// FoundedWithAddons is set in a cluster whose add-ons are on unless they are disabled.
+	FoundedWithAddons bool `json:"foundedWithAddons,omitempty"`
 }
 
 // Secrets are what a server needs beyond etcd's contents to be part of a cluster.

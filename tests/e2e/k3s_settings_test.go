@@ -45,7 +45,6 @@ kube-apiserver-arg:
 	a.Quorate(t, "kubectl", "create", "secret", "generic", "audited")
 	require.Contains(t, harness.ReadFile(t, a.Path("server/logs/audit.log")), `"name":"audited"`)
 	require.NoError(t, a.Exits(0, []string{"kubectl", "create", "deployment", "d", "--image", "i"}, "would violate PodSecurity")(t.Context()))
-	require.Contains(t, a.Log(), "NetworkPolicies are not enforced")
 	require.NotContains(t, a.Log(), "kube-apiserver exited")
 
 	a.Quorate(t, "token", "rotate")

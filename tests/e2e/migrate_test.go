@@ -35,6 +35,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 	bundle := filepath.Join(source.Dir, "a bundle")
 	export := harness.ExportArgs(bundle, x, y)
 
+	harness.WriteFile(t, a.Path("server/static/charts/app.tgz"), "a chart")
 	harness.WriteFile(t, a.Path("server/manifests/sub/app.yaml"), "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: app}\n")
 	harness.Eventually(t, "the manifest is applied", a.Exits(0, []string{"kubectl", "get", "serviceaccount/app"}))
 	a.Quorate(t, "kubectl", "create", "secret", "generic", "s", "--from-literal", "k=in-the-clear")
@@ -102,7 +103,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 		x.RequireStored(t, writes...)
 		for _, file := range []string{
 			harness.FileServerCA, harness.FileEtcdCA, harness.FileToken, harness.FileAgentToken, "server/tls/client-ca.key", "server/tls/request-header-ca.crt",
-			"server/tls/etcd/peer-ca.key", "server/tls/service.key", "server/cred/encryption.key", "server/manifests/sub/app.yaml",
+			"server/tls/etcd/peer-ca.key", "server/tls/service.key", "server/cred/encryption.key", "server/manifests/sub/app.yaml", "server/static/charts/app.tgz",
 		} {
 			require.Equal(t, harness.ReadFile(t, a.Path(file)), harness.ReadFile(t, x.Path(file)), file)
 		}

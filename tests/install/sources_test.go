@@ -65,6 +65,7 @@ func TestSourcesAndOptions(t *testing.T) {
 		h.run(t, "INSTALL_QUORATE_NAME=b INSTALL_QUORATE_TYPE=exec INSTALL_QUORATE_SKIP_ENABLE=true INSTALL_QUORATE_SYMLINK=force /opt/release/install.sh")
 		wantEqual(t, "quorate-b", h.run(t, "systemctl show -p Type,ActiveState,UnitFileState quorate-b | sort | xargs"), "ActiveState=inactive Type=exec UnitFileState=disabled")
 		wantEqual(t, "etcdctl", h.run(t, "readlink /usr/local/bin/etcdctl"), "quorate")
+		wantEqual(t, "crictl", h.run(t, "readlink /usr/local/bin/crictl"), "quorate")
 
 		h.run(t, "quorate-b-uninstall.sh; quorate version; systemctl is-enabled quorate-agent; quorate-agent-uninstall.sh")
 		h.wantUninstalled(t)

@@ -32,6 +32,13 @@ func TestHostGatewayOverIPv6(t *testing.T) {
 	web := waitRunning(t, a, "app=web", 2)
 	requireReachEachOther(t, a, web["a"], web["b"])
 	harness.Eventually(t, "a Service answers to its name", fetches(a, web["b"], "http://web.default.svc.cluster.local", "hello from web-"))
+	a.Apply(t, `apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: web}
+spec: {podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {role: friend}}}]}]}`)
+	harness.Eventually(t, "a policy closes a Pod", a.Exits(1, []string{"kubectl", "exec", web["a"].Name, "--", "/app", "http://[" + web["b"].Status.PodIP + "]:8080"}, "deadline exceeded"))
+	a.Quorate(t, "kubectl", "label", "pod", web["a"].Name, "role=friend")
+	requireReachEachOther(t, a, web["a"], web["b"])
 	routes, err := a.Shell(t.Context(), "ip -6 route")
 	require.NoError(t, err)
 	require.Contains(t, routes.Stdout, "via "+b.IP.String()+" dev eth0")

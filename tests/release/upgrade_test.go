@@ -77,6 +77,16 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	a.RequireStored(t, writes...)
 	harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}))
 
+	harness.Step(t, "it has no new add-on until one is enabled", func(t *testing.T) {
+		a.Apply(t, "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: deny}\nspec: {podSelector: {}}")
+		require.NoError(t, a.Exits(0, []string{"status"}, "quorate does not enforce them", "--enable network-policy")(t.Context()))
+		require.Empty(t, a.GetKey(t, "/quorate/addons"))
+		c.Flags = []string{"--enable", "local-storage"}
+		c.Restart(t)
+		harness.Eventually(t, "that one runs", a.Exits(0, []string{"status"}, "Add-ons: local-storage\n"))
+		require.NoError(t, a.Lacks("apiservice/v1beta1.metrics.k8s.io")(t.Context()))
+	})
+
 	harness.Step(t, "the release's backups restore, and so do those that span the upgrade", func(t *testing.T) {
 		spans := a.WaitBackedUp(t, "file://", a.PutKey(t, "key", "written after the upgrade")).Spans
 		require.Len(t, spans, 1)

@@ -1,5 +1,8 @@
-// Command app is the tests' workload. It answers HTTP with its host name, or
-// given a URL, prints what that answers.
+// Command app is the tests' workload.
+//
+//	app              answers HTTP with its host name; /note keeps what ?add= gives in /data, and shows it
+//	app URL          prints what a URL answers
+//	app URL... loop  asks for the URLs again and again, without waiting for the answers
 package main
 
 import (
@@ -12,18 +15,47 @@ import (
 )
 
 func main() {
-	if len(os.Args) > 1 {
-		resp, err := (&http.Client{Timeout: 3 * time.Second}).Get(os.Args[1])
-		if err != nil {
+	switch args := os.Args[1:]; {
+	case len(args) == 0:
+		serve()
+	case args[len(args)-1] == "loop":
+		for ; ; time.Sleep(50 * time.Millisecond) {
+			for _, url := range args[:len(args)-1] {
+				go func() { _ = fetch(url, time.Second, io.Discard) }()
+			}
+		}
+	default:
+		if err := fetch(args[0], 3*time.Second, os.Stdout); err != nil {
 			log.Fatal(err)
 		}
-		defer func() { _ = resp.Body.Close() }()
-		_, _ = io.Copy(os.Stdout, resp.Body)
-		return
 	}
+}
+
+func fetch(url string, timeout time.Duration, to io.Writer) error {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	defer transport.CloseIdleConnections()
+	resp, err := (&http.Client{Timeout: timeout, Transport: transport}).Get(url)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	_, err = io.Copy(to, resp.Body)
+	return err
+}
+
+func serve() {
 	name, _ := os.Hostname()
 	fmt.Println("serving as", name)
-	log.Fatal(http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprint(w, "hello from ", name)
-	})))
+	http.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "hello from ", name) })
+	http.HandleFunc("/note", func(w http.ResponseWriter, r *http.Request) {
+		file, err := os.OpenFile("/data/note", os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		defer func() { _ = file.Close() }()
+		_, _ = file.WriteString(r.FormValue("add"))
+		_, _ = io.Copy(w, io.NewSectionReader(file, 0, 1<<20))
+	})
+	log.Fatal(http.ListenAndServe(":8080", nil))
 }

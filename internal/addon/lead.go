@@ -1,0 +1,164 @@
+package addon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+// keepInterval is how soon an edit of an add-on's object is undone, or a blocker found to be gone.
+const keepInterval = 20 * time.Second
+
+// Lead is for the leader. It deploys and removes the add-ons, and runs their controllers, until ctx ends.
+func (m *Manager) Lead(ctx context.Context) {
+	var rows sync.WaitGroup
+	defer rows.Wait()
+	for _, r := range m.table() {
+		rows.Go(func() { (&keeper{Manager: m, row: r}).keep(ctx) })
+	}
+}
+
+// A keeper looks after one add-on.
+type keeper struct {
+	*Manager
+	row
+	// controller is nil unless onLeader runs.
+	controller *process.Group
+}
+
+func (k *keeper) keep(ctx context.Context) {
+	defer k.stop()
+	var trouble logging.Once
+	for failures := 0; ; {
+		v, changed := k.view.Watch()
+		pause := keepInterval
+		if err := k.reconcile(ctx, v); err == nil {
+			failures = 0
+		} else if pause, failures = deployPause, failures+1; failures > 3 && ctx.Err() == nil { // an object that has just changed fails once
+			trouble.Warnf("Cannot bring add-on %s up to date: %v", k.word, err)
+		}
+		if !watched.Pause(ctx, pause, changed) {
+			return
+		}
+	}
+}
+
+func (k *keeper) reconcile(ctx context.Context, v view) error {
+	phase, begun := v.Phases[k.word]
+	if !v.Wants(k.word) && !begun {
+		k.stop()
+		return nil
+	}
+	objects, err := readObjects(ctx, k.Kube, k.word, k.objects(v.servers))
+	if err != nil {
+		return err
+	}
+	if !v.Wants(k.word) {
+		return k.remove(ctx, objects, nil)
+	}
+	if blocked := k.blocked(v, objects); blocked != (Phase{}) {
+		if blocked == phase {
+			return nil
+		}
+		return k.remove(ctx, objects, &blocked)
+	}
+	// On record first, so that whoever leads after a crash knows that there may be something to remove.
+	if !phase.Running {
+		if err := k.setPhase(ctx, &Phase{}); err != nil {
+			return err
+		}
+	}
+	for _, o := range objects {
+		if err := o.deploy(ctx, k.Kube); err != nil {
+			return err
+		}
+	}
+	if k.onLeader != nil && k.controller == nil {
+		k.controller = process.NewGroup(nil)
+		k.controller.Run(k.onLeader)
+	}
+	if phase.Running {
+		return nil
+	}
+	return k.setPhase(ctx, &Phase{Running: true})
+}
+
+func (k *keeper) blocked(v view, objects []object) Phase {
+	for _, o := range slices.Backward(objects) {
+		if o.claim == foreign {
+			return Phase{
+				Blocker: fmt.Sprintf("%s is not quorate's", o),
+				Remedy:  fmt.Sprintf("to keep your own software, set --disable %[1]s; otherwise uninstall that, and delete the object or label it %[2]s=%[1]s", k.word, Label),
+			}
+		}
+	}
+	if k.blocker == nil {
+		return Phase{}
+	}
+	return k.blocker(v.servers)
+}
+
+func (k *keeper) stop() {
+	if k.controller != nil {
+		k.controller.Stop()
+		k.controller = nil
+	}
+}
+
+func (k *keeper) remove(ctx context.Context, objects []object, then *Phase) error {
+	if k.stop(); k.withdraw != nil {
+		if err := k.withdraw(ctx, k.Kube); err != nil {
+			return err
+		}
+	}
+	for _, o := range slices.Backward(objects) {
+		if err := o.destroy(ctx); err != nil {
+			return err
+		}
+	}
+	return k.setPhase(ctx, then)
+}
+
+// phases keeps a leader's keepers from undoing each other's swaps.
+var phases sync.Mutex
+
+func (k *keeper) setPhase(ctx context.Context, phase *Phase) error {
+	phases.Lock()
+	defer phases.Unlock()
+	stored, err := Record.Get(ctx, k.Cluster.Etcd)
+	if err != nil {
+		return err
+	} else if stored.Revision == 0 {
+		return fmt.Errorf("no server has written etcd key %s yet", Record)
+	}
+	old, begun := stored.Value.Phases[k.word]
+	// The view may be behind. An add-on that runs already does not go back to being deployed.
+	if phase == nil && !begun || phase != nil && begun && (*phase == old || *phase == Phase{} && old.Running) {
+		return nil
+	}
+	if err := Record.Swap(ctx, k.Cluster.Etcd, stored.Revision, stored.Value.withPhase(k.word, phase)); err != nil {
+		return err
+	}
+	announce(k.word, phase)
+	return nil
+}
+
+func announce(a config.Addon, phase *Phase) {
+	switch {
+	case phase == nil:
+		logrus.Infof("Add-on %s is off", a)
+	case phase.Running:
+		logrus.Infof("Add-on %s is on", a)
+	case phase.Blocker != "":
+		logrus.Warnf("Add-on %s stays off, because %s; %s", a, phase.Blocker, phase.Remedy)
+	}
+}

@@ -1,0 +1,86 @@
+package addon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"quorate.dev/quorate/internal/netpol"
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/kube"
+)
+
+// Describe returns the add-ons that run, and what an operator should know of the others. askAPI is false while that is away.
+func (m *Manager) Describe(ctx context.Context, askAPI bool) (running []config.Addon, notes []health.Problem) {
+	v := m.view.Get()
+	notes = v.notes(m.Config.Addons.Enable)
+	if askAPI && v.known && m.Settings.Flannel != config.FlannelNone {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		policies, err := m.Kube.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{Limit: 1})
+		if err == nil && len(policies.Items) > 0 {
+			nodes, _ := m.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+			notes = append(notes, v.policyNotes(nodes)...)
+		}
+	}
+	return v.running(), notes
+}
+
+// notes explains the add-ons that are asked for and do not run. enabled are those in this server's own settings.
+func (s State) notes(enabled []config.Addon) (notes []health.Problem) {
+	for _, a := range config.AllAddons {
+		if phase := s.Phases[a]; s.Wants(a) && phase.Blocker != "" {
+			notes = append(notes, health.Problem{What: fmt.Sprintf("add-on %s stays off, because %s", a, phase.Blocker), Next: phase.Remedy})
+		} else if slices.Contains(enabled, a) && len(s.disablers(a)) > 0 {
+			notes = append(notes, health.Problem{What: fmt.Sprintf("add-on %s is enabled here, and disabled on another server", a), Next: s.howToEnable(a)})
+		}
+	}
+	return notes
+}
+
+func (s State) howToEnable(a config.Addon) string {
+	if servers := s.disablers(a); len(servers) > 0 {
+		return fmt.Sprintf("restart %s without --disable %s", strings.Join(servers, ", "), a)
+	}
+	return "restart one server with --enable " + string(a)
+}
+
+// policyNotes is for a cluster that has NetworkPolicies.
+func (s State) policyNotes(nodes []*corev1.Node) (notes []health.Problem) {
+	if !s.Wants(config.NetworkPolicy) {
+		return []health.Problem{{
+			What: "there are NetworkPolicies, and quorate does not enforce them",
+			Next: "unless other software does, " + s.howToEnable(config.NetworkPolicy),
+		}}
+	}
+	var silent []string
+	for _, node := range nodes {
+		if kube.Condition(node, corev1.NodeReady).Status != corev1.ConditionTrue ||
+			slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.TaintNoAgent }) {
+			continue
+		}
+		switch c := kube.Condition(node, netpol.Condition); c.Status {
+		case corev1.ConditionTrue:
+		case corev1.ConditionFalse:
+			notes = append(notes, health.Problem{What: fmt.Sprintf("NetworkPolicies are not enforced on Node %s: %.300q", node.Name, c.Message), Next: "see that host's log"})
+		default:
+			silent = append(silent, node.Name)
+		}
+	}
+	slices.SortFunc(notes, func(a, b health.Problem) int { return strings.Compare(a.What, b.What) })
+	if slices.Sort(silent); len(silent) > 0 {
+		notes = append(notes, health.Problem{
+			What: "these Nodes have not said that they enforce NetworkPolicies: " + strings.Join(silent, ", "),
+			Next: "if this lasts, upgrade quorate on them",
+		})
+	}
+	return notes
+}

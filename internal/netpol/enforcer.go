@@ -1,0 +1,230 @@
+package netpol
+
+import (
+	"context"
+	_ "embed" // for the objects
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+
+	"quorate.dev/quorate/internal/cached"
+	"quorate.dev/quorate/internal/firewall"
+	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/watched"
+)
+
+const (
+	// The runtime announces nothing, so it is asked: often while a Pod waits for its rules, and otherwise as the kubelet does.
+	startingInterval, steadyInterval = 100 * time.Millisecond, time.Second
+	// checkInterval is how soon a table that someone has deleted is back.
+	checkInterval = 3 * time.Second
+	// firstRulesLimit is how long the kubelet is held back for the first rules.
+	firstRulesLimit = 10 * time.Second
+)
+
+// Objects holds the role with which the nodes read Pods and policies.
+//
+//go:embed objects.yaml
+var Objects string
+
+// An Enforcer keeps one node's table.
+type Enforcer struct {
+	Node string
+	// Client must have no timeout.
+	Client kubernetes.Interface
+	// On says whether the add-on is.
+	On run.Source[bool]
+	// Sandboxes asks the runtime.
+	Sandboxes func(context.Context) (Sandboxes, error)
+	// IPv6 is set if Pods have IPv6 addresses.
+	IPv6 bool
+
+	// mu is held while the table is written.
+	mu sync.Mutex
+	// settled is set once the table has been brought up to date in this run.
+	settled watched.Value[bool]
+	outcome watched.Value[outcome]
+}
+
+// AwaitRules returns once the kubelet may start Pods. If the policies cannot be read and no table is left
+// from an earlier run, it closes the bridge until they can.
+func (e *Enforcer) AwaitRules(ctx context.Context) {
+	brief, cancel := context.WithTimeout(ctx, firstRulesLimit)
+	defer cancel()
+	if _, err := e.settled.Await(brief, func(settled bool) bool { return settled }); err == nil || ctx.Err() != nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.settled.Get() || hasTable(ctx) {
+		return
+	}
+	logrus.Warn("Cannot read the NetworkPolicies yet; Pods on this host get no traffic until that works")
+	if err := firewall.Apply(ctx, Render(nil)); err != nil && ctx.Err() == nil {
+		logrus.Warnf("Pods on this host are open: %v", err)
+	}
+}
+
+// Run enforces the policies while the add-on is on, and removes the table once it is off. When ctx ends, the table stays.
+func (e *Enforcer) Run(ctx context.Context) {
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	reporting.Go(func() { e.report(ctx) })
+	_ = run.Follow(ctx, e.On, func(ctx context.Context, on bool) error { // neither part returns an error
+		if on {
+			e.enforce(ctx)
+			return nil
+		}
+		e.settled.Set(true)
+		e.outcome.Set(outcome{known: true})
+		_ = wait.PollUntilContextCancel(ctx, checkInterval, true, func(ctx context.Context) (bool, error) {
+			return e.write(ctx, RemoveTable) == nil, nil
+		})
+		return nil
+	})
+}
+
+// A term is the time for which the add-on is on.
+type term struct {
+	*Enforcer
+	bell     watched.Bell
+	policies cached.List[*networkingv1.NetworkPolicy]
+	watch    *podsAndNamespaces
+	// stale is set if something has changed since script was made.
+	stale     atomic.Bool
+	sandboxes Sandboxes
+	starting  bool
+	// script is what the table should be, and written what it was last made.
+	script, written string
+	checked         time.Time
+}
+
+func (e *Enforcer) enforce(ctx context.Context) {
+	t := &term{Enforcer: e, bell: watched.NewBell()}
+	if t.policies = watchPolicies(ctx, e.Client, t.changed); !cached.Await(ctx, t.policies.Synced) {
+		return
+	}
+	var trouble logging.Once
+	for pause := time.Duration(0); watched.Pause(ctx, pause, t.bell); {
+		began := time.Now()
+		err := t.reconcile(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		result := outcome{known: true, policies: t.watch != nil}
+		if pause = steadyInterval; err != nil {
+			trouble.Warnf("Cannot enforce NetworkPolicies: %v", err)
+			result.failure = err.Error()
+		} else if t.starting {
+			pause = startingInterval
+		}
+		if e.outcome.Get() != result {
+			e.outcome.Set(result)
+		}
+		// However often Pods change, this takes at most half a core.
+		watched.Pause(ctx, min(time.Since(began), steadyInterval), nil)
+	}
+}
+
+func (t *term) changed() {
+	t.stale.Store(true)
+	t.bell.Ring()
+}
+
+func (t *term) reconcile(ctx context.Context) error {
+	unobserved := t.observe(ctx)
+	if t.script == "" {
+		return unobserved
+	}
+	if t.watch != nil && t.script == t.written && time.Since(t.checked) > checkInterval {
+		if t.checked = time.Now(); !hasTable(ctx) {
+			t.written = ""
+		}
+	}
+	if t.script != t.written {
+		if err := t.write(ctx, t.script); err != nil {
+			return err
+		}
+		t.written, t.checked = t.script, time.Now()
+	}
+	if t.watch == nil {
+		return nil
+	}
+	return errors.Join(unobserved, t.checkBridge())
+}
+
+// observe brings the script up to date. While the runtime does not answer, its last answer stands.
+func (t *term) observe(ctx context.Context) error {
+	if len(t.policies.All()) == 0 {
+		if t.watch != nil {
+			t.watch.stop()
+		}
+		t.watch, t.script, t.starting = nil, RemoveTable, false
+		return nil
+	}
+	if t.watch == nil {
+		t.watch = watchPods(ctx, t.Client, t.changed)
+		t.stale.Store(true)
+		if !cached.Await(ctx, t.watch.pods.Synced, t.watch.namespaces.Synced) {
+			return ctx.Err()
+		}
+	}
+	sandboxes, err := t.Sandboxes(ctx)
+	if err != nil {
+		if err = fmt.Errorf("the container runtime does not list its Pods: %w", err); t.sandboxes == nil {
+			return err
+		}
+		sandboxes = t.sandboxes
+	}
+	if t.stale.Swap(false) || t.sandboxes == nil || !maps.EqualFunc(sandboxes, t.sandboxes, slices.Equal) {
+		var v View
+		v, t.starting = viewOf(t.Node, t.watch.pods.All(), t.watch.namespaces.All(), sandboxes)
+		v.Policies = t.policies.All()
+		t.sandboxes, t.script = sandboxes, Render(Compile(v))
+	}
+	return err
+}
+
+func (e *Enforcer) write(ctx context.Context, script string) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// A host that never had the table is not touched, and need not be able to make one.
+	if script != RemoveTable || hasTable(ctx) {
+		if err := firewall.Apply(ctx, script); err != nil {
+			return err
+		}
+	}
+	e.settled.Set(true)
+	return nil
+}
+
+func hasTable(ctx context.Context) bool {
+	tables, _ := firewall.Tables(ctx) // the next write says why nft does not work
+	return slices.Contains(tables, table)
+}
+
+// checkBridge finds out whether packets between two Pods on this host pass the table at all.
+func (e *Enforcer) checkBridge() error {
+	settings := []string{"bridge-nf-call-iptables"}
+	if e.IPv6 {
+		settings = append(settings, "bridge-nf-call-ip6tables")
+	}
+	for _, name := range settings {
+		if value, _ := os.ReadFile("/proc/sys/net/bridge/" + name); strings.TrimSpace(string(value)) != "1" {
+			return fmt.Errorf("traffic between Pods on this host is not checked; load br_netfilter, and set net.bridge.%s to 1", name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/tests/harness"
+)
+
+const (
+	denyAll = "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: deny}\nspec: {podSelector: {}}"
+	// ownMetrics is how an operator's metrics-server announces itself.
+	ownMetrics = `apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1beta1.metrics.k8s.io}
+spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versionPriority: 100, service: {namespace: kube-system, name: metrics-server}}`
+	metricsService = "apiservice/v1beta1.metrics.k8s.io"
+)
+
+func TestAddonsAreTurnedOnAndOff(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, harness.EtcdAndAPI, harness.EtcdAndAPI, harness.EtcdOnly)
+	a, b, c := cluster.Three()
+	const all = "Add-ons: helm-controller, local-storage, metrics-server, network-policy, servicelb\n"
+	harness.Eventually(t, "a new cluster has all", a.Exits(0, status, all))
+	harness.Eventually(t, "the class is the default", a.Exits(0, []string{"kubectl", "get", "storageclass"}, "local-path (default)"))
+
+	harness.Step(t, "the metrics API is there while any server is", func(t *testing.T) {
+		a.Kill(t)
+		harness.Eventually(t, "b answers", b.Exits(0, []string{"kubectl", "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes"}, "NodeMetricsList"))
+		require.NoError(t, b.Exits(0, []string{"kubectl", "api-resources", "--api-group", "metrics.k8s.io"}, "PodMetrics")(t.Context()))
+		require.NoError(t, b.Exits(1, []string{"kubectl", "get", "--as", "nobody", "podmetrics"}, "Forbidden")(t.Context()))
+		require.Empty(t, harness.Grep(b.Log(), "OpenAPI spec"))
+		a.Start(t)
+	})
+
+	harness.Step(t, "an operator's own object is left alone", func(t *testing.T) {
+		a.Apply(t, ownMetrics)
+		harness.Eventually(t, "status says so", a.Exits(0, status, "add-on metrics-server stays off, because APIService v1beta1.metrics.k8s.io is not quorate's"))
+		require.NoError(t, a.Lacks("-n kube-system service/quorate-metrics")(t.Context()))
+		require.NoError(t, a.Shows(metricsService, "{.spec.service.name}", "metrics-server")(t.Context()))
+	})
+
+	a.Apply(t, denyAll+"\n---\n"+helmChart("app", inline(settingsChart(t, "1.0.0"))))
+	harness.Eventually(t, "the chart is installed", a.Shows("helmchart/app", "{.status.conditions}", "Deployed"))
+	harness.Step(t, "one server's --disable removes all but users' data", func(t *testing.T) {
+		c.Flags = []string{"--disable", "local-storage,metrics-server,servicelb", "--disable-network-policy", "--disable-helm-controller"}
+		c.Restart(t)
+		for _, object := range []string{"storageclass/local-path", "clusterrole/quorate:network-policy", "validatingadmissionpolicy/quorate-servicelb-ports"} {
+			harness.Eventually(t, object+" is gone", a.Lacks(object))
+		}
+		harness.Eventually(t, "the HelmChart can be deleted", a.Shows("helmchart/app", "[{.metadata.finalizers}]", "[]"))
+		a.Quorate(t, "kubectl", "get", "configmap/app", metricsService)
+		harness.Eventually(t, "status mentions the policy", a.Exits(0, status, "quorate does not enforce them", "restart c without --disable network-policy"))
+		require.NotContains(t, a.Quorate(t, "status"), "Add-ons")
+	})
+
+	harness.Step(t, "a copy, without that server, keeps them off until it is told otherwise", func(t *testing.T) {
+		snapshot, x := saveSnapshot(t, a), harness.New(t).Add(t, harness.EtcdAndAPI)
+		x.Token, _ = a.ReadToken(t, harness.FileToken)
+		x.Restore(t, snapshot, "--cluster-reset-copy")
+		x.Flags = []string{"--enable", "servicelb"}
+		x.Start(t)
+		harness.Eventually(t, "one is on", func(ctx context.Context) error {
+			r, err := x.Try(ctx, "status")
+			return harness.Expect(err == nil && len(harness.Grep(r.Stdout, "Add-ons: servicelb")) == 1, "%v %v", r, err)
+		})
+		require.NoError(t, x.Lacks("storageclass/local-path")(t.Context()))
+	})
+
+	harness.Step(t, "without the flag they are back, and take no other class's place", func(t *testing.T) {
+		a.Quorate(t, "kubectl", "delete", metricsService)
+		a.Apply(t, "apiVersion: storage.k8s.io/v1\nkind: StorageClass\nprovisioner: example.com/disks\nmetadata: {name: disks, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}")
+		c.Flags = nil
+		c.Restart(t)
+		harness.Eventually(t, "all run", a.Exits(0, status, all))
+		require.Len(t, harness.Grep(a.Quorate(t, "kubectl", "get", "storageclass"), "(default)"), 1)
+		harness.Eventually(t, "the HelmChart is looked after", a.Shows("helmchart/app", "{.metadata.finalizers}", "quorate.dev/helm-release"))
+		require.Len(t, harness.Lines(a.Helm(t, "history app")), 2, "a heading, and the one revision")
+	})
+}
