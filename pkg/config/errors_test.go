@@ -77,7 +77,7 @@ func TestBadFlags(t *testing.T) {
 		"--datastore-endpoint pg://u:SECRET@a":          "--datastore-endpoint: quorate does not support this K3s setting: embedded etcd",
 		"--snapshotter x":                               "give overlayfs or native",
 		"--selinux":                                     "does not support",
-		"--disable traefik,other":                       "accepted: coredns",
+		"--disable traefik,other":                       "accepted: helm-controller",
 		"--egress-selector-mode agent":                  "accepted: disabled",
 
 		"--disable-etcd --disable-apiserver --disable-controller-manager --disable-scheduler": "all disabled",

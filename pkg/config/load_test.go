@@ -148,8 +148,8 @@ func TestValues(t *testing.T) {
 
 func TestK3sFlagsThatChangeNothing(t *testing.T) {
 	require.Equal(t, input{}.mustLoad(t), input{
-		args: "--disable traefik,servicelb --disable-helm-controller --egress-selector-mode disabled --cluster-reset=false",
-		yaml: "disable-network-policy: yes\ndisable-cloud-controller: 'true'\nsecrets-encryption: false\ncluster-reset: true",
+		args: "--disable traefik,runtimes --disable-helm-controller=false --egress-selector-mode disabled --cluster-reset=false",
+		yaml: "disable-traefik: yes\ndisable-cloud-controller: 'true'\nsecrets-encryption: false\ncluster-reset: true",
 		env:  pairs{"K3S_SELINUX": "0"},
 	}.mustLoad(t))
 }

@@ -30,9 +30,9 @@ func Chart(t testing.TB, name, version string, files map[string]string) string {
 // Apply runs `kubectl apply` on YAML.
 func (s *Server) Apply(t testing.TB, text string) {
 	t.Helper()
-	path := t.TempDir() + "/objects.yaml"
-	WriteFile(t, path, text)
-	s.Quorate(t, "kubectl", "apply", "-f", path)
+	r, err := s.Shell(t.Context(), `quorate kubectl apply -f - <<<"$objects"`, "objects="+text)
+	require.NoError(t, err)
+	require.Zero(t, r.Code, r.Stderr)
 }
 
 // Shows returns a Check that an object's JSONPath holds the phrases. The object may come with kubectl's flags.

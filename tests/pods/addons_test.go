@@ -158,9 +158,10 @@ func TestAChartKeepsServingThroughARemoval(t *testing.T) {
 	harness.Step(t, "Traefik serves an Ingress", func(t *testing.T) {
 		const image = "localhost/test/traefik:1"
 		root := t.TempDir()
-		lab.Run(t, `cp -L "$1" "$2"`, harness.Tool(t, "traefik"), root)
+		// conda-forge's build needs no library, but the dynamic loader.
+		lab.Run(t, `cp -L "$1" "$2"; cp -L --parents $(ldd /bin/sh | grep -o '/[^ ]*/ld-linux[^ ]*') "$2"`, harness.Tool(t, "traefik"), root)
 		harness.WriteFile(t, c.Path("agent/images/traefik.tar.gz"), lab.Archive(t, image, lab.Image(t, runtime.GOARCH, v1.Config{Entrypoint: []string{"/traefik"}}, lab.Layer(t, root))))
-		harness.Eventually(t, "the image is imported", c.Exits(0, []string{"crictl", "images"}, "test/traefik"))
+		c.Restart(t)
 		installChart(t, a, "traefik", fmt.Sprintf("node: c, image: %q", image))
 		waitRunning(t, a, "app=traefik", 1)
 		a.Quorate(t, "kubectl", "create", "ingress", "shop", "--rule", "/note*=shop:8000")

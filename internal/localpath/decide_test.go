@@ -1,0 +1,73 @@
+package localpath
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func nodeNamed(name, hostname string) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: hostname}}}
+}
+
+func volumeAt(name, path string) *corev1.PersistentVolume {
+	v := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	v.Spec.Local = &corev1.LocalVolumeSource{Path: path}
+	return v
+}
+
+func TestPlan(t *testing.T) {
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data", UID: "1", Annotations: map[string]string{"folder": "../../etc"}}}
+	host, err := HostOf("a", `{"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/other"]}, {"node": "a", "paths": ["/disk/"]}]}`, "", "/default")
+	require.NoError(t, err)
+	plan := func(parameters map[string]string, nodes ...*corev1.Node) (*corev1.PersistentVolume, error) {
+		volume, _, err := host.Plan(claim, &storagev1.StorageClass{Parameters: parameters}, nodes, []*corev1.PersistentVolume{volumeAt("other", "/disk/taken/inner")})
+		return volume, err
+	}
+	volume, err := plan(nil, nodeNamed("a", "a"))
+	require.NoError(t, err)
+	require.Equal(t, "/disk/pvc-1_shop_data", volume.Spec.Local.Path)
+
+	for refusal, parameters := range map[string]map[string]string{
+		"not one of Node a's paths": {"nodePath": "/etc"},
+		"not a folder below":        {"pathPattern": "{{.PVC.Annotations.folder}}"},
+		"overlaps volume other":     {"pathPattern": "taken"},
+	} {
+		_, err := plan(parameters, nodeNamed("a", "a"))
+		require.ErrorContains(t, err, refusal)
+	}
+	_, err = plan(nil, nodeNamed("a", "b"), nodeNamed("b", "b"))
+	require.ErrorContains(t, err, "names another Node")
+}
+
+func TestOnlyAVolumesOwnFolderIsDeleted(t *testing.T) {
+	host := Host{Node: "a", Former: []string{"/disk", "/disk/nested/root"}}
+	others := []*corev1.PersistentVolume{volumeAt("other", "/disk/shared/inner")}
+	for _, path := range []string{"/disk", "/disk2/x", "/disk/../etc", "/disk/nested", "/disk/shared"} {
+		_, err := host.Locate(volumeAt("v", path), others)
+		require.ErrorContains(t, err, "so it stays", path)
+	}
+	folder, err := host.Locate(volumeAt("v", "/disk/own"), others)
+	require.NoError(t, err)
+	require.Equal(t, Folder{"/disk", "own"}, folder)
+}
+
+func TestNoLinkLeadsOutOfTheRoot(t *testing.T) {
+	root, outside := filepath.Join(t.TempDir(), "root"), t.TempDir()
+	require.NoError(t, Task{Folder: Folder{root, "volume"}}.Do())
+	for path, mode := range map[string]os.FileMode{root: 0o700, root + "/volume": 0o777} {
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		require.Equal(t, mode, info.Mode().Perm())
+	}
+	require.NoError(t, os.Mkdir(outside+"/kept", 0o700))
+	require.NoError(t, os.Symlink(outside, root+"/link"))
+	require.Error(t, Task{Folder: Folder{root, "link/kept"}, Delete: true}.Do())
+	require.Error(t, Task{Folder: Folder{root, "link/new"}}.Do())
+	require.DirExists(t, outside+"/kept")
+}
