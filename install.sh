@@ -640,7 +640,7 @@ visit() (
 		false,snapshots) "$action" "$path" ;;
 		false,*) visit false "$path"/* "$path"/.[!.]* ;;
 		true,server)
-			visit true "$path/db" "$path/tls" "$path/cred" "$path/manifests" "$path/releases" "$path/run" \
+			visit true "$path/db" "$path/tls" "$path/cred" "$path/manifests" "$path/static" "$path/releases" "$path/run" \
 				"$path/token" "$path/agent-token" "$path/metrics-token" "$path/stay-out" "$path/restoring" \
 				"$path/state.json" "$path/peers.json" "$path/epochs.json" "$path/fence.json" "$path/versions.json" \
 				"$path/endpoints.json" "$path/backups-shortened.json" "$path"/former-[0-9]*

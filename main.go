@@ -3,15 +3,21 @@
 package main
 
 import (
+	_ "embed" // for the installer
 	"os"
 
 	"quorate.dev/quorate/cmd/root"
 	"quorate.dev/quorate/cmd/upstream"
 )
 
+// installer is what `quorate takeover` installs the service with.
+//
+//go:embed install.sh
+var installer string
+
 func main() {
 	if program, args, ok := upstream.Find(os.Args); ok {
 		os.Exit(program.Run(args))
 	}
-	os.Exit(root.Run(os.Args))
+	os.Exit(root.Run(os.Args, installer))
 }

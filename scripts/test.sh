@@ -28,7 +28,7 @@ with_binary() {
 
 # in_lab is with_binary for tests that need root, and skip without it.
 in_lab() {
-	((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy helm traefik mkfs.ext4 >/dev/null
+	((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy helm traefik kine etcd-3.5 mkfs.ext4 >/dev/null
 	with_binary "$@"
 }
 
@@ -42,7 +42,7 @@ fuzz() {
 case ${1:-} in
 all)
 	unset PKG RUN
-	scripts/tools.sh etcdctl gcc weed prometheus helm >/dev/null
+	scripts/tools.sh etcdctl gcc weed prometheus helm kine etcd-3.5 >/dev/null
 	heading "Unit tests"
 	unit
 	heading "Unit tests under the race detector"

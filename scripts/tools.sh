@@ -99,6 +99,20 @@ go_tool() {
 	echo "$bin/$1"
 }
 
+# go_module COMMAND MODULE VERSION builds a module's own main package, which `go install` refuses if its go.mod replaces others.
+go_module() {
+	local program=$cache/$1-$3/$1 stage
+	if [[ ! -x $program ]]; then
+		echo "Building $1 $3" >&2
+		mkdir -p "${program%/*}"
+		stage=$(mktemp -d "$cache/.stage.XXXXXX")
+		(cd "$stage" && go mod init stage && go get "$2@$3" && go build -ldflags '-s -w' -o program "$2" && mv program "$program") >&2 || true
+		rm -rf "$stage"
+		[[ -x $program ]] || die "cannot build $1"
+	fi
+	echo "$program"
+}
+
 for tool in "$@"; do
 	case $tool in
 	etcdctl) debian etcdctl etcd-client ;;
@@ -120,6 +134,9 @@ for tool in "$@"; do
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
 	apidiff) go_tool apidiff golang.org/x/exp/cmd/apidiff v0.0.0-20260410095643-746e56fc9e2f ;;
+	kine) go_module kine github.com/k3s-io/kine v0.17.6 ;;
+	etcd-3.5) go_module etcd-3.5 go.etcd.io/etcd/server/v3 v3.5.37 ;;
+	etcd-3.6) go_module etcd-3.6 go.etcd.io/etcd/server/v3 v3.6.17 ;;
 	nfpm) go_tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;
 	*) die "unknown tool $tool" ;;
 	esac

@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/cmd/server"
 	"quorate.dev/quorate/cmd/snapshot"
 	"quorate.dev/quorate/cmd/status"
+	"quorate.dev/quorate/cmd/takeover"
 	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/internal/drill"
 	"quorate.dev/quorate/pkg/config"
@@ -32,15 +33,15 @@ import (
 )
 
 // Run runs the command that args name and returns the exit code. args is like
-// os.Args: it starts with the program's name.
-func Run(args []string) int {
+// os.Args: it starts with the program's name. installer is the text of install.sh.
+func Run(args []string, installer string) int {
 	// Commands report a member that does not answer in their own words. Servers and agents set up their own logging.
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
-	app := newApp(os.Stdout)
+	app := newApp(os.Stdout, installer)
 	return report(os.Stderr, app.Run(flagsFirst(app.Commands, args)))
 }
 
-func newApp(stdout io.Writer) *cli.App {
+func newApp(stdout io.Writer, installer string) *cli.App {
 	app := &cli.App{
 		Name:     "quorate",
 		HelpName: "quorate",
@@ -54,6 +55,7 @@ func newApp(stdout io.Writer) *cli.App {
 			snapshot.Command(),
 			history.Command(),
 			migrate.Command(),
+			takeover.Command(installer),
 			certificate.Command(),
 			token.Command(),
 			secretsencrypt.Command(),

@@ -12,7 +12,7 @@ import (
 
 func run(args string) (code int, stdout, stderr string) {
 	var out, errOut strings.Builder
-	code = report(&errOut, newApp(&out).Run(strings.Fields("quorate "+args)))
+	code = report(&errOut, newApp(&out, "").Run(strings.Fields("quorate "+args)))
 	return code, out.String(), errOut.String()
 }
 

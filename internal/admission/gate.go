@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
@@ -88,7 +89,14 @@ func (g *Gate) RenewAgent(ctx context.Context, r serverapi.NodeRequest) error {
 }
 
 func checkAgent(r serverapi.NodeRequest) func(View) *Refusal {
-	return func(v View) *Refusal { return v.CheckAgent(agentOf(r)) }
+	return func(v View) *Refusal {
+		a := agentOf(r)
+		// After a takeover, a name is bound to K3s's hash of the password until its host enrols.
+		if old, bound := v.agent(r.Node); bound && k3s.PasswordMatches(old.Digest, r.Password) {
+			a.Digest = old.Digest
+		}
+		return v.CheckAgent(a)
+	}
 }
 
 func (g *Gate) bind(ctx context.Context, s *snapshot, r serverapi.NodeRequest, since time.Time) error {

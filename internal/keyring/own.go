@@ -33,7 +33,7 @@ func ReadOwn(folder string) (own pki.Signers, err error) {
 		case cert == nil, key == nil:
 			problems.Add(fmt.Errorf("%[1]s.crt and %[1]s.key belong together, and one is missing; put it there, or remove the other", base))
 		default:
-			if own.CAs[name], err = normalize(cert, key); err != nil {
+			if own.CAs[name], err = Normalize(cert, key); err != nil {
 				problems.Add(fmt.Errorf("%s: %w", base, err))
 			}
 		}
@@ -60,8 +60,8 @@ func readPEM(path string) ([]byte, error) {
 	return append(bytes.TrimSpace(bytes.ReplaceAll(data, []byte("\ufeff"), nil)), '\n'), nil
 }
 
-// normalize returns a pair with the CA's own certificate first, and with nothing but certificates beside it.
-func normalize(certPEM, keyPEM []byte) (pair pki.Pair, err error) {
+// Normalize returns a pair with the CA's own certificate first, and with nothing but certificates beside it.
+func Normalize(certPEM, keyPEM []byte) (pair pki.Pair, err error) {
 	certs, err := certutil.ParseCertsPEM(certPEM)
 	if err != nil {
 		return pair, errors.New("the .crt file holds no certificate in PEM; convert it with `openssl x509`")

@@ -158,7 +158,7 @@ func (h Host) Plan(claim *corev1.PersistentVolumeClaim, class *storagev1.Storage
 		return nil, folder, err
 	}
 	// A pattern may lead back to a volume that was retained, but never into or around another.
-	if other := h.overlapping(folder, volumes); other != nil && pathOf(other) != folder.String() {
+	if other := h.overlapping(folder, volumes); other != nil && PathOf(other) != folder.String() {
 		return nil, folder, fmt.Errorf("%s overlaps volume %s; change the pathPattern of StorageClass %s", folder, other.Name, class.Name)
 	}
 	hostname, err := hostnameOf(h.Node, nodes)
@@ -213,7 +213,8 @@ func isDue(v *corev1.PersistentVolume) bool {
 		v.Status.Phase == corev1.VolumeReleased && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
-func pathOf(v *corev1.PersistentVolume) string {
+// PathOf returns the folder of a local or hostPath volume, and "" for any other.
+func PathOf(v *corev1.PersistentVolume) string {
 	switch {
 	case v.Spec.Local != nil:
 		return filepath.Clean(v.Spec.Local.Path)
@@ -225,7 +226,7 @@ func pathOf(v *corev1.PersistentVolume) string {
 
 // Locate returns the folder to delete with a volume, or why it must stay.
 func (h Host) Locate(volume *corev1.PersistentVolume, volumes []*corev1.PersistentVolume) (Folder, error) {
-	path := pathOf(volume)
+	path := PathOf(volume)
 	for _, root := range h.Former {
 		rest, inside := strings.CutPrefix(path, root+"/")
 		if !inside || slices.ContainsFunc(h.Former, func(other string) bool { return contains(path, other) }) {
@@ -243,7 +244,7 @@ func (h Host) Locate(volume *corev1.PersistentVolume, volumes []*corev1.Persiste
 // overlapping returns a volume in or around a folder. One that does not say which Node it is on may be on this one.
 func (h Host) overlapping(folder Folder, volumes []*corev1.PersistentVolume) *corev1.PersistentVolume {
 	for _, v := range volumes {
-		path := pathOf(v)
+		path := PathOf(v)
 		if cmp.Or(v.Annotations[AnnotationNode], h.Node) == h.Node && strings.HasPrefix(path, folder.Root+"/") &&
 			(contains(path, folder.String()) || contains(folder.String(), path)) {
 			return v

@@ -45,6 +45,9 @@ func KeyOf(value []byte) (name string, rest []byte) {
 	return "", value
 }
 
+// UnderKey is the opposite of KeyOf.
+func UnderKey(name string, rest []byte) []byte { return append([]byte(ownPrefix+name+":"), rest...) }
+
 // IsEncrypted reports whether a stored value is encrypted in any way.
 func IsEncrypted(value []byte) bool { return bytes.HasPrefix(value, []byte(encryptedPrefix)) }
 

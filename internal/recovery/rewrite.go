@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -43,7 +42,7 @@ func (h *host) withSecrets(from database, sealed cluster.Sealed, first func(*off
 		if err := cmp.Or(first(db), db.Delete([]string{string(cluster.BootstrapRecord)})); err != nil {
 			return err
 		}
-		return put(db, cluster.BootstrapRecord, bootstrap)
+		return cluster.BootstrapRecord.Create(db, bootstrap)
 	})
 }
 
@@ -68,15 +67,4 @@ func forgetHosts(db *offline.DB, also func(key string) bool) error {
 		return nil
 	})
 	return cmp.Or(err, db.Delete(gone))
-}
-
-// put creates a record, in a revision of its own.
-func put[T any](db *offline.DB, record cluster.Record[T], value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	revision := db.Revision() + 1
-	kv := &mvccpb.KeyValue{Key: []byte(record), Value: data, CreateRevision: revision, ModRevision: revision, Version: 1}
-	return db.Apply(revision, []*mvccpb.Event{{Type: mvccpb.Event_PUT, Kv: kv}})
 }

@@ -48,7 +48,7 @@ type Details struct {
 
 // Agent binds a node name to an agent.
 type Agent struct {
-	// Digest is that of its password, which is enough because agents choose long random ones.
+	// Digest is that of its password, which is enough because agents choose long random ones. After a takeover it is K3s's hash at first.
 	Digest string    `json:"digest"`
 	Since  time.Time `json:"since"`
 	// IPs are the addresses in its certificate. Older servers record none.

@@ -27,6 +27,11 @@ func (s Store) Started(settings serverapi.Settings) error {
 // Founded notes that the first member of a new cluster has run. The data dir can never found another.
 func (s Store) Founded() error { return s.change(func(server *Server) { server.Founding = false }) }
 
+// SteppedTo notes that the API server has been ready as a minor version of Kubernetes. Zero means that no step is left.
+func (s Store) SteppedTo(minor uint) error {
+	return s.change(func(server *Server) { server.Minor = minor })
+}
+
 // SetTokens writes the tokens, and then the files in which operators find them. Every start calls it again.
 func (s Store) SetTokens(secrets serverapi.Secrets) error {
 	ca, passwords := secrets.ServerCA(), secrets.Tokens.Passwords

@@ -33,6 +33,8 @@ type Server struct {
 	Restored string `json:"restored,omitempty"`
 	// Copied is set on the first server of a copy, whose --server may still name the source.
 	Copied bool `json:"copied,omitempty"`
+	// Minor is the last version of Kubernetes known to have served the data, if that is from K3s, until the API server has caught up.
+	Minor uint `json:"minor,omitempty"`
 }
 
 // Contents is all that the files say.

@@ -60,6 +60,11 @@ func (a *agent) enrolFirst(ctx context.Context, claim *datadir.Claim) error {
 	return a.enrol(ctx)
 }
 
+// SetPassword gives an agent that has not enrolled yet the password that its node name is bound to already.
+func SetPassword(dir datadir.Dir, password string) error {
+	return datadir.WriteJSON((&agent{dir: dir}).statePath(), state{Password: password})
+}
+
 // obtain gets certificates from issue, and stores them with all that came with them.
 func (a *agent) obtain(issue func(serverapi.NodeRequest) (serverapi.NodeGrant, error)) error {
 	grant, err := node.Obtain(a.cfg, func(request serverapi.NodeRequest) (serverapi.NodeGrant, error) {

@@ -11,6 +11,11 @@ import (
 	"quorate.dev/quorate/pkg/datadir"
 )
 
+// Unpack returns the database in a snapshot that is not encrypted, once its checksum has been verified.
+func Unpack(stored io.Reader, scratch string) (*datadir.Scratch, error) {
+	return unpack(stored, nil, scratch)
+}
+
 // unpack returns the database in a snapshot. It goes by the contents, since people rename files.
 func unpack(stored io.Reader, keys Keys, scratch string) (_ *datadir.Scratch, err error) {
 	source := bufio.NewReader(stored)

@@ -129,3 +129,12 @@ func (r Record[T]) Read(db *offline.DB) (value T, err error) {
 	}
 	return value, r.wrap(err)
 }
+
+// Create adds the record to a database that no member has open.
+func (r Record[T]) Create(db *offline.DB, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return db.Add(string(r), data, 0)
+}

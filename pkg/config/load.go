@@ -1,7 +1,7 @@
 // Package config turns flags, config files and the environment into checked settings.
 //
 // Strongest first, a setting comes from the command line, config.yaml and its
-// drop-ins, QUORATE_*, or K3S_*. The strongest source supplies the whole value,
+// drop-ins, QUORATE_*, K3S_*, or the data dir's CarriedFile. The strongest source supplies the whole value,
 // so a list on the command line replaces the file's.
 //
 // Loading writes nothing. It reports all problems at once. Each is one line that
@@ -21,6 +21,7 @@ type source int
 
 const (
 	unset source = iota
+	fromCarried
 	fromEnv
 	fromFile
 	fromFlag
@@ -115,7 +116,9 @@ func load(t table, args []string, host Host) (*draft, error) {
 	entries, unreadable := readConfig(strongest(env, flags)[configFlag], host)
 	file, err := t.merge(entries)
 	d.problems.Add(err, unreadable)
-	d.values = strongest(env, file, flags)
+	carried, err := t.readCarried(strongest(env, file, flags), host)
+	d.problems.Add(err)
+	d.values = strongest(carried, env, file, flags)
 	for _, s := range t {
 		d.problems.Add(s.apply(d, d.values[s.name]))
 	}

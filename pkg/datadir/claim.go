@@ -75,6 +75,9 @@ func (c *Claim) Close() {
 // Marker is the file that makes a folder a quorate data dir.
 func (d Dir) Marker() string { return d.Path("quorate.json") }
 
+// Takeover is the record of a data dir that was made from K3s's.
+func (d Dir) Takeover() string { return d.Path("takeover-from-k3s.json") }
+
 func (c *Claim) acquire() (err error) {
 	// Locking the folder itself needs no lock file, which would be a change on disk.
 	if c.lock, err = os.OpenFile(string(c.Dir), os.O_RDONLY|syscall.O_DIRECTORY, 0); err != nil {
@@ -91,6 +94,8 @@ func (c *Claim) acquire() (err error) {
 		c.ID = cmp.Or(m.ID, c.ID)
 	case c.lenient && m.Format <= Format && c.looksLikeOurs():
 		return nil
+	case errors.Is(err, fs.ErrNotExist) && Exists(c.Takeover()):
+		return fmt.Errorf("a takeover into %s has not finished; run `quorate takeover k3s` again", c.Dir)
 	case errors.Is(err, fs.ErrNotExist):
 		return c.checkUnused(".")
 	}

@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/agents"
 	"quorate.dev/quorate/internal/hold"
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
@@ -41,6 +42,8 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.vips.Serve(mux)
 	p.rotation.Serve(mux)
 	p.addons.Serve(mux)
+	k3s.Follow.Serve(mux, p.welcome)
+	k3s.FollowAsServer.Serve(mux, p.welcome)
 	agents.Routes{Cluster: p.cluster, Source: p.trial.Releases.Source, Trust: p.rotation.AgentTrust}.Serve(mux)
 	p.cluster.ServeEpoch(mux)
 	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]serverapi.Server, error) {

@@ -6,6 +6,7 @@ import (
 
 	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/metricsapi"
 	"quorate.dev/quorate/internal/nodehosts"
 	"quorate.dev/quorate/internal/registry"
@@ -40,8 +41,15 @@ func runParts(ctx context.Context, h *host) error {
 		program.Notify = p.checker.Notify
 		if program.Name == controlplane.APIServer {
 			program.Flags[metricsapi.SocketFlag] = p.metricsSocket.URL
-			t.api.Run(func(ctx context.Context) {
+			if p.id.Settings.FromK3s {
+				program.Flags["api-audiences"] += "," + k3s.Audience
+			}
+			t.api.Try(func(ctx context.Context) error {
+				if err := p.stepUp(ctx, program); err != nil {
+					return err
+				}
 				p.whileKeyIsCurrent(ctx, func(ctx context.Context) { p.runAPIServer(ctx, program) })
+				return nil
 			})
 		} else {
 			t.controllers.Run(run.After(&p.balancer.Current, p.isOwnAPI, program.Run))

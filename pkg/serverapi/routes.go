@@ -133,6 +133,8 @@ type Settings struct {
 	CopyOf string `json:"copyOf,omitempty"`
 	// FoundedWithAddons is set in a cluster whose add-ons are on unless they are disabled.
 	FoundedWithAddons bool `json:"foundedWithAddons,omitempty"`
+	// FromK3s is set in a cluster that was taken over from K3s.
+	FromK3s bool `json:"fromK3s,omitempty"`
 }
 
 // Secrets are what a server needs beyond etcd's contents to be part of a cluster.

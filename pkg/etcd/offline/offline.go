@@ -124,6 +124,22 @@ func Members(path string) (members membership.Members, err error) {
 	return members, errors.Join(err, db.Close())
 }
 
+// Create makes an empty file a database without keys, at a revision.
+func Create(path string, revision int64) error {
+	db, err := open(path, false)
+	if err != nil {
+		return err
+	}
+	return errors.Join(db.Update(func(tx *bolt.Tx) error {
+		for _, bucket := range schema.AllBuckets {
+			if _, err := tx.CreateBucket(bucket.Name()); err != nil {
+				return err
+			}
+		}
+		return tx.Bucket(schema.Meta.Name()).Put(schema.FinishedCompactKeyName, revisionKey(mvcc.Revision{Main: revision}))
+	}), db.Close())
+}
+
 // Open reads a database, which it goes on to change in place.
 func Open(path string) (*DB, error) {
 	file, err := open(path, false)
@@ -261,6 +277,13 @@ func (db *DB) each(visit func(entry) error) error {
 			return visit(e)
 		})
 	})
+}
+
+// Add creates a key, in a revision of its own. A lease that the database does not know lasts an hour.
+func (db *DB) Add(key string, value []byte, lease int64) error {
+	revision := db.revision + 1
+	kv := &mvccpb.KeyValue{Key: []byte(key), Value: value, CreateRevision: revision, ModRevision: revision, Version: 1, Lease: lease}
+	return db.Apply(revision, []*mvccpb.Event{{Type: mvccpb.Event_PUT, Kv: kv}})
 }
 
 // Delete deletes keys, in a revision of its own.

@@ -1,0 +1,158 @@
+package takeover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
+	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"quorate.dev/quorate/internal/cri"
+)
+
+// podGrace is how long K3s's containers have to end by themselves, as for a Pod by default.
+const podGrace = 30 * time.Second
+
+var (
+	k3sMounts = regexp.MustCompile(`^(/run/k3s/|/var/lib/kubelet/(pods|plugins)/|/run/netns/cni-)`)
+	k3sLinks  = regexp.MustCompile(`^(cni0|flannel\.1|flannel-v6\.1|flannel-wg.*|kube-ipvs0)$`)
+	// k3sRule matches a line of iptables-save that is, or leads to, one of K3s's chains, or that flannel or kube-router has commented on.
+	k3sRule = regexp.MustCompile(`^(:|-A |-A .* -[jg] )(KUBE-|CNI-|FLANNEL)|--comment "(flanneld |KUBE-ROUTER |rule to explicitly ACCEPT traffic that comply)`)
+)
+
+// clearHost ends the Pods that K3s leaves running, and undoes their mounts and their network. runtime is the socket of the host's own, if K3s used one.
+func clearHost(ctx context.Context, runtime string) error {
+	if runtime != "" {
+		r, err := cri.Connect(runtime)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(r.StopPods(ctx, podGrace), r.Close()); err != nil {
+			return fmt.Errorf("cannot stop the Pods in %s: %w", runtime, err)
+		}
+	}
+	if err := stopShims(ctx); err != nil {
+		return err
+	}
+	return errors.Join(unmountPods(), deleteLinks(), clearRules(ctx), os.RemoveAll("/var/lib/cni"), os.RemoveAll("/run/flannel"))
+}
+
+// A pid is a process, told from a later one with its ID by its start.
+type pid struct {
+	id    int
+	start uint64
+}
+
+func (p pid) runs() bool {
+	proc, err := procfs.NewProc(p.id)
+	if err != nil {
+		return false
+	}
+	stat, err := proc.Stat()
+	return err == nil && stat.Starttime == p.start && stat.State != "Z"
+}
+
+// k3sProcesses returns the shims of K3s's containerd, their containers' first processes, and all below those.
+func k3sProcesses() (shims, containers, rest []pid, err error) {
+	all, err := procfs.AllProcs()
+	children := map[int][]pid{}
+	for _, proc := range all {
+		stat, gone := proc.Stat()
+		if gone != nil {
+			continue
+		}
+		p := pid{proc.PID, stat.Starttime}
+		children[stat.PPID] = append(children[stat.PPID], p)
+		if argv, _ := proc.CmdLine(); len(argv) > 0 && strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") && slices.Contains(argv, "/run/k3s/containerd/containerd.sock") {
+			shims = append(shims, p)
+		}
+	}
+	for _, shim := range shims {
+		containers = append(containers, children[shim.id]...)
+	}
+	rest = slices.Clone(containers)
+	for i := 0; i < len(rest); i++ {
+		rest = append(rest, children[rest[i].id]...)
+	}
+	return shims, containers, rest, err
+}
+
+func stopShims(ctx context.Context) error {
+	end := func(processes []pid, signal syscall.Signal) error {
+		for _, p := range processes {
+			if p.runs() {
+				_ = syscall.Kill(p.id, signal) // fails only if it has just ended
+			}
+		}
+		return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, podGrace, true, func(context.Context) (bool, error) {
+			return !slices.ContainsFunc(processes, pid.runs), nil
+		})
+	}
+	_, containers, before, err := k3sProcesses()
+	if err != nil {
+		return err
+	}
+	_ = end(containers, syscall.SIGTERM) // those that take longer are killed
+	shims, _, after, err := k3sProcesses()
+	if err = errors.Join(err, end(slices.Concat(before, after, shims), syscall.SIGKILL)); err != nil {
+		return fmt.Errorf("some of K3s's containers do not end (%w); reboot this host", err)
+	}
+	return nil
+}
+
+func unmountPods() error {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !k3sMounts.MatchString(m.Mountpoint), false })
+	for _, m := range slices.Backward(mounts) {
+		// One that has gone with its peer is no mount any more.
+		if failure := syscall.Unmount(m.Mountpoint, 0); failure != nil && !errors.Is(failure, syscall.EINVAL) && !errors.Is(failure, syscall.ENOENT) {
+			err = errors.Join(err, fmt.Errorf("cannot unmount %s: %w; end what uses it", m.Mountpoint, failure))
+		} else if strings.HasPrefix(m.Mountpoint, "/run/netns/") {
+			_ = os.Remove(m.Mountpoint)
+		}
+	}
+	return err
+}
+
+func deleteLinks() error {
+	links, err := netlink.LinkList()
+	for _, link := range links {
+		if k3sLinks.MatchString(link.Attrs().Name) {
+			err = errors.Join(err, netlink.LinkDel(link))
+		}
+	}
+	return err
+}
+
+// withoutK3s returns the output of iptables-save without K3s's chains and rules.
+func withoutK3s(saved string) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(saved, "\n"), k3sRule.MatchString), "\n")
+}
+
+// clearRules uses the host's iptables of either kind, and those that K3s brings for a host without any.
+func clearRules(ctx context.Context) (err error) {
+	for _, family := range []string{"iptables", "ip6tables"} {
+		for _, program := range []string{family, family + "-nft", family + "-legacy", k3sDataDir + "/data/current/bin/aux/" + family} {
+			saved, _ := command(ctx, program+"-save") // one that is missing, or that the kernel lacks, has no rules
+			if rest := withoutK3s(saved); rest != saved {
+				brief, cancel := context.WithTimeout(ctx, commandTimeout)
+				restore := exec.CommandContext(brief, program+"-restore", "--wait")
+				restore.Stdin = strings.NewReader(rest + "\n")
+				_, failure := output(restore)
+				cancel()
+				err = errors.Join(err, failure)
+			}
+		}
+	}
+	return err
+}
