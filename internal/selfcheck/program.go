@@ -19,6 +19,9 @@ const (
 	silenceTime = 15 * time.Second
 )
 
+// CrashLoops is in every message about a crash loop, also in the status text that systemd shows.
+const CrashLoops = "does not stay up"
+
 // program is what is known of one child.
 type program struct {
 	running bool
@@ -58,7 +61,7 @@ func (p program) problem(name string, now time.Time) (reason api.ProblemReason, 
 	recovered := p.running && (age >= process.StableRun || p.passed.Sub(p.started) >= recoveryTime || (!p.probed && age >= recoveryTime))
 	switch {
 	case p.streak >= loopExits && !recovered:
-		return api.ProblemCrashLoop, fmt.Sprintf("%s does not stay up: the last time, it %s", name, p.lastExit)
+		return api.ProblemCrashLoop, fmt.Sprintf("%s %s: the last time, it %s", name, CrashLoops, p.lastExit)
 	case !p.running || !p.failing:
 		return "", ""
 	case p.passed.IsZero() && age >= startTime:

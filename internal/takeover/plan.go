@@ -86,11 +86,11 @@ func (r *run) makePlan(ctx context.Context) (p *plan, err error) {
 	if p.load(ctx); p.cfg == nil {
 		return p, nil
 	}
-	p.planFiles()
 	if p.survey != nil {
 		p.judgeData()
 		p.judgeOtherServers(ctx, false)
 	}
+	p.planFiles()
 	p.judgeHost(ctx)
 	return p, nil
 }

@@ -93,6 +93,10 @@ func (r *run) undo(ctx context.Context) error {
 			return err
 		}
 		r.sayLosses(ctx)
+		// The operator may have edited the settings since.
+		if err := copyAll(ctx, []move{{ownEtc, r.dir.Path("etc-quorate")}}); err != nil {
+			r.say("Warning: the settings are not kept: %v", err)
+		}
 		r.setAside()
 	}
 	failpoint.Reach("rollback-stopped")

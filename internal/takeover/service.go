@@ -3,6 +3,7 @@ package takeover
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/server"
@@ -91,9 +93,9 @@ func (p *plan) judgeHost(ctx context.Context) {
 	}
 }
 
-// ownFiles are those that a takeover writes outside the data dir.
+// ownFiles are those that a takeover, and then the service, write outside the data dir.
 func (p *plan) ownFiles() []string {
-	paths := []string{configFile}
+	paths := []string{configFile, ownEtc + "/quorate.yaml"}
 	if p.environment() != "" {
 		paths = append(paths, p.role.environmentFile())
 	}
@@ -140,14 +142,28 @@ func (p *plan) install(ctx context.Context) error {
 
 // start enables the service, and waits until it is ready.
 func start(ctx context.Context, service string) error {
+	// One that is stuck from an earlier run has to read its settings again.
+	if property(ctx, service, "SubState") != "running" {
+		if err := systemctl(ctx, "stop", service); err != nil {
+			return err
+		}
+	}
 	if err := systemctl(ctx, "enable", "--now", "--no-block", service); err != nil {
 		return err
 	}
-	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, readyTimeout, false, func(ctx context.Context) (bool, error) {
+	var status string
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, readyTimeout, false, func(ctx context.Context) (bool, error) {
 		state := property(ctx, service, "SubState")
-		if state == "failed" || strings.HasPrefix(state, "auto-restart") {
+		if status = property(ctx, service, "StatusText"); state == "failed" || strings.HasPrefix(state, "auto-restart") {
 			return false, errors.New("it has exited")
+		}
+		if state != "running" && strings.Contains(status, selfcheck.CrashLoops) {
+			return false, errors.New(status)
 		}
 		return state == "running", nil
 	})
+	if wait.Interrupted(err) {
+		return fmt.Errorf("it keeps trying, and says %q", status)
+	}
+	return err
 }

@@ -241,7 +241,7 @@ func (r *run) finish(ctx context.Context) error {
 	service := r.journal.Role.service()
 	r.say("Starting %s", service)
 	if err := start(ctx, service); err != nil {
-		return fmt.Errorf("%s is not ready: %w; `journalctl -u %[1]s` says why. Correct %[3]s and run this again, or go back with --rollback", service, err, configFile)
+		return fmt.Errorf("%s is not ready: %w; `journalctl -u %[1]s` says why. Correct that, or the settings in %[3]s, and run this again, or go back with --rollback", service, err, configFile)
 	}
 	r.say("This host runs quorate now, with the settings in %s. K3s's data is as it was.", configFile)
 	r.say("Once all hosts have moved and all is well, run `quorate takeover k3s --commit` on each. Until then, --rollback goes back.")

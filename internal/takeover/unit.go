@@ -107,7 +107,7 @@ func readUnit(ctx context.Context, systemd *dbus.Conn, name string) (*unit, erro
 	if i < 0 {
 		return nil, nil
 	}
-	u.role, u.args = role(argv[i]), slices.Delete(argv, i, i+1)
+	u.role, u.args = role(argv[i]), slices.Concat(argv[:i], argv[i+1:])
 	return u, nil
 }
 

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -69,7 +68,6 @@ func (p *parts) startAs(ctx context.Context, program process.Program, minor uint
 	if err := free.Close(); err != nil {
 		return err
 	}
-	program.Flags, program.Notify = maps.Clone(program.Flags), nil
 	program.Extra = append(slices.Clone(program.Extra),
 		config.Arg{Name: "emulated-version", Value: fmt.Sprint("1.", minor)}, config.Arg{Name: "endpoint-reconciler-type", Value: "none"},
 		config.Arg{Name: "bind-address", Value: address.IP.String()}, config.Arg{Name: "secure-port", Value: strconv.Itoa(address.Port)})

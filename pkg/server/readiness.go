@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/internal/identity"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -25,6 +26,11 @@ func (p *parts) ready() error {
 	case !p.hasQuorum():
 		return errors.New("waiting for an etcd quorum")
 	case !p.cfg.Disable.APIServer && !p.isOwnAPI(p.balancer.Current.Get()):
+		for _, problem := range p.checker.Problems() {
+			if problem.Reason == api.ProblemCrashLoop {
+				return errors.New("waiting for the Kubernetes API server; " + problem.Message)
+			}
+		}
 		return errors.New("waiting for the Kubernetes API server")
 	}
 	return nil

@@ -12,7 +12,7 @@ import (
 )
 
 // Each folder in testdata holds what one release stored. All of them must open in every later one.
-// To add one: NEW_FIXTURE=v0.2 make e2e RUN=TestStoredData. Their keys and token guard nothing.
+// To add one: NEW_FIXTURE=v0.3 make e2e RUN=TestStoredData. Their keys and token guard nothing.
 const fixtureToken = "the-token-of-the-fixtures"
 
 func run(t *testing.T, program string, args ...string) {
@@ -33,6 +33,10 @@ func writeFixture(t *testing.T, dir string) {
 	a.Start(t)
 	a.WaitServing(t)
 	a.Quorate(t, "kubectl", "create", "secret", "generic", "kept", "--from-literal", "k=whole")
+	// For the keyring, the add-ons' record and the bundle's static charts.
+	a.Rotate(t, nil, "secrets-encrypt", "rotate-keys")
+	harness.WriteFile(t, a.Path("server/static/charts/app.tgz"), settingsChart(t, "1.0.0"))
+	harness.Eventually(t, "the add-ons run", a.Exits(0, status, "helm-controller, local-storage, metrics-server, network-policy, servicelb"))
 	a.WaitBackedUp(t, inFolder, a.PutKey(t, "last", "write"))
 	a.Stop(t)
 	require.NoError(t, os.MkdirAll(dir, 0o755))
@@ -76,6 +80,11 @@ func TestStoredDataStillOpens(t *testing.T) {
 				s.Start(t)
 				require.Equal(t, "write", s.GetKey(t, "last"))
 				require.Equal(t, "whole", s.Quorate(t, "kubectl", "get", "secret/kept", "-o", "go-template={{base64decode .data.k}}"))
+				if release.Name() == "v0.1" {
+					require.Empty(t, s.GetKey(t, "/quorate/addons"))
+				} else {
+					harness.Eventually(t, "its add-ons run", s.Shows("apiservice/v1beta1.metrics.k8s.io", "{.status.conditions}", "Passed"))
+				}
 			})
 		}
 	}

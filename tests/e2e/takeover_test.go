@@ -133,7 +133,7 @@ func TestTakeOverK3sOnEtcd(t *testing.T) {
 			require.NoError(t, a.Lacks(object)(t.Context()), object)
 		}
 		harness.Eventually(t, "the user's manifest is applied", a.Shows("configmap/mine", "{.data.from}", "the-file"))
-		harness.Eventually(t, "DNS keeps its address", a.Shows("-n kube-system service/kube-dns", "{.spec.clusterIP} {.spec.ports[*].name}", "10.53.0.10", "dns-tcp"))
+		harness.Eventually(t, "DNS keeps its address", a.Shows("-n kube-system service/kube-dns", "{.spec.clusterIP} {.metadata.annotations}", "10.53.0.10", "quorate-addon/coredns"))
 		require.NoError(t, a.Shows("-n kube-system deployment/coredns", "{..image}", "quorate/coredns")(t.Context()))
 		require.Equal(t, "from K3s", harness.ReadFile(t, a.Quorate(t, "kubectl", "get", "pv/pvc-1", "-o", "jsonpath={.spec.local.path}")+"/note"))
 		harness.Eventually(t, "the release is adopted", a.Shows("helmchart/app", "[{.spec.failurePolicy}] {.metadata.finalizers} {.status.conditions}", `[] ["quorate.dev/helm-release"]`, "Deployed"))

@@ -18,7 +18,7 @@ mkdir -p /var/lib/rancher /etc/rancher/k3s/config.yaml.d
 cp -r /k3s /var/lib/rancher/k3s
 printf 'service-cidr: 10.53.0.0/16\nkube-apiserver-arg: [audit-policy-file=/var/lib/rancher/k3s/server/audit.yaml]\n' >/etc/rancher/k3s/config.yaml
 echo 'kube-apiserver-arg+: [audit-log-path=/var/lib/rancher/k3s/server/logs/audit.log]' >/etc/rancher/k3s/config.yaml.d/audit.yaml
-echo '{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}' >/var/lib/rancher/k3s/server/audit.yaml
+printf 'apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]\n' >/var/lib/rancher/k3s/server/audit.yaml
 echo 'mirrors: {}' >/etc/rancher/k3s/registries.yaml
 chown -R 1000:2000 /var/lib/rancher/k3s/storage/pvc-*
 cat >/usr/local/bin/k3s <<'PROGRAM'
@@ -105,7 +105,7 @@ func TestTakeover(t *testing.T) {
 		k3sServes(t)
 	})
 	harness.Step(t, "a full disk changes nothing", func(t *testing.T) {
-		h.run(t, "mkdir /small; mount -t tmpfs -o size=1m tmpfs /small")
+		h.run(t, "mkdir /small; mount -t tmpfs -o size=64k tmpfs /small")
 		h.refuses(t, "Make room", takeover+" --data-dir /small/quorate")
 		h.refuses(t, "a disk is full", "TMPDIR=/small "+takeover)
 		wantEqual(t, "files", h.run(t, "ls -A /small"), "")
@@ -127,6 +127,9 @@ func TestTakeover(t *testing.T) {
 		before = h.run(t, fingerprint)
 		killedAt(t, "takeover-converted", takeover)
 		killedAt(t, "takeover-written", takeover)
+		h.run(t, "cd /var/lib/quorate/from-k3s/server; mv audit.yaml sound.yaml; echo 'kind: Other' >audit.yaml")
+		h.refuses(t, "kube-apiserver does not stay up", takeover)
+		h.run(t, "cd /var/lib/quorate/from-k3s/server; mv sound.yaml audit.yaml")
 		wantPhrase(t, h.run(t, takeover), "This host runs quorate now")
 		h.run(t, kubectl+"get configmap/last-write secret/key-0; "+takeover)
 		wantEqual(t, "units", h.run(t, "systemctl is-enabled k3s quorate | xargs"), "disabled enabled")

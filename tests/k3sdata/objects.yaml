@@ -47,7 +47,7 @@ metadata:
     objectset.rio.cattle.io/owner-gvk: k3s.cattle.io/v1, Kind=Addon
     objectset.rio.cattle.io/owner-name: coredns
     objectset.rio.cattle.io/owner-namespace: kube-system
-spec: {clusterIP: 10.53.0.10, selector: {k8s-app: kube-dns}, ports: [{name: dns, port: 53, protocol: UDP}]}
+spec: {clusterIP: 10.53.0.10, selector: {k8s-app: kube-dns}, ports: [{name: dns, port: 53, protocol: UDP}, {name: dns-tcp, port: 53}, {name: metrics, port: 9153}]}
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
