@@ -28,7 +28,7 @@ import (
 const (
 	// AnnotationUnmanaged makes the controller leave a HelmChart and its release alone.
 	AnnotationUnmanaged = "helmcharts.helm.cattle.io/unmanaged"
-	// AnnotationAdopt, set to "true", gives a HelmChart the release of its name that someone else has installed.
+	// AnnotationAdopt with the value "true" gives a HelmChart the release of its name that someone else has installed.
 	AnnotationAdopt = "quorate.dev/adopt-release"
 
 	staticPrefix   = "https://%{KUBERNETES_API}%/static/"

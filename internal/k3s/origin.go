@@ -15,6 +15,11 @@ type Origin struct {
 	// Each host moves its volumes from VolumesFrom to VolumesTo, as the PersistentVolumes have been told.
 	VolumesFrom string `json:"volumesFrom"`
 	VolumesTo   string `json:"volumesTo"`
+	// Left are the paths of volumes that stay in K3s's data dir.
+	Left []string `json:"left,omitempty"`
+	// K3s's agents have these two settings from their servers.
+	DisableKubeProxy bool `json:"disableKubeProxy,omitempty"`
+	FlannelIPv6Masq  bool `json:"flannelIPv6Masq,omitempty"`
 	// Names are those by which clients knew K3s's API.
 	Names []string `json:"names,omitempty"`
 }

@@ -23,7 +23,7 @@ import (
 const (
 	// Provisioner is the name by which a StorageClass asks for these volumes.
 	Provisioner = "rancher.io/local-path"
-	// LabelOwn, set to "true", marks the volumes whose folders this package may delete.
+	// LabelOwn with the value "true" marks the volumes whose folders this package may delete.
 	LabelOwn = "quorate.dev/local-volume"
 	// AnnotationNode names the Node that has a volume's folder.
 	AnnotationNode = "local.path.provisioner/selected-node"
@@ -109,7 +109,7 @@ func checkClaim(claim *corev1.PersistentVolumeClaim) error {
 // folderFor places a claim's volume. Among several roots, the claim's UID picks one, so that every try picks the same.
 func (h Host) folderFor(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (f Folder, err error) {
 	if len(h.Roots) == 0 {
-		return f, fmt.Errorf("Node %s has no path for volumes; give it one in ConfigMap kube-system/%s", h.Node, configMap)
+		return f, fmt.Errorf("there is no path for volumes on Node %s; give it one in ConfigMap kube-system/%s", h.Node, configMap)
 	}
 	var sum int
 	for _, c := range claim.UID {
@@ -195,7 +195,7 @@ func (h Host) Plan(claim *corev1.PersistentVolumeClaim, class *storagev1.Storage
 func hostnameOf(node string, nodes []*corev1.Node) (string, error) {
 	i := slices.IndexFunc(nodes, func(n *corev1.Node) bool { return n.Name == node })
 	if i < 0 || nodes[i].Labels[corev1.LabelHostname] == "" {
-		return "", fmt.Errorf("Node %s has no label %s; restart quorate on it", node, corev1.LabelHostname)
+		return "", fmt.Errorf("the label %s is missing from Node %s; restart quorate on it", corev1.LabelHostname, node)
 	}
 	hostname := nodes[i].Labels[corev1.LabelHostname]
 	// The Node that has its own name in the label is in the right.

@@ -104,7 +104,7 @@ func setIngress(ctx context.Context, clients *kube.Clients, s *corev1.Service, i
 	next := s.DeepCopy()
 	next.Status.LoadBalancer.Ingress = ingress
 	if _, err := clients.CoreV1().Services(s.Namespace).UpdateStatus(ctx, next, metav1.UpdateOptions{FieldManager: Manager}); kube.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("Service %s: %w", cache.MetaObjectToName(s), err)
+		return fmt.Errorf("the status of Service %s: %w", cache.MetaObjectToName(s), err)
 	}
 	return nil
 }

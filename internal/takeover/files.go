@@ -47,6 +47,7 @@ func (p *plan) planFiles() {
 			p.copies = append(p.copies, m)
 			p.keep("%s, as %s.", m.from, m.to)
 			if text, _ := limited.ReadFile(m.from, limited.MaxText); strings.Contains(string(text), k3sEtc+"/") || strings.Contains(string(text), p.home+"/") {
+				p.needs = append(p.needs, m.to)
 				p.change("%s names files in K3s's folders, which k3s-uninstall.sh deletes. Move them, and correct the copy, before you run that.", m.from)
 			}
 		}
@@ -120,9 +121,17 @@ func (p *plan) judgeRoom() {
 		}
 	}
 	for path, need := range needs {
-		if disk := diskOf(path); disk.Bavail*uint64(disk.Bsize) < need {
+		disk := diskOf(path)
+		free := disk.Bavail * uint64(disk.Bsize)
+		if p.resumed.Format != 0 { // what a run that was killed has written goes first
+			free += sizeOf([]move{{from: path}})
+			if left := p.resumed.Volumes; len(needs) == 1 && left != "" && !strings.HasPrefix(left, path+"/") {
+				free += sizeOf([]move{{from: left}})
+			}
+		}
+		if free < need {
 			p.block("%s needs %s, and its disk has %s free. Make room, or choose another disk with --data-dir or --default-local-storage-path.",
-				path, humanize.IBytes(need), humanize.IBytes(disk.Bavail*uint64(disk.Bsize)))
+				path, humanize.IBytes(need), humanize.IBytes(free))
 		}
 	}
 }

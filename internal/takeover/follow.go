@@ -19,6 +19,12 @@ import (
 	"quorate.dev/quorate/pkg/token"
 )
 
+// firstServer is the one that a host follows.
+type firstServer struct {
+	URL string `json:"url"`
+	CA  string `json:"ca"`
+}
+
 // askFirstServer finds out, before K3s stops here, that --server is this host's own cluster and will admit it.
 func (p *plan) askFirstServer(ctx context.Context) error {
 	url, _, err := config.ParseServerURL(p.own.get("server"))
@@ -27,6 +33,7 @@ func (p *plan) askFirstServer(ctx context.Context) error {
 	}
 	p.settings["server"] = []string{url}
 	ca, err := p.serverCA()
+	p.first = firstServer{url, string(ca)}
 	if err != nil {
 		return err
 	}
@@ -58,6 +65,11 @@ func (p *plan) askFirstServer(ctx context.Context) error {
 		return fmt.Errorf("%s: %w", url, err)
 	}
 	p.origin = welcome.Origin
+	for name, on := range map[string]bool{"disable-kube-proxy": p.origin.DisableKubeProxy, "flannel-ipv6-masq": p.origin.FlannelIPv6Masq} {
+		if on && p.own[name] == nil {
+			p.settings[name] = []string{"true"}
+		}
+	}
 	if p.own["default-local-storage-path"] != nil && p.settings.get("default-local-storage-path") != p.origin.VolumesTo {
 		return fmt.Errorf("the volumes are in %s on every host, as the first server has chosen; leave out --default-local-storage-path", p.origin.VolumesTo)
 	}

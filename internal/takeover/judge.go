@@ -1,6 +1,7 @@
 package takeover
 
 import (
+	"bytes"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
-	certutil "k8s.io/client-go/util/cert"
 
 	"quorate.dev/quorate/internal/k3s/datastore"
 	"quorate.dev/quorate/internal/keyring"
@@ -49,6 +49,8 @@ func (p *plan) judgeData() {
 		p.change("K3s has no Node %s, so this server gets a new one. If that is not meant, give --node-name.", p.cfg.Name)
 	case !isServer(node):
 		p.block("Node %s is one of K3s's agents. Give --node-name the name of this server.", p.cfg.Name)
+	case !slices.Contains(addressesOf(node, corev1.NodeInternalIP), p.cfg.IP().String()):
+		p.change("Node %s gets the address %s in place of %s. If that is not meant, give --node-ip.", node.Name, p.cfg.IP(), listing.Short(addressesOf(node, corev1.NodeInternalIP)))
 	}
 }
 
@@ -75,10 +77,16 @@ func (p *plan) authorities() (*pki.Authorities, error) {
 
 func (p *plan) judgeKeys() {
 	s := p.survey
-	if a, err := p.authorities(); err != nil {
-		p.blockOn(err)
-	} else if chain, _ := certutil.ParseCertsPEM(a.CAs[datadir.ClientCA].Cert); len(chain) > 1 {
-		p.change("client-ca.crt holds %d certificates. Only client certificates from the first are accepted, so renew any from before a rotation.", len(chain))
+	a, err := p.authorities()
+	p.blockOn(err)
+	isChain := func(name datadir.CAName) bool {
+		return err == nil && !bytes.Equal(a.CAs[name].Cert, pki.FirstCert(a.CAs[name].Cert))
+	}
+	if isChain(datadir.ClientCA) {
+		p.change("client-ca.crt holds several certificates. Only client certificates from the first are accepted, so renew any from before a rotation.")
+	}
+	if isChain(datadir.ServerCA) {
+		p.change("server-ca.crt holds several certificates, so the token's hash changes, and its password does not. Give new hosts the one in server/token.")
 	}
 	switch own := controlplane.New(p.cfg).HasOwnEncryption(); {
 	case own:
@@ -148,7 +156,7 @@ func (p *plan) judgeWorkloads() {
 		if path := localpath.PathOf(v); c.moved(path) != path {
 			moving = append(moving, v.Name)
 		} else if strings.HasPrefix(path, p.home+"/") {
-			doomed = append(doomed, v.Name)
+			doomed, p.origin.Left = append(doomed, v.Name), append(p.origin.Left, path)
 		}
 	}
 	if len(moving) > 0 {

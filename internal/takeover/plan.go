@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"quorate.dev/quorate/internal/k3s"
@@ -38,6 +37,9 @@ type plan struct {
 	// copies are the files that come along.
 	copies []move
 	origin k3s.Origin
+	first  firstServer
+	// needs are the files that go on naming K3s's folders.
+	needs []string
 
 	// store and survey are the first server's.
 	store  *datastore.Store
@@ -198,7 +200,8 @@ func (p *plan) translate() {
 	s := translation{role: p.role, own: p.own, without: p.Without, noInstall: p.NoInstall}.apply(p.given, &p.findings)
 	delete(s, "token")
 	delete(s, "token-file")
-	if on, _ := strconv.ParseBool(k3sSettings.get("with-node-id")); on && p.own["node-name"] == nil {
+	p.takeImplied(s)
+	if k3sSettings.isOn("with-node-id") && p.own["node-name"] == nil {
 		hostname, _ := os.Hostname() // loading the settings reports a name that is unusable
 		id, err := limited.ReadFile(filepath.Join(k3sNodeDir, "id"), limited.MaxText)
 		if s["node-name"] = []string{cmp.Or(s.get("node-name"), hostname) + "-" + strings.TrimSpace(string(id))}; err != nil {
@@ -210,6 +213,7 @@ func (p *plan) translate() {
 	}
 	if p.survey != nil {
 		s["cluster-init"], p.origin.Names = []string{"true"}, p.survey.extraNames()
+		p.origin.DisableKubeProxy, p.origin.FlannelIPv6Masq = s.isOn("disable-kube-proxy"), s.isOn("flannel-ipv6-masq")
 		if p.survey.encryption.On && p.own["secrets-encryption"] == nil {
 			s["secrets-encryption"] = []string{"true"}
 		}

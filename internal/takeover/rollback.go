@@ -40,7 +40,9 @@ func Commit(ctx context.Context, o Options) error {
 		if err := datadir.WriteJSON(journalFile, j); err != nil {
 			return err
 		}
-		r.say("Committed. quorate needs nothing in K3s's data dir.")
+		if r.say("Committed."); len(j.Needs) > 0 {
+			r.say("Warning: these are in K3s's folders, or name files there. Its uninstaller deletes those, so move them first:\n  - %s", strings.Join(j.Needs, "\n  - "))
+		}
 		r.say("K3s's uninstaller also deletes /var/lib/kubelet and the Pods' network, so stop quorate's Pods while it runs:")
 		r.say("  quorate-killall.sh && %s-uninstall.sh; systemctl start %s", strings.TrimSuffix(j.Unit, ".service"), j.Role.service())
 		return nil
@@ -78,13 +80,16 @@ func (r *run) otherServers(ctx context.Context) []string {
 		addresses = append(addresses, strings.TrimPrefix(url, "https://"))
 	}
 	ca, _ := limited.ReadFile(r.dir.CA(datadir.ServerCA).Cert, limited.MaxText)
-	return answering(ctx, addresses, ca)
+	if first := r.journal.First; first.URL != "" && r.journal.Role == serverRole { // it may not have joined yet
+		addresses = append(addresses, strings.TrimPrefix(first.URL, "https://"))
+	}
+	return answering(ctx, slices.Compact(slices.Sorted(slices.Values(addresses))), ca, []byte(r.journal.First.CA))
 }
 
 // undo keeps all that quorate has written since it started.
 func (r *run) undo(ctx context.Context) error {
 	j := r.journal
-	j.RollingBack = true
+	j.RollingBack, j.StartK3s = true, j.StartK3s || isWritten(r.dir)
 	if err := datadir.WriteJSON(journalFile, j); err != nil {
 		r.say("Warning: %v", err) // a full disk must not keep K3s down
 	}
@@ -105,10 +110,14 @@ func (r *run) undo(ctx context.Context) error {
 		err = errors.Join(err, os.RemoveAll(path))
 	}
 	// Without its quorum, K3s does not become ready until its other servers are back.
-	if err = errors.Join(err, systemctl(ctx, "enable", "--now", "--no-block", "--", j.Unit)); err != nil {
+	outcome := "stays stopped, as it was"
+	if j.StartK3s {
+		outcome, err = "is enabled and has been started", errors.Join(err, systemctl(ctx, "enable", "--now", "--no-block", "--", j.Unit))
+	}
+	if err != nil {
 		return fmt.Errorf("%w; run `quorate takeover k3s --rollback` again", err)
 	}
-	r.say("%s is enabled and has been started.", j.Unit)
+	r.say("%s %s.", j.Unit, outcome)
 	return datadir.Remove(journalFile)
 }
 
@@ -122,10 +131,10 @@ func (r *run) stopQuorate(ctx context.Context) error {
 	_, binary, _ := strings.Cut(property(ctx, service, "ExecStart"), "path=")
 	binary, _, _ = strings.Cut(binary, " ")
 	script, err := exec.LookPath(filepath.Join(filepath.Dir(binary), "quorate-killall.sh"))
-	if err == nil {
+	if err = errors.Join(err, r.journal.Pods.stopInOwnRuntime(ctx)); err == nil {
 		_, err = command(ctx, script)
 	}
-	return err
+	return errors.Join(err, r.journal.Pods.unmount())
 }
 
 func (r *run) setAside() {

@@ -12,7 +12,10 @@ import (
 func TestAStoredTakeoverCanStillBeRolledBack(t *testing.T) {
 	j, err := readVersioned("testdata/format-1/takeover.json", func(j journal) int { return j.Format })
 	require.NoError(t, err)
-	require.Equal(t, journal{1, time.Date(2026, 12, 31, 8, 0, 0, 0, time.UTC), "k3s.service", serverRole, "/var/lib/quorate", []string{configFile}, true, true}, j)
+	require.Equal(t, journal{
+		1, time.Date(2026, 12, 31, 8, 0, 0, 0, time.UTC), "k3s.service", serverRole, "/var/lib/quorate", []string{configFile},
+		podsOf{"/run/crio.sock", "/kubelet"}, firstServer{"https://192.0.2.1:9345", "PEM"}, []string{"/volume"}, true, true, true,
+	}, j)
 	began, err := readRecord("testdata/format-1")
 	require.NoError(t, err)
 	require.True(t, began.Finished)

@@ -88,7 +88,7 @@ func (p *plan) judgeHost(ctx context.Context) {
 			p.block("%s exists already. Move it away; the takeover takes any setting as a flag.", path)
 		}
 	}
-	if state := property(ctx, p.role.service(), "ActiveState"); state != "inactive" && state != "failed" {
+	if !isStopped(ctx, p.role.service()) {
 		p.block("The service %s runs here already. Uninstall it first.", p.role.service())
 	}
 }

@@ -47,6 +47,20 @@ func (s settings) get(name string) string {
 	return ""
 }
 
+// arg returns the last value that a setting such as kubelet-arg gives to one of its program's flags.
+func (s settings) arg(name, flag string) (value string) {
+	for _, text := range s[name] {
+		if given, is := strings.CutPrefix(strings.TrimLeft(text, "-"), flag+"="); is {
+			value = given
+		}
+	}
+	return value
+}
+
+func (s settings) isOn(name string) bool {
+	return slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(s.get(name)))
+}
+
 func (s settings) args() (args []string) {
 	for _, name := range slices.Sorted(maps.Keys(s)) {
 		for _, value := range s[name] {
@@ -72,6 +86,8 @@ func (s settings) yaml() []byte {
 var (
 	// replaced are the settings that the takeover works out by itself.
 	replaced = []string{"data-dir", "server", "cluster-init", "cluster-reset*", "token*", "agent-token*", "with-node-id", "secrets-encryption*", "supervisor-port"}
+	// additive are those to which the operator's values add, as replacing them would turn on what K3s has off, or lock clients out.
+	additive = []string{"disable", "tls-san"}
 	// dispensable are refused settings that a cluster works without.
 	dispensable = []string{
 		"helm-job-image", "servicelb-namespace", "egress-selector-mode", "tls-san-security", "prefer-bundled-bin", "supervisor-metrics", "enable-pprof", "kine-tls",
@@ -106,7 +122,11 @@ func (t translation) apply(k3s []config.Given, f *findings) settings {
 	}
 	for _, g := range k3s {
 		switch addon, _ := strings.CutPrefix(g.Name, "disable-"); {
-		case among(replaced, g.Name) || t.own[g.Name] != nil:
+		case among(replaced, g.Name):
+		case t.own[g.Name] != nil && !slices.Contains(additive, g.Name):
+			if !slices.Equal(g.Values, t.own[g.Name]) {
+				f.change("%s is replaced by your --%s.", g.Where, g.Name)
+			}
 		case slices.Contains(t.without, g.Name):
 			f.change("%s is left out, as you have asked.", g.Where)
 		case t.role == agentRole && !known(g.Name) && (!g.K3sOnly || g.Refusal == nil): // K3s's agents ignore it too
@@ -133,7 +153,9 @@ func (t translation) apply(k3s []config.Given, f *findings) settings {
 			f.change("%s is now %s, which keeps quorate's backups apart from K3s's.", name, s.get(name))
 		}
 	}
-	maps.Copy(s, t.own)
+	for name, values := range t.own {
+		s[name] = slices.Concat(s[name], values)
+	}
 	maps.DeleteFunc(s, func(_ string, values []string) bool { return len(values) == 0 })
 	return s
 }
@@ -150,8 +172,8 @@ func (s settings) relocate(folders ...move) (moves []move) {
 				if parts := inside.FindStringSubmatch(value); parts != nil && name != "data-dir" {
 					to := filepath.Join(folder.to, parts[2])
 					s[name] = slices.Concat(s[name][:i], []string{parts[1] + to}, s[name][i+1:])
-					// What K3s only writes is not worth a copy.
-					if !among([]string{"log", "*log-path=", "write-kubeconfig", "etcd-snapshot-dir"}, cmp.Or(parts[1], name)) {
+					// What K3s only writes, or mounts into, is not worth a copy.
+					if !among([]string{"log", "*log-path=", "root-dir=", "write-kubeconfig", "etcd-snapshot-dir"}, cmp.Or(parts[1], name)) {
 						moves = append(moves, move{filepath.Join(folder.from, parts[2]), to})
 					}
 				}

@@ -27,6 +27,7 @@ func TestTranslation(t *testing.T) {
 		"an agent with the servers' file": {translation{role: agentRole}, "--cluster-cidr 10.0.0.0/16 --flannel-backend wireguard-native --disable-network-policy --node-label a=b", "--node-label=a=b", ""},
 		"what is refused blocks":          {translation{role: agentRole}, "--docker", "", "--without docker"},
 		"unless it is replaced":           {translation{role: serverRole, own: settings{"flannel-backend": {"vxlan"}}}, "--flannel-backend wireguard-native", "--flannel-backend=vxlan", ""},
+		"but what K3s has off stays off":  {translation{role: serverRole, own: settings{"disable": {"coredns"}}}, "--disable servicelb", "--disable=servicelb --disable=coredns", ""},
 		"or left out":                     {translation{role: serverRole, without: []string{"selinux"}}, "--selinux --embedded-registry", "", ""},
 	} {
 		given, unknown, err := config.ReadGiven(strings.Fields(c.k3s), hostWith(nowhere, noEnv))
@@ -47,6 +48,21 @@ func TestSettingsSurviveTheirFile(t *testing.T) {
 	require.NoError(t, err)
 	require.Empty(t, unknown)
 	require.Equal(t, s, settingsOf(given))
+
+	given, _, err = config.ReadGiven([]string{"--kubelet-arg", "root-dir=/data/kubelet"}, hostWith(path, noEnv))
+	require.NoError(t, err)
+	require.Len(t, settingsOf(given)["kubelet-arg"], 3, "K3s adds the unit's list to the file's")
+	require.Equal(t, "/data/kubelet", settingsOf(given).pods().KubeletDir)
+}
+
+func TestWhatK3sDoesWithoutASetting(t *testing.T) {
+	p, s := &plan{run: &run{dir: "/new"}, role: serverRole, files: t.TempDir()}, settings{}
+	for _, file := range []string{"server/manifests/coredns.yaml.skip", kubeletDropIns + "/00-k3s-defaults.conf", kubeletDropIns + "/10-pods.conf"} {
+		require.NoError(t, datadir.WriteFile(p.k3sFile(file), nil, 0o600))
+	}
+	p.takeImplied(s)
+	require.Equal(t, []string{"--disable=coredns", "--kubelet-arg=config-dir=/new/from-k3s/" + kubeletDropIns}, s.args())
+	require.Len(t, p.copies, 1)
 }
 
 func TestFilesLeaveK3sFolders(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"syscall"
 	"time"
 
@@ -54,6 +54,13 @@ type journal struct {
 	DataDir datadir.Dir `json:"dataDir"`
 	// Files are those that it writes outside the data dir.
 	Files []string `json:"files"`
+	// Pods are quorate's, and First is the server that this host follows, if any.
+	Pods  podsOf      `json:"pods,omitzero"`
+	First firstServer `json:"first,omitzero"`
+	// Needs lists what still depends on K3s's folders.
+	Needs []string `json:"needs,omitempty"`
+	// StartK3s is set if a rollback starts K3s. One that the operator had stopped stays so, unless quorate has had a data dir here.
+	StartK3s bool `json:"startK3s,omitempty"`
 	// RollingBack is set once a rollback has begun, and Committed once there can be none.
 	RollingBack bool `json:"rollingBack,omitempty"`
 	Committed   bool `json:"committed,omitempty"`
@@ -162,7 +169,7 @@ func Run(ctx context.Context, o Options) error {
 			r.say("%s has been written from K3s's data already. Nothing was changed.", r.dir)
 			return nil
 		case written && r.journal.Format != 0:
-			if state := property(ctx, r.journal.Unit, "ActiveState"); state != "inactive" && state != "failed" {
+			if !isStopped(ctx, r.journal.Unit) {
 				return fmt.Errorf("%s has been started again, so its data may be newer than quorate's; stop it if that was a mistake, or else run this with --rollback", r.journal.Unit)
 			}
 			return r.finish(ctx)
@@ -197,12 +204,19 @@ func (p *plan) switchOver(ctx context.Context) error {
 	if err := p.goAhead(ctx); err != nil {
 		return err
 	}
-	p.journal = journal{Format: recordFormat, Began: time.Now(), Unit: p.unit.name, Role: p.role, DataDir: p.dir, Files: p.ownFiles()}
+	p.journal = journal{
+		Format: recordFormat, Began: time.Now(), Unit: p.unit.name, Role: p.role, DataDir: p.dir, Files: p.ownFiles(), First: p.first,
+		Needs:    append(p.needs, slices.DeleteFunc(slices.Clone(p.origin.Left), func(path string) bool { return !datadir.Exists(path) })...),
+		StartK3s: p.journal.StartK3s || !isStopped(ctx, p.unit.name),
+	}
+	if !p.cfg.Disable.Agent {
+		p.journal.Pods = p.settings.pods()
+	}
 	if err := errors.Join(os.MkdirAll(ownEtc, 0o755), datadir.WriteJSON(journalFile, p.journal)); err != nil {
 		return err
 	}
 	if err := p.replaceK3s(ctx); err != nil {
-		p.say("That has failed, so K3s takes over again")
+		p.say("That has failed, so this host goes back to how it was")
 		return errors.Join(err, p.undo(context.WithoutCancel(ctx)))
 	}
 	return p.finish(ctx)
@@ -219,8 +233,8 @@ func (p *plan) replaceK3s(ctx context.Context) error {
 		return err
 	}
 	failpoint.Reach("takeover-stopped")
-	if noPods, _ := strconv.ParseBool(settingsOf(p.given).get("disable-agent")); !noPods {
-		if err := clearHost(ctx, p.cfg.Runtime.Endpoint); err != nil {
+	if k3s := settingsOf(p.given); !k3s.isOn("disable-agent") {
+		if err := clearHost(ctx, k3s, p.home); err != nil {
 			return err
 		}
 	}

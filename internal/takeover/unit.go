@@ -178,3 +178,8 @@ func property(ctx context.Context, unit, name string) string {
 	value, _ := command(ctx, "systemctl", "show", "--value", "--property", name, "--", unit) // a unit that is not there has none
 	return value
 }
+
+func isStopped(ctx context.Context, unit string) bool {
+	state := property(ctx, unit, "ActiveState")
+	return state == "inactive" || state == "failed"
+}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
-// CarriedFile, in a data dir that was made from a K3s cluster without an installation, holds that cluster's settings. Every other source beats it.
+// CarriedFile holds K3s's settings, in a data dir that a takeover has made without an installation. Every other source beats it.
 const CarriedFile = "from-k3s.yaml"
 
 // readCarried finds the data dir in the settings from all other sources.
@@ -39,7 +40,8 @@ type Given struct {
 	Refusal error
 }
 
-// ReadGiven returns the settings that a server would find, each by itself and without defaults. unknown lists the flags and keys that it has passed over.
+// ReadGiven returns the settings that K3s would find, each by itself and without defaults: a list on the command line adds to the file's.
+// unknown lists the flags and keys that it has passed over.
 func ReadGiven(args []string, host Host) (given []Given, unknown Problems, err error) {
 	flags, err := serverTable.parseArgs(args)
 	if errors.Is(err, ErrHelp) {
@@ -55,6 +57,9 @@ func ReadGiven(args []string, host Host) (given []Given, unknown Problems, err e
 	unknown.Add(err)
 	values := strongest(env, file, flags)
 	for _, s := range serverTable {
+		if s.kind.isList() && values[s.name].source == fromFlag {
+			values[s.name] = value{fromFlag, slices.Concat(file[s.name].items, flags[s.name].items)}
+		}
 		items := s.split(values[s.name].items)
 		if len(items) == 0 || s.name == configFlag {
 			continue

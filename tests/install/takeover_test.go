@@ -14,6 +14,8 @@ import (
 // standIn installs a unit as K3s's installer writes it. Its program runs kine, the API server,
 // and what K3s leaves behind when it stops: a container, mounts, links and rules.
 const standIn = `
+mkdir /srv/kubelet
+ln -s /srv/kubelet /var/lib/kubelet
 mkdir -p /var/lib/rancher /etc/rancher/k3s/config.yaml.d
 cp -r /k3s /var/lib/rancher/k3s
 printf 'service-cidr: 10.53.0.0/16\nkube-apiserver-arg: [audit-policy-file=/var/lib/rancher/k3s/server/audit.yaml]\n' >/etc/rancher/k3s/config.yaml
@@ -118,6 +120,12 @@ func TestTakeover(t *testing.T) {
 		h.run(t, takeover+" --rollback")
 		k3sServes(t)
 	})
+	harness.Step(t, "a K3s that had been stopped is not started by a failure", func(t *testing.T) {
+		h.run(t, "systemctl disable --now k3s; ln -s nowhere "+home+"/server/manifests/broken.yaml")
+		h.refuses(t, "stays stopped", takeover)
+		h.run(t, "! systemctl is-active k3s && test ! -e /var/lib/quorate && rm "+home+"/server/manifests/broken.yaml && systemctl enable --now k3s")
+		k3sServes(t)
+	})
 
 	var before string
 	harness.Step(t, "or is run again", func(t *testing.T) {
@@ -134,7 +142,7 @@ func TestTakeover(t *testing.T) {
 		h.run(t, kubectl+"get configmap/last-write secret/key-0; "+takeover)
 		wantEqual(t, "units", h.run(t, "systemctl is-enabled k3s quorate | xargs"), "disabled enabled")
 		wantEqual(t, "leftovers", h.run(t, "set +e; pgrep -ax sleep; grep kubelet /proc/mounts; ls /sys/class/net | grep cni; iptables -S | grep -v -- -P"), "-A FORWARD -s 172.17.0.0/16 -j ACCEPT")
-		wantEqual(t, "volume", h.run(t, "cd /var/lib/quorate/storage/pvc-*; stat -c %u:%g .; cat note"), "1000:2000\nfrom K3s, stopped in order\n, stopped in order")
+		wantEqual(t, "volume", h.run(t, "cd /var/lib/quorate/storage/pvc-*; stat -c %u:%g .; cat note"), "1000:2000\nfrom K3s"+strings.Repeat(", stopped in order\n", 2)+", stopped in order")
 		wantPhrase(t, h.run(t, "cat /etc/quorate/config.yaml"), "feature-gates=A=true, B=true")
 		wantPhrase(t, h.run(t, "cat /proc/$1/environ", h.mainPID(t)), "me:pa$$@proxy.invalid")
 	})
