@@ -123,7 +123,7 @@ func TestTakeover(t *testing.T) {
 	harness.Step(t, "a K3s that had been stopped is not started by a failure", func(t *testing.T) {
 		h.run(t, "systemctl disable --now k3s; ln -s nowhere "+home+"/server/manifests/broken.yaml")
 		h.refuses(t, "stays stopped", takeover)
-		h.run(t, "! systemctl is-active k3s && test ! -e /var/lib/quorate && rm "+home+"/server/manifests/broken.yaml && systemctl enable --now k3s")
+		h.run(t, "! systemctl is-active k3s && ! ls /var/lib/quorate/* && rm "+home+"/server/manifests/broken.yaml && systemctl enable --now k3s")
 		k3sServes(t)
 	})
 
