@@ -95,9 +95,13 @@ func (k *keeper) reconcile(ctx context.Context, v view) error {
 func (k *keeper) blocked(v view, objects []object) Phase {
 	for _, o := range slices.Backward(objects) {
 		if o.claim == foreign {
+			handOver := "delete the object"
+			if kind := o.wanted.GetKind(); kind == kindClass || kind == kindCRD {
+				handOver = fmt.Sprintf("label the object %s=%s", Label, k.word)
+			}
 			return Phase{
 				Blocker: fmt.Sprintf("%s is not quorate's", o),
-				Remedy:  fmt.Sprintf("to keep your own software, set --disable %[1]s; otherwise uninstall that, and delete the object or label it %[2]s=%[1]s", k.word, Label),
+				Remedy:  fmt.Sprintf("to keep your own software, set --disable %s; otherwise stop that, and %s", k.word, handOver),
 			}
 		}
 	}

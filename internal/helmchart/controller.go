@@ -1,6 +1,7 @@
 package helmchart
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -125,7 +126,7 @@ func (c *Controller) reconcile(ctx context.Context, name cache.ObjectName) (exis
 		return true, err
 	}
 	// The message stays out of the log: Helm's errors can quote values.
-	if !hasFailed(chart.Status) {
+	if !HasFailed(chart.Status) {
 		logrus.Warnf("HelmChart %s has failed; `kubectl -n %s describe helmchart %s` says why", name, name.Namespace, name.Name)
 	}
 	message := fmt.Sprintf("%.2000s", err)
@@ -160,7 +161,7 @@ func (c *Controller) install(ctx context.Context, chart *v1.HelmChart) error {
 			status.Digest = unfinished
 		}
 		// A failure stays on show while it is tried again.
-		if !hasFailed(status) {
+		if !HasFailed(status) {
 			err = c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Installing", "")
 		} else {
 			err = c.patchStatus(ctx, chart, status)
@@ -175,6 +176,9 @@ func (c *Controller) install(ctx context.Context, chart *v1.HelmChart) error {
 		logrus.Infof("HelmChart %s: %s", cache.MetaObjectToName(chart), done)
 		c.event(chart, corev1.EventTypeNormal, "Deployed", done)
 		status.Digest = j.Digest
+	} else if exists, err := c.hasRecord(ctx, j.Name, j.Place, ",status!=superseded"); !exists {
+		// Installing it unasked would undo someone's `helm uninstall`, or get in the way of recovering its namespace.
+		return cmp.Or(err, errors.New("the release is gone; to install it again, change the HelmChart's values, or delete it and make it again"))
 	}
 	return c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Deployed", "")
 }
@@ -185,12 +189,18 @@ func (c *Controller) checkPlace(ctx context.Context, chart *v1.HelmChart, wanted
 	if old == nil || *old == wanted {
 		return nil
 	}
-	records, err := c.Kube.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource(string(old.Driver)+"s")).Namespace(old.Namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + chart.Name, Limit: 1})
-	if err == nil && len(records.Items) > 0 {
+	exists, err := c.hasRecord(ctx, chart.Name, *old, "")
+	if exists {
 		err = fmt.Errorf("the release is in namespace %s, with driver %s, and cannot move; undo the change, or delete the HelmChart and make it again", old.Namespace, old.Driver)
 	}
-	return kube.IgnoreNotFound(err)
+	return err
+}
+
+// hasRecord reports whether Helm has one of a release. more narrows the label selector.
+func (c *Controller) hasRecord(ctx context.Context, name string, place v1.Place, more string) (bool, error) {
+	records, err := c.Kube.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource(string(place.Driver)+"s")).Namespace(place.Namespace).
+		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + name + more})
+	return err == nil && len(records.Items) > 0, kube.IgnoreNotFound(err)
 }
 
 func (c *Controller) uninstall(ctx context.Context, chart *v1.HelmChart) error {

@@ -111,13 +111,16 @@ func Plan(chart *v1.HelmChart, config v1.Settings, lookup Lookup) (Job, error) {
 	j.Digest = digestOf(j)
 
 	j.FailurePolicy = cmp.Or(config.FailurePolicy, spec.FailurePolicy, v1.Retry)
-	j.AsIs = j.Adopt && chart.Status.Digest == "" && !hasFailed(chart.Status)
-	j.Adopt = j.Adopt || spec.TakeOwnership
+	j.AsIs = j.Adopt && chart.Status.Digest == DigestAsIs(chart.Generation)
 	j.Access, accessErr = accessOf(spec, lookup)
 	return j, errors.Join(sourceErr, accessErr, ownErr, overridesErr)
 }
 
-func hasFailed(s v1.Status) bool {
+// DigestAsIs returns the status.digest which says that the release has a generation of its HelmChart already, from another controller.
+func DigestAsIs(generation int64) string { return fmt.Sprint("as-is-", generation) }
+
+// HasFailed reports whether the last run has.
+func HasFailed(s v1.Status) bool {
 	return slices.ContainsFunc(s.Conditions, func(c v1.Condition) bool { return c.Type == v1.Failed && c.Status == metav1.ConditionTrue })
 }
 

@@ -29,8 +29,12 @@ const (
 	upgrade   step = "upgrade"
 )
 
-// decide returns the steps of a Job. last is the release's latest revision, or nil.
-func decide(j helmchart.Job, last *release.Release, now time.Time) ([]step, error) {
+// decide returns the steps of a Job. last is the release's latest revision, or nil, and installed is set if any has been deployed.
+func decide(j helmchart.Job, last *release.Release, installed bool, now time.Time) ([]step, error) {
+	again := upgrade
+	if !installed { // an upgrade would leave out the chart's install hooks
+		again = install
+	}
 	if last == nil || last.Info.Status == common.StatusUninstalled {
 		if j.Uninstall {
 			return nil, nil
@@ -52,7 +56,7 @@ func decide(j helmchart.Job, last *release.Release, now time.Time) ([]step, erro
 	case status.IsPending() && !byJob && now.Sub(last.Info.LastDeployed) < j.Timeout:
 		return nil, fmt.Errorf("revision %d is %s, by another helm; it has %s to finish", last.Version, status, j.Timeout)
 	case status.IsPending():
-		return []step{unlock, upgrade}, nil
+		return []step{unlock, again}, nil
 	case status == common.StatusDeployed && (j.AsIs || byJob && last.Labels[labelDigest] == j.Digest):
 		return nil, nil
 	case status != common.StatusFailed || last.Info.Description == interrupted:
@@ -61,5 +65,5 @@ func decide(j helmchart.Job, last *release.Release, now time.Time) ([]step, erro
 	case j.FailurePolicy == v1.Abort && last.Labels[labelDigest] == j.Digest:
 		return nil, fmt.Errorf("%s; as failurePolicy is abort, it stays so until the HelmChart changes", last.Info.Description)
 	}
-	return []step{upgrade}, nil
+	return []step{again}, nil
 }

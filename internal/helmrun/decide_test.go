@@ -28,6 +28,7 @@ func TestDecide(t *testing.T) {
 		"failed, with abort":      {common.StatusFailed, func(j *helmchart.Job, _ *release.Release) { j.FailurePolicy = v1.Abort }, "stays so"},
 		"and then changed":        {common.StatusFailed, func(j *helmchart.Job, _ *release.Release) { j.FailurePolicy, j.Digest = v1.Abort, "new" }, "[upgrade]"},
 		"cut off":                 {common.StatusPendingUpgrade, func(j *helmchart.Job, _ *release.Release) { j.FailurePolicy = v1.Reinstall }, "[unlock upgrade]"},
+		"cut off at first":        {common.StatusPendingInstall, nil, "[unlock install]"},
 		"cut off after unlocking": {common.StatusFailed, func(j *helmchart.Job, r *release.Release) {
 			j.FailurePolicy, r.Info.Description = v1.Reinstall, interrupted
 		}, "[upgrade]"},
@@ -46,7 +47,7 @@ func TestDecide(t *testing.T) {
 		if c.change != nil {
 			c.change(&j, last)
 		}
-		if steps, err := decide(j, last, now); err != nil {
+		if steps, err := decide(j, last, c.status != common.StatusPendingInstall, now); err != nil {
 			require.ErrorContains(t, err, c.want, name)
 		} else {
 			require.Equal(t, c.want, fmt.Sprint(steps), name)

@@ -14,6 +14,7 @@ import (
 	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/cli"
 	"helm.sh/helm/v4/pkg/kube"
+	releases "helm.sh/helm/v4/pkg/release"
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
 	"helm.sh/helm/v4/pkg/storage/driver"
@@ -69,7 +70,12 @@ func run(j helmchart.Job) (done string, err error) {
 	if err != nil {
 		return "", err
 	}
-	steps, err := decide(j, last, time.Now())
+	r.helm.Releases.MaxHistory = maxHistory
+	history, err := r.helm.Releases.History(j.Name)
+	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
+		return "", err
+	}
+	steps, err := decide(j, last, slices.ContainsFunc(history, wasDeployed), time.Now())
 	if err != nil {
 		return "", err
 	}
@@ -91,6 +97,11 @@ func run(j helmchart.Job) (done string, err error) {
 		}
 	}
 	return r.describe()
+}
+
+func wasDeployed(revision releases.Releaser) bool {
+	known, ok := revision.(*release.Release)
+	return ok && (known.Info.Status == common.StatusDeployed || known.Info.Status == common.StatusSuperseded)
 }
 
 func (r runner) last() (*release.Release, error) {

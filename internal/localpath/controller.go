@@ -50,7 +50,7 @@ type copies struct {
 	config  cached.List[*corev1.ConfigMap]
 }
 
-// Run lets hosts have tasks until ctx ends. While leads is true, it also deletes the due volumes of Nodes that are gone.
+// Run lets hosts have tasks until ctx ends. While leads is true, it also sees to the claims and volumes that no host will.
 func (c *Controller) Run(ctx context.Context, leads func() bool) {
 	bell, core := watched.NewBell(), c.Kube.Watcher.CoreV1().RESTClient()
 	all := &copies{
@@ -69,7 +69,7 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 	for {
 		if c.copies.Set(all); leads() {
 			if err := c.sweep(ctx, all); err != nil && ctx.Err() == nil {
-				trouble.Warnf("Cannot delete the volumes of a Node that is gone: %v", err)
+				trouble.Warnf("Cannot see to the volumes of a Node that is gone: %v", err)
 			}
 		}
 		if !watched.Pause(ctx, 50*time.Millisecond, nil) || !watched.Pause(ctx, sweepInterval, bell) {
@@ -80,15 +80,41 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 
 func (c *Controller) sweep(ctx context.Context, all *copies) (err error) {
 	for _, volume := range all.volumes.All() {
-		node := volume.Annotations[AnnotationNode]
-		if _, absent := c.Kube.Nodes.Cache().Get(node); !isDue(volume) || node == "" || absent == nil {
-			continue
-		}
-		if _, absent := c.Kube.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{}); apierrors.IsNotFound(absent) {
+		if isDue(volume) && c.isGone(ctx, volume.Annotations[AnnotationNode]) {
 			err = errors.Join(err, c.deleteVolume(ctx, volume))
 		}
 	}
+	for _, claim := range all.claims.All() {
+		node := claim.Annotations[helpers.AnnSelectedNode]
+		if node == "" || !awaitsVolume(claim, node) {
+			continue
+		}
+		if host, invalid := HostOf(node, all.paths(), "/any"); invalid == nil && len(host.Roots) == 0 || c.isGone(ctx, node) {
+			// The scheduler then picks another Node.
+			next := claim.DeepCopy()
+			delete(next.Annotations, helpers.AnnSelectedNode)
+			if _, failure := c.Kube.CoreV1().PersistentVolumeClaims(claim.Namespace).Update(ctx, next, metav1.UpdateOptions{}); !apierrors.IsConflict(failure) {
+				err = errors.Join(err, kube.IgnoreNotFound(failure))
+			}
+		}
+	}
 	return err
+}
+
+func (c *Controller) isGone(ctx context.Context, node string) bool {
+	if _, absent := c.Kube.Nodes.Cache().Get(node); absent == nil || node == "" {
+		return false
+	}
+	_, absent := c.Kube.CoreV1().Nodes().Get(ctx, node, metav1.GetOptions{})
+	return apierrors.IsNotFound(absent)
+}
+
+// paths returns the ConfigMap's config.json, if there is one.
+func (all *copies) paths() string {
+	for _, only := range all.config.All() {
+		return only.Data[configKey]
+	}
+	return ""
 }
 
 // A job is a Task with what the server does about it.
@@ -134,11 +160,7 @@ func (c *Controller) jobs(all *copies, node string, report Report, refused map[r
 	if all == nil {
 		return nil
 	}
-	var config string
-	for _, only := range all.config.All() {
-		config = only.Data[configKey]
-	}
-	host, badConfig := HostOf(node, config, report.Configured, c.Configured, report.Default)
+	host, badConfig := HostOf(node, all.paths(), report.Configured, c.Configured, report.Default)
 	add := func(j job, err error) {
 		if err = errors.Join(badConfig, err); err == nil {
 			jobs = append(jobs, j)

@@ -158,8 +158,10 @@ func (h Host) Plan(claim *corev1.PersistentVolumeClaim, class *storagev1.Storage
 		return nil, folder, err
 	}
 	// A pattern may lead back to a volume that was retained, but never into or around another.
-	if other := h.overlapping(folder, volumes); other != nil && PathOf(other) != folder.String() {
-		return nil, folder, fmt.Errorf("%s overlaps volume %s; change the pathPattern of StorageClass %s", folder, other.Name, class.Name)
+	if other := h.overlapping(folder, slices.DeleteFunc(slices.Clone(volumes), func(v *corev1.PersistentVolume) bool {
+		return PathOf(v) == folder.String() && v.Status.Phase == corev1.VolumeReleased && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	})); other != nil {
+		return nil, folder, fmt.Errorf("%s overlaps volume %s; unless that is being deleted, change the pathPattern of StorageClass %s", folder, other.Name, class.Name)
 	}
 	hostname, err := hostnameOf(h.Node, nodes)
 	if err != nil {

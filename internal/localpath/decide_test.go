@@ -41,6 +41,8 @@ func TestPlan(t *testing.T) {
 		_, err := plan(parameters, nodeNamed("a", "a"))
 		require.ErrorContains(t, err, refusal)
 	}
+	_, err = plan(map[string]string{"pathPattern": "taken/inner"}, nodeNamed("a", "a"))
+	require.ErrorContains(t, err, "overlaps volume other", "whose deletion would take the new one's data")
 	_, err = plan(nil, nodeNamed("a", "b"), nodeNamed("b", "b"))
 	require.ErrorContains(t, err, "names another Node")
 }

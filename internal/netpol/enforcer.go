@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -58,8 +59,8 @@ type Enforcer struct {
 	outcome watched.Value[outcome]
 }
 
-// AwaitRules returns once the kubelet may start Pods. If the policies cannot be read and no table is left
-// from an earlier run, it closes the bridge until they can.
+// AwaitRules returns once the kubelet may start Pods. If the policies cannot be read after a reboot, it closes the bridge until
+// they can. A bridge that is there already has an earlier run's table, or had no need of one.
 func (e *Enforcer) AwaitRules(ctx context.Context) {
 	brief, cancel := context.WithTimeout(ctx, firstRulesLimit)
 	defer cancel()
@@ -68,7 +69,7 @@ func (e *Enforcer) AwaitRules(ctx context.Context) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.settled.Get() || hasTable(ctx) {
+	if link, _ := net.InterfaceByName(bridge); link != nil || e.settled.Get() || hasTable(ctx) {
 		return
 	}
 	logrus.Warn("Cannot read the NetworkPolicies yet; Pods on this host get no traffic until that works")

@@ -115,11 +115,11 @@ func Decide(v View) (outcomes []Outcome) {
 }
 
 func (v View) assign(s *corev1.Service, offered []address, holders map[place]*corev1.Service) Outcome {
-	o, ports := Outcome{Service: s}, portsOf(s)
+	o, ports, withEndpoint := Outcome{Service: s}, portsOf(s), v.nodesWithEndpoint(s)
 	if o.Reason, o.Message = v.refusal(s); o.Reason != "" {
 		return o
 	}
-	if len(offered) == 0 && s.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal {
+	if len(offered) == 0 {
 		o.Reason, o.Message = "NoNodes", fmt.Sprintf("No Node can serve it; check the labels %s and %s, and its IP families", LabelEnable, LabelPool)
 	}
 	for _, a := range offered {
@@ -134,6 +134,10 @@ func (v View) assign(s *corev1.Service, offered []address, holders map[place]*co
 		for _, port := range ports {
 			holders[a.at(port)] = s
 			ingress.Ports = append(ingress.Ports, corev1.PortStatus{Port: port.Number, Protocol: port.Protocol})
+		}
+		// It keeps its ports on the other Nodes too, as its Pods may move there.
+		if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && !withEndpoint[a.node] {
+			continue
 		}
 		// Nodes behind one NAT share their external address.
 		if !slices.ContainsFunc(o.Ingress, func(other corev1.LoadBalancerIngress) bool { return other.IP == ingress.IP }) {
@@ -195,12 +199,11 @@ func (v View) addressesFor(s *corev1.Service) (addresses []address) {
 
 func (v View) nodesFor(s *corev1.Service) []*corev1.Node {
 	picked := slices.ContainsFunc(v.Nodes, func(n *corev1.Node) bool { return metav1.HasLabel(n.ObjectMeta, LabelEnable) })
-	pool, withEndpoint := s.Labels[LabelPool], v.nodesWithEndpoint(s)
+	pool := s.Labels[LabelPool]
 	nodes := slices.DeleteFunc(slices.Clone(v.Nodes), func(n *corev1.Node) bool {
 		return metav1.HasLabel(n.ObjectMeta, corev1.LabelNodeExcludeBalancers) ||
 			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.TaintNoAgent }) ||
-			picked && n.Labels[LabelEnable] != "true" || pool != "" && n.Labels[LabelPool] != pool ||
-			s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && !withEndpoint[n.Name]
+			picked && n.Labels[LabelEnable] != "true" || pool != "" && n.Labels[LabelPool] != pool
 	})
 	// Nodes that only fail to reach the API still forward, so they are better than none.
 	if ready := slices.DeleteFunc(slices.Clone(nodes), func(n *corev1.Node) bool { return !isReady(n) }); len(ready) > 0 {

@@ -62,13 +62,14 @@ func TestDecide(t *testing.T) {
 		"all of them": {func(v *View, _, _ *corev1.Service) {
 			v.Nodes[0].Status.Conditions, v.Nodes[1].Status.Conditions = nil, nil
 		}, both + "; " + both},
-		"local traffic": {func(v *View, old, _ *corev1.Service) {
+		"local traffic": {func(v *View, old, young *corev1.Service) {
+			young.Spec.Ports[0].Port = 80
 			old.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyLocal
 			v.Endpoints = []*discoveryv1.EndpointSlice{{
 				ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: "old"}},
 				Endpoints:  []discoveryv1.Endpoint{{NodeName: new("a"), Conditions: discoveryv1.EndpointConditions{Ready: new(false)}}, {NodeName: new("b")}},
 			}}
-		}, "192.0.2.2; " + both},
+		}, "192.0.2.2; PortInUse"},
 		"other load balancers' Services": {func(_ *View, old, young *corev1.Service) {
 			written(old, "metallb", "198.51.100.1")
 			young.Spec.LoadBalancerClass = new("example.com/other")

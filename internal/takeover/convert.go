@@ -243,6 +243,10 @@ func adoptChart(key datastore.Key) ([]byte, error) {
 	}
 	if stripFinalizers(chart, "wrangler.cattle.io/on-helm-chart-remove"); chart.GetKind() == "HelmChart" {
 		chart.SetAnnotations(labels.Merge(chart.GetAnnotations(), labels.Set{helmchart.AnnotationAdopt: "true"}))
+		var typed helm.HelmChart
+		if json.Unmarshal(key.Value, &typed) == nil && !helmchart.HasFailed(typed.Status) {
+			chart.Object["status"] = map[string]any{"digest": helmchart.DigestAsIs(chart.GetGeneration())}
+		}
 	}
 	return encode(chart)
 }

@@ -263,7 +263,7 @@ func (p *plan) load(ctx context.Context) {
 		err = failure
 	}
 	if p.blockOn(err); p.cfg != nil {
-		p.cfg.DataDir = string(p.dir)
+		p.cfg.DataDir, p.changes = string(p.dir), append(p.changes, p.cfg.Warnings...)
 		p.blockOn(p.checkSettings(ctx))
 	}
 }

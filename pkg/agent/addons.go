@@ -5,25 +5,44 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/localpath"
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
-// learnAddons asks which add-ons run. An older server does not know, and the last answer stands.
-func (a *agent) learnAddons(ctx context.Context) error {
+// learnAddons asks which add-ons run. An older server does not know, and the last answer stands. It reports whether any server has answered.
+func (a *agent) learnAddons(ctx context.Context) (answered bool, _ error) {
 	for _, url := range a.serverURLs() {
 		addons, err := callOn(ctx, a, []string{url}, addon.List, serverapi.None{})
-		if err == nil && !slices.Equal(addons, a.state.Get().Addons) {
-			return a.update(func(s *state) { s.Addons = addons })
-		} else if err == nil || serverapi.Final(err) && !serverapi.HasStatus(err, http.StatusNotFound) {
-			return err
+		switch known := a.state.Get().Addons; {
+		case serverapi.HasStatus(err, http.StatusNotFound):
+			answered = true
+		case err == nil && (known == nil || !slices.Equal(addons, known)):
+			return true, a.update(func(s *state) { s.Addons = append([]config.Addon{}, addons...) })
+		case err == nil || serverapi.Final(err):
+			return true, err
 		}
 	}
-	return nil
+	return answered, nil
+}
+
+// awaitAddons holds back an agent that has never heard of them, as its first Pod must not start without its policies.
+func (a *agent) awaitAddons(ctx context.Context) error {
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		answered, err := a.learnAddons(ctx)
+		if !answered && a.state.Get().Addons == nil {
+			process.NotifyStatus("waiting for a server to say which add-ons run")
+			return false, nil
+		}
+		return true, err
+	})
 }
 
 func (a *agent) runs(word config.Addon) run.Source[bool] {

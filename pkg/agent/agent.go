@@ -52,8 +52,8 @@ type state struct {
 	Migration serverapi.Migration `json:"migration,omitzero"`
 	// CAHashes are those by which tokens have pinned its cluster.
 	CAHashes []string `json:"caHashes,omitempty"`
-	// Addons are those that run, as a server last said.
-	Addons []config.Addon `json:"addons,omitempty"`
+	// Addons are those that run, as a server last said. It is nil until one has.
+	Addons []config.Addon `json:"addons,omitzero"`
 }
 
 func (s state) urls() []string { return serverapi.Standing{Servers: s.Servers}.URLs("") }
@@ -178,8 +178,8 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	network.Run(balancer.Run)
 	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })
 	network.Run(a.report)
-	if confirmed { // before the first Pod, which must not start without its policies
-		if err := a.learnAddons(ctx); err != nil {
+	if confirmed {
+		if err := a.awaitAddons(ctx); err != nil {
 			return err
 		}
 	}

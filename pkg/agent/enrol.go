@@ -156,7 +156,7 @@ func (a *agent) refresh(ctx context.Context) (soon bool, err error) {
 		err = a.update(func(s *state) { s.Servers = list })
 	}
 	if err == nil {
-		err = a.learnAddons(ctx)
+		_, err = a.learnAddons(ctx)
 	}
 	if err != nil {
 		return a.orders.Soon, err

@@ -90,6 +90,12 @@ func (d *draft) completeDisable() error {
 
 func (d *draft) completeAddons() error {
 	choice := &d.Addons
+	if d.usesIPVS() && !slices.Contains(choice.Disable, ServiceLB) {
+		if slices.Contains(choice.Enable, ServiceLB) {
+			return fmt.Errorf("%s: %s; remove one", d.where("enable"), ipvsClash)
+		}
+		choice.Disable, d.Warnings = append(choice.Disable, ServiceLB), append(d.Warnings, ipvsClash+", so it is disabled")
+	}
 	slices.Sort(choice.Enable)
 	slices.Sort(choice.Disable)
 	choice.Enable, choice.Disable = slices.Compact(choice.Enable), slices.Compact(choice.Disable)
@@ -104,8 +110,18 @@ func (d *draft) completeAddons() error {
 	return nil
 }
 
+// In that mode, each host would take the other Nodes' addresses for its own.
+const ipvsClash = "servicelb cannot work with kube-proxy's proxy-mode=ipvs"
+
+func (d *draft) usesIPVS() bool {
+	return slices.Contains(d.Runtime.KubeProxyArgs, Arg{"proxy-mode", "ipvs"})
+}
+
 // warnOfAddons is for an agent, which may share a config file with the servers.
 func (d *draft) warnOfAddons() {
+	if d.usesIPVS() {
+		d.Warnings = append(d.Warnings, ipvsClash+"; see to it that a server has --disable servicelb")
+	}
 	for _, a := range d.Addons.Disable {
 		d.Warnings = append(d.Warnings, fmt.Sprintf("%s has no effect on an agent: the servers say which add-ons run", d.where("disable-"+string(a))))
 	}

@@ -72,3 +72,9 @@ func TestRecipientsThatAgeCannotMixAreRefused(t *testing.T) {
 	requireRefusal(t, input{args: flag + classic.Recipient().String() + "," + hybrid.Recipient().String()}, "keys of one kind")
 	requireRefusal(t, input{yaml: "etcd-snapshot-encrypt-to: [" + classic.Recipient().String() + ", ssh-ed25519 AAAAC3Nza me@host]"}, "SSH keys are not supported")
 }
+
+func TestIPVSTurnsTheLoadBalancerOff(t *testing.T) {
+	require.Equal(t, []Addon{ServiceLB}, input{args: "--kube-proxy-arg proxy-mode=ipvs"}.mustLoad(t).Addons.Disable)
+	_, err := input{args: "--kube-proxy-arg proxy-mode=ipvs --enable servicelb"}.load(t)
+	require.ErrorContains(t, err, "cannot work with")
+}

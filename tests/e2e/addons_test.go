@@ -27,6 +27,12 @@ func TestAddonsAreTurnedOnAndOff(t *testing.T) {
 	harness.Eventually(t, "a new cluster has all", a.Exits(0, status, all))
 	harness.Eventually(t, "the class is the default", a.Exits(0, []string{"kubectl", "get", "storageclass"}, "local-path (default)"))
 
+	a.Apply(t, `apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, annotations: {volume.kubernetes.io/selected-node: gone, volume.kubernetes.io/storage-provisioner: rancher.io/local-path}}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}`)
+	harness.Eventually(t, "a claim does not wait for a Node that is gone", a.Shows("pvc/data", `[{.metadata.annotations.volume\.kubernetes\.io/selected-node}]`, "[]"))
+
 	harness.Step(t, "the metrics API is there while any server is", func(t *testing.T) {
 		a.Kill(t)
 		harness.Eventually(t, "b answers", b.Exits(0, []string{"kubectl", "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes"}, "NodeMetricsList"))

@@ -109,6 +109,17 @@ func TestHelmCharts(t *testing.T) {
 		harness.Eventually(t, "the Config's are gone", a.Shows("configmap/app", "{.data.values}", `"d":"secret"`))
 	})
 
+	harness.Step(t, "a first install that fails is done again as one", func(t *testing.T) {
+		a.Apply(t, helmChart("first", inline(chart)+", values: {invalid: true}"))
+		harness.Eventually(t, "it fails", state("first", "without-ports"))
+		a.Apply(t, helmChart("first", inline(chart)))
+		harness.Eventually(t, "it is deployed", state("first", "Deployed"))
+		require.Contains(t, a.Helm(t, "history first"), "Install complete")
+		a.Helm(t, "uninstall first")
+		a.Quorate(t, "kubectl", "annotate", "helmchart/first", "example.com/look=now")
+		harness.Eventually(t, "its absence shows", state("first", "is gone"))
+	})
+
 	uid := a.Quorate(t, "kubectl", "get", "configmap/app", "-o", "jsonpath={.metadata.uid}")
 	change := func(t *testing.T, spec, then string) {
 		a.Apply(t, helmChart("app", inline(chart)+", "+spec))

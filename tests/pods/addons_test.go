@@ -145,10 +145,10 @@ func TestAChartKeepsServingThroughARemoval(t *testing.T) {
 	})
 
 	harness.Step(t, "a port that is taken is refused, with the reason", func(t *testing.T) {
-		a.Apply(t, loadBalancer("second", 8000)+loadBalancer("api", 6443))
+		a.Apply(t, loadBalancer("clash", 8000)+loadBalancer("second", 8001)+loadBalancer("api", 6443))
 		events := []string{"kubectl", "events", "--types", "Warning"}
-		harness.Eventually(t, "both are told", a.Exits(0, events, "Service default/shop has port 8000/TCP on Node b", "Port 6443/TCP is needed by the Kubernetes API"))
-		harness.Eventually(t, "the second has the other Nodes", a.Shows("service/second", "[{.status.loadBalancer.ingress[*].ip}]", fmt.Sprintf("[%s %s]", a.IP, c.IP)))
+		harness.Eventually(t, "both are told", a.Exits(0, events, "Service default/shop has port 8000/TCP on Node", "Port 6443/TCP is needed by the Kubernetes API"))
+		harness.Eventually(t, "another port has all Nodes", a.Shows("service/second", "[{.status.loadBalancer.ingress[*].ip}]", fmt.Sprintf("[%s %s %s]", a.IP, b.IP, c.IP)))
 		require.NoError(t, a.Exits(1, []string{"kubectl", "patch", "service/second", "--type=merge", "-p", `{"spec":{"ports":[{"port":6443}]}}`}, "the cluster needs that port")(t.Context()))
 		a.Quorate(t, "kubectl", "label", "node", c.Name, "svccontroller.k3s.cattle.io/enablelb=true")
 		harness.Eventually(t, "K3s's label picks one", a.Shows("service/second", "[{.status.loadBalancer.ingress[*].ip}]", fmt.Sprintf("[%s]", c.IP)))

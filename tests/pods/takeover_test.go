@@ -38,6 +38,12 @@ func TestK3sPodsRunOnTheirVolumes(t *testing.T) {
 	harness.Eventually(t, "the load balancer leads to the volume's data", lab.Answers("http://"+a.Addr(8000)+"/note", "from K3s"))
 	harness.Eventually(t, "names resolve", fetches(a, shop, "http://shop.default.svc.cluster.local:8000", "hello from shop"))
 
+	// With no policy in the cluster, an agent that starts without a server must not close its Pods.
+	a.Stop(t)
+	b.Restart(t)
+	require.NoError(t, lab.Answers("http://"+b.Addr(8000), "hello from shop")(t.Context()))
+	a.Start(t)
+
 	a.Quorate(t, "kubectl", "delete", "pod/shop", "pvc/data", "--wait=false")
 	harness.Eventually(t, "K3s's volume goes with its claim", a.Lacks("pv/pvc-1"))
 	require.NoDirExists(t, a.Path("storage/pvc-1_default_data"))

@@ -157,8 +157,7 @@ spec:
                 description: Set holds single values, which override all others.
                 type: object
               takeOwnership:
-                description: TakeOwnership takes over objects, and a release, that
-                  exist already.
+                description: TakeOwnership takes over objects that exist already.
                 type: boolean
               targetNamespace:
                 description: TargetNamespace is the release's. The default is this

@@ -88,7 +88,7 @@ type Spec struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// TakeOwnership takes over objects, and a release, that exist already.
+	// TakeOwnership takes over objects that exist already.
 	TakeOwnership bool   `json:"takeOwnership,omitempty"`
 	Driver        Driver `json:"driver,omitempty"`
 
