@@ -62,6 +62,8 @@ func (p *planner) bind(claim *Step, stored *objects.Object) {
 	}
 	claim.needs = append(claim.needs, r)
 	_ = unstructured.SetNestedField(claim.body.Object, r.Name, "spec", "volumeName") // spec is a map, as it held that
+	// Without a class, it would get a default one that has been added since, and no longer fit its volume.
+	_ = unstructured.SetNestedField(claim.body.Object, text(stored, "spec", "storageClassName"), "spec", "storageClassName")
 }
 
 // lostVolume reports a claim that has been made again without its volume, as a StatefulSet does. A claim's volume cannot be changed.
