@@ -100,7 +100,7 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
 	// With deltas this rare, all that is found was saved because a command asked for it.
-	cluster.Flags = []string{"--secrets-encryption", "--etcd-snapshot-delta-period=1h"}
+	cluster.Flags = []string{"--secrets-encryption", "--etcd-snapshot-delta-period=1h", "--disable=local-storage"}
 	cluster.Grow(t, harness.Full)
 	a := operator{cluster.Servers[0]}
 	pin := base64.StdEncoding.EncodeToString([]byte("open-sesame"))
@@ -112,6 +112,8 @@ func TestWhatWasDeletedIsFoundAndBroughtBack(t *testing.T) {
 	a.apply(t, fmt.Sprintf(lid, a.field(t, "teapot/brown", ".metadata.uid")))
 	a.await(t, "kubectl -n shop get job/opening pvc/orders", "Complete", "Bound")
 	a.await(t, "kubectl -n shop get pods", "web-", "stocktaking-")
+	// The claim is from before there was a default class.
+	a.Apply(t, "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: example.com/disks, metadata: {name: later, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}")
 	opened := a.Revision(t)
 
 	harness.Step(t, "the names of kinds are the API server's", func(t *testing.T) { requireKindsKnown(t, a.Server) })

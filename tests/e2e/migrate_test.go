@@ -55,7 +55,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 		require.Contains(t, b.Quorate(t, "migrate", "status"), "Announced, and not fenced")
 		writer.WaitMore(t, 20)
 		var saved map[string]string
-		for _, failpoint := range []string{"export-fencing", "export-fenced", "exported-keys", "exported-settings", "exported-manifests", "exported-backup-position", "exported-etcd", "export-written"} {
+		for _, failpoint := range []string{"export-fencing", "export-fenced", "exported-keys", "exported-settings", "exported-manifests", "exported-static", "exported-backup-position", "exported-etcd", "export-written"} {
 			killedAt(t, source, a, failpoint, export)
 			now := harness.Fingerprint(t, a.Path("server/db/export"))
 			for path, was := range saved {
@@ -63,7 +63,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 			}
 			saved = now
 		}
-		require.Len(t, saved, 2+5)
+		require.Len(t, saved, 2+6)
 		a.Quorate(t, export...)
 		require.NoError(t, b.Exits(1, harness.ExportArgs(bundle, y), "migrate abort")(t.Context()))
 	})
@@ -86,7 +86,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 		}
 	})
 	harness.Step(t, "and goes on from where it was killed", func(t *testing.T) {
-		for _, failpoint := range []string{"restore-marked", "restored-keys", "restored-settings", "restored-manifests", "restored-backup-position", "reset-staged", "reset-decided", "restored-etcd"} {
+		for _, failpoint := range []string{"restore-marked", "restored-keys", "restored-settings", "restored-manifests", "restored-static", "restored-backup-position", "reset-staged", "reset-decided", "restored-etcd"} {
 			killedAt(t, destination, x, failpoint, x.ImportArgs(bundle))
 			harness.RequireRefused(t, x, "interrupted; run it again")
 		}

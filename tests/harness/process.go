@@ -89,7 +89,9 @@ func (s *Server) WaitChild(t testing.TB, name string) (child Child) {
 // Gone is a Check that the child has ended.
 func (c Child) Gone(context.Context) error {
 	stat, ok := readStat(procDir(c.PID))
-	return Expect(!ok || stat.born != c.born || stat.state == "Z", "%s still runs as process %d", c.Name, c.PID)
+	// Its first thread shows as a zombie while others may still hold its ports.
+	threads, _ := filepath.Glob(procDir(c.PID) + "/task/*")
+	return Expect(!ok || stat.born != c.born || stat.state == "Z" && len(threads) <= 1, "%s still runs as process %d", c.Name, c.PID)
 }
 
 // Kill sends the child SIGKILL.

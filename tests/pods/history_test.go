@@ -51,7 +51,7 @@ spec:
 const retainedVolume = `apiVersion: v1
 kind: PersistentVolume
 metadata: {name: orders}
-spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Retain, hostPath: {path: %q}}
+spec: {storageClassName: local-path, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Retain, hostPath: {path: %q}}
 `
 
 // The commands are the README's.
