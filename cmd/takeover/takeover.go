@@ -2,6 +2,7 @@
 package takeover
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"io"
@@ -32,7 +33,7 @@ func Command(installer string) *cli.Command {
 				&cli.BoolFlag{Name: "no-install", Usage: "only write a data dir, and touch no service"},
 				&cli.BoolFlag{Name: "rehearsal", Usage: "like --no-install, beside a K3s that still runs; the new server runs no Pods"},
 				&cli.StringFlag{Name: "unit", Usage: "the `NAME` of K3s's systemd unit (default: the only one)"},
-				&cli.StringFlag{Name: "k3s-config", Usage: "K3s's config `FILE` (default: the one that its unit reads)"},
+				&cli.StringFlag{Name: "k3s-config", Usage: "K3s's config `FILE` (default: K3S_CONFIG_FILE, else the one that its unit reads)"},
 				&cli.StringSliceFlag{Name: "without", Usage: "leave out K3s's setting of this `NAME`"},
 				&cli.BoolFlag{Name: "accept-older-data", Usage: "join although this server has writes that the first one lacked"},
 				&cli.BoolFlag{Name: "rollback", Usage: "stop quorate, and start K3s again"},
@@ -76,7 +77,7 @@ func run(c *cli.Context, installer string) error {
 		return err
 	}
 	o := takeover.Options{
-		From: own.String("from"), K3sConfig: own.String("k3s-config"), Unit: own.String("unit"), Without: own.StringSlice("without"), Args: rest,
+		From: own.String("from"), K3sConfig: cmp.Or(own.String("k3s-config"), os.Getenv("K3S_CONFIG_FILE")), Unit: own.String("unit"), Without: own.StringSlice("without"), Args: rest,
 		Check: own.Bool("check"), NoInstall: own.Bool("no-install"), Rehearsal: own.Bool("rehearsal"), AcceptOlder: own.Bool("accept-older-data"),
 		Installer: installer, Out: c.App.Writer,
 	}

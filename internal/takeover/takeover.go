@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -89,10 +90,18 @@ func (r *run) goAhead(ctx context.Context) error {
 	return nil
 }
 
+// ownEnv leaves K3s's variables to K3s, apart from its token: K3S_DATA_DIR must not name quorate's.
+func ownEnv(name string) string {
+	if strings.HasPrefix(name, "K3S_") && !strings.HasPrefix(name, "K3S_TOKEN") {
+		return ""
+	}
+	return os.Getenv(name)
+}
+
 // with reads the operator's flags and an earlier run's files, and keeps other runs out meanwhile.
 func with(o Options, do func(*run) error) (err error) {
 	r := &run{Options: o}
-	given, problems, err := config.ReadGiven(o.Args, hostWith(nowhere, os.Getenv))
+	given, problems, err := config.ReadGiven(o.Args, hostWith(nowhere, ownEnv))
 	for _, g := range given {
 		problems.Add(g.Refusal)
 	}

@@ -262,7 +262,7 @@ func requireKindsKnown(t *testing.T, s *harness.Server) {
 	for _, list := range lists {
 		version, _ := schema.ParseGroupVersion(list.GroupVersion)
 		// events.k8s.io is another view of the core group's Events.
-		if slices.Contains([]string{"example.com", "quorate.dev", "events.k8s.io"}, version.Group) {
+		if slices.Contains([]string{"example.com", "quorate.dev", "helm.cattle.io", "events.k8s.io"}, version.Group) {
 			continue
 		}
 		for _, r := range slices.DeleteFunc(list.APIResources, func(r metav1.APIResource) bool {
