@@ -49,7 +49,7 @@ var (
 type Cluster struct {
 	// Binary is quorate's, for upstream's API server and kubectl.
 	Binary string
-	// Store is kine, or one of the etcds that scripts/tools.sh builds.
+	// Store is kine or etcd-3.5, as scripts/tools.sh names them.
 	Store string
 	// Version is that of the Nodes, and Emulated the API server's.
 	Version, Emulated string
