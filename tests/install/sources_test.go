@@ -60,7 +60,7 @@ func TestSourcesAndOptions(t *testing.T) {
 		h.wantUnitSettings(t, "quorate-agent")
 		wantPhrase(t, h.run(t, "systemctl show --property ExecStart quorate-agent"), "quorate agent --node-label a=b c --debug ;")
 		wantEqual(t, "variables", h.run(t, "cat /etc/systemd/system/quorate-agent.service.env"), `K3S_URL="https://`+hubIP+`"`+"\n"+`QUORATE_TOKEN="secret"`)
-		wantEqual(t, "links", h.run(t, "cd /usr/local/bin; find . -type l | sort | xargs"), "./ctr ./kubectl")
+		wantEqual(t, "links", h.run(t, "cd /usr/local/bin; find . -type l | sort | xargs"), "./crictl ./ctr ./kubectl")
 
 		h.run(t, "INSTALL_QUORATE_NAME=b INSTALL_QUORATE_TYPE=exec INSTALL_QUORATE_SKIP_ENABLE=true INSTALL_QUORATE_SYMLINK=force /opt/release/install.sh")
 		wantEqual(t, "quorate-b", h.run(t, "systemctl show -p Type,ActiveState,UnitFileState quorate-b | sort | xargs"), "ActiveState=inactive Type=exec UnitFileState=disabled")
