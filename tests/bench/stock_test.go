@@ -37,8 +37,8 @@ type stock struct {
 	running map[string]*exec.Cmd
 }
 
-// tuning matches the flags that a cluster does not need.
-var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provider)`)
+// tuning matches the flags that a cluster does not need, and the one that only quorate's API server has.
+var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provider|metrics-api-socket)`)
 
 // replace stops a quorate cluster, and starts a stock one in its place.
 func replace(t *testing.T, cluster *harness.Cluster) *stock {
