@@ -196,7 +196,7 @@ func (c *Controller) checkPlace(ctx context.Context, chart *v1.HelmChart, wanted
 	return err
 }
 
-// hasRecord reports whether Helm has one of a release. more narrows the label selector.
+// hasRecord reports whether Helm has stored a revision of a release. more is appended to the label selector.
 func (c *Controller) hasRecord(ctx context.Context, name string, place v1.Place, more string) (bool, error) {
 	records, err := c.Kube.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource(string(place.Driver)+"s")).Namespace(place.Namespace).
 		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + name + more})

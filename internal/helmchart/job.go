@@ -119,7 +119,7 @@ func Plan(chart *v1.HelmChart, config v1.Settings, lookup Lookup) (Job, error) {
 // DigestAsIs returns the status.digest which says that the release has a generation of its HelmChart already, from another controller.
 func DigestAsIs(generation int64) string { return fmt.Sprint("as-is-", generation) }
 
-// HasFailed reports whether the last run has.
+// HasFailed reports whether the last run of Helm for a HelmChart failed.
 func HasFailed(s v1.Status) bool {
 	return slices.ContainsFunc(s.Conditions, func(c v1.Condition) bool { return c.Type == v1.Failed && c.Status == metav1.ConditionTrue })
 }
