@@ -454,7 +454,19 @@ family() {
 }
 
 kill_pods() {
-	pids=$(family "$(shims | tr '\n' ' ')")
+	# A running process could start a child after the listing, so all are suspended until no new one turns up.
+	deadline=$(($(date +%s) + 30))
+	suspended=none
+	while pids=$(family "$(shims | tr '\n' ' ')" | sort -nu) && [ "$pids" != "$suspended" ]; do
+		for pid in $pids; do
+			kill -STOP "$pid" 2>/dev/null
+		done
+		suspended=$pids
+		if [ "$(date +%s)" -ge "$deadline" ]; then
+			fail "the Pods go on starting processes"
+			break
+		fi
+	done
 	for pid in $pids; do
 		kill -KILL "$pid" 2>/dev/null
 	done

@@ -15,9 +15,7 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/internal/cri"
 )
@@ -73,69 +71,6 @@ func clearHost(ctx context.Context, k3s settings, home string) (err error) {
 		return err
 	}
 	return errors.Join(k3s.pods().unmount(), deleteLinks(), clearRules(ctx, home), os.RemoveAll("/var/lib/cni"), os.RemoveAll("/run/flannel"))
-}
-
-// A pid is a process, told from a later one with its ID by its start.
-type pid struct {
-	id    int
-	start uint64
-}
-
-func (p pid) runs() bool {
-	proc, err := procfs.NewProc(p.id)
-	if err != nil {
-		return false
-	}
-	stat, err := proc.Stat()
-	return err == nil && stat.Starttime == p.start && stat.State != "Z"
-}
-
-// k3sProcesses returns the shims of K3s's containerd, their containers' first processes, and all below those.
-func k3sProcesses() (shims, containers, rest []pid, err error) {
-	all, err := procfs.AllProcs()
-	children := map[int][]pid{}
-	for _, proc := range all {
-		stat, gone := proc.Stat()
-		if gone != nil {
-			continue
-		}
-		p := pid{proc.PID, stat.Starttime}
-		children[stat.PPID] = append(children[stat.PPID], p)
-		if argv, _ := proc.CmdLine(); len(argv) > 0 && strings.HasPrefix(filepath.Base(argv[0]), "containerd-shim") && slices.Contains(argv, "/run/k3s/containerd/containerd.sock") {
-			shims = append(shims, p)
-		}
-	}
-	for _, shim := range shims {
-		containers = append(containers, children[shim.id]...)
-	}
-	rest = slices.Clone(containers)
-	for i := 0; i < len(rest); i++ {
-		rest = append(rest, children[rest[i].id]...)
-	}
-	return shims, containers, rest, err
-}
-
-func stopShims(ctx context.Context) error {
-	end := func(processes []pid, signal syscall.Signal) error {
-		for _, p := range processes {
-			if p.runs() {
-				_ = syscall.Kill(p.id, signal) // fails only if it has just ended
-			}
-		}
-		return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, podGrace, true, func(context.Context) (bool, error) {
-			return !slices.ContainsFunc(processes, pid.runs), nil
-		})
-	}
-	_, containers, before, err := k3sProcesses()
-	if err != nil {
-		return err
-	}
-	_ = end(containers, syscall.SIGTERM) // those that take longer are killed
-	shims, _, after, err := k3sProcesses()
-	if err = errors.Join(err, end(slices.Concat(before, after, shims), syscall.SIGKILL)); err != nil {
-		return fmt.Errorf("some of K3s's containers do not end (%w); reboot this host", err)
-	}
-	return nil
 }
 
 // unmount must miss no volume: the next kubelet would take a mount of the old folder for one of the copy.

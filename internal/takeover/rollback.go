@@ -105,7 +105,7 @@ func (r *run) undo(ctx context.Context) error {
 		r.setAside()
 	}
 	failpoint.Reach("rollback-stopped")
-	err := discard(r.dir)
+	err := errors.Join(discard(r.dir), resumeK3sProcesses())
 	for _, path := range j.Files {
 		err = errors.Join(err, os.RemoveAll(path))
 	}

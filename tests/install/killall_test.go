@@ -2,6 +2,9 @@ package install
 
 import "testing"
 
+// forking always has a child, and replaces it faster than anybody can list the processes and kill them.
+const forking = `while :; do old=$!; tail -f /dev/null & kill $old; wait $old; done >/dev/null 2>&1`
+
 // leftovers sets up what running Pods leave on a host, beside look-alikes that are
 // somebody else's. Copies of sh play the shims, and sleeps their containers.
 const leftovers = `
@@ -11,6 +14,7 @@ shim() {
 	"$1/data/0123/bin/containerd-shim-runc-v2" -c "sh -c 'sleep $3 & wait' & wait" -address "$2" >/dev/null 2>&1 &
 }
 shim /var/lib/quorate /run/quorate/containerd/containerd.sock 1001
+/var/lib/quorate/data/0123/bin/containerd-shim-runc-v2 -c 'sleep 0 & wait; ` + forking + `' -address /run/quorate/containerd/containerd.sock >/dev/null 2>&1 &
 shim /var/lib/other /run/other/containerd/containerd.sock 1002
 
 mkdir -p /srv/volume
@@ -38,7 +42,7 @@ func TestKillall(t *testing.T) {
 
 	h.run(t, "quorate-killall.sh")
 	wantEqual(t, "state", h.property(t, "ActiveState"), "inactive")
-	wantEqual(t, "containers", h.run(t, "ps -o args= -C sleep"), "sleep 1002")
+	wantEqual(t, "containers", h.run(t, "ps -o args= -C sleep,tail"), "sleep 1002")
 	wantEqual(t, "mounts", h.run(t, `cut -d ' ' -f 2 /proc/mounts | grep -E 'quorate|kubelet|/run/netns/' | uniq | xargs`),
 		"/run/quorate-other /run/quorate-other/inner /run/netns/other")
 	wantEqual(t, "links", h.run(t, "ls /sys/class/net | grep -E 'cni|flannel|bwp|other'"), "other0")

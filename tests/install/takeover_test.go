@@ -30,7 +30,7 @@ mount --bind /var/lib/rancher/k3s/storage/pvc-* '/var/lib/kubelet/pods/a/my volu
 ip link add cni0 type bridge
 iptables -N KUBE-SERVICES && iptables -A FORWARD -j KUBE-SERVICES
 container='trap "echo , stopped in order >>/var/lib/kubelet/pods/a/my\ volume/note; exit" TERM; sleep 1001 & wait'
-(exec -a /var/lib/rancher/k3s/data/0123/bin/containerd-shim-runc-v2 sh -c 'sh -c "$0" & wait; sleep 1001' "$container" -address /run/k3s/containerd/containerd.sock) &
+(exec -a /var/lib/rancher/k3s/data/0123/bin/containerd-shim-runc-v2 sh -c 'sh -c "$0" & wait; ` + forking + `' "$container" -address /run/k3s/containerd/containerd.sock) &
 mapfile -t kine </etc/stand-in/kine
 mapfile -t api </etc/stand-in/api
 /kine "${kine[@]}" &
@@ -120,6 +120,12 @@ func TestTakeover(t *testing.T) {
 		h.run(t, takeover+" --rollback")
 		k3sServes(t)
 	})
+	harness.Step(t, "a rollback leaves no container suspended", func(t *testing.T) {
+		const suspended = "ps -eo state= | grep -q T"
+		killedAt(t, "takeover-suspended", takeover)
+		h.run(t, suspended+"; "+takeover+" --rollback; ! "+suspended)
+		k3sServes(t)
+	})
 	harness.Step(t, "a K3s that had been stopped is not started by a failure", func(t *testing.T) {
 		h.run(t, "systemctl disable --now k3s; ln -s nowhere "+home+"/server/manifests/broken.yaml")
 		h.refuses(t, "stays stopped", takeover)
@@ -133,6 +139,7 @@ func TestTakeover(t *testing.T) {
 		h.run(t, kubectl+"create configmap last-write")
 		killedAt(t, "takeover-stopped", takeover)
 		before = h.run(t, fingerprint)
+		killedAt(t, "takeover-suspended", takeover)
 		killedAt(t, "takeover-converted", takeover)
 		killedAt(t, "takeover-written", takeover)
 		h.run(t, "cd /var/lib/quorate/from-k3s/server; mv audit.yaml sound.yaml; echo 'kind: Other' >audit.yaml")
@@ -141,8 +148,8 @@ func TestTakeover(t *testing.T) {
 		wantPhrase(t, h.run(t, takeover), "This host runs quorate now")
 		h.run(t, kubectl+"get configmap/last-write secret/key-0; "+takeover)
 		wantEqual(t, "units", h.run(t, "systemctl is-enabled k3s quorate | xargs"), "disabled enabled")
-		wantEqual(t, "leftovers", h.run(t, "set +e; pgrep -ax sleep; grep kubelet /proc/mounts; ls /sys/class/net | grep cni; iptables -S | grep -v -- -P"), "-A FORWARD -s 172.17.0.0/16 -j ACCEPT")
-		wantEqual(t, "volume", h.run(t, "cd /var/lib/quorate/storage/pvc-*; stat -c %u:%g .; cat note"), "1000:2000\nfrom K3s"+strings.Repeat(", stopped in order\n", 2)+", stopped in order")
+		wantEqual(t, "leftovers", h.run(t, "set +e; pgrep -ax 'sleep|tail'; grep kubelet /proc/mounts; ls /sys/class/net | grep cni; iptables -S | grep -v -- -P"), "-A FORWARD -s 172.17.0.0/16 -j ACCEPT")
+		wantEqual(t, "volume", h.run(t, "cd /var/lib/quorate/storage/pvc-*; stat -c %u:%g .; cat note"), "1000:2000\nfrom K3s"+strings.Repeat(", stopped in order\n", 3)+", stopped in order")
 		wantPhrase(t, h.run(t, "cat /etc/quorate/config.yaml"), "feature-gates=A=true, B=true")
 		wantPhrase(t, h.run(t, "cat /proc/$1/environ", h.mainPID(t)), "me:pa$$@proxy.invalid")
 	})
