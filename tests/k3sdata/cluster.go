@@ -89,6 +89,11 @@ func (c *Cluster) Start(t testing.TB) {
 	c.Kubectl(t, "", "wait", "--for=condition=Established", "crd", "--all")
 	text := strings.NewReplacer("$IP", c.IP.String(), "$VERSION", c.Version, "$HASH", hashPassword(t, NodePassword)).Replace(objects)
 	c.Kubectl(t, text, "create", "-f", "-")
+	// No controllers run here, so their part is played too.
+	claim := c.Kubectl(t, "", "get", "pvc/data", "--output=jsonpath={.metadata.uid}")
+	c.Kubectl(t, "", "patch", "pv/pvc-1", "--type=merge", "-p", fmt.Sprintf(`{"spec": {"claimRef": {"namespace": "default", "name": "data", "uid": %q}}}`, claim))
+	c.Kubectl(t, "", "patch", "pv/pvc-1", "--subresource=status", "--type=merge", "-p", `{"status": {"phase": "Bound"}}`)
+	c.Kubectl(t, "", "patch", "pvc/data", "--subresource=status", "--type=merge", "-p", `{"status": {"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}}}`)
 	c.Kubectl(t, "", "patch", "service/shop", "--subresource=status", "--type=merge", "-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.99"}]}}}`)
 }
 

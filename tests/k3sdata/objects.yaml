@@ -14,7 +14,11 @@ status: {addresses: [{type: InternalIP, address: $IP}], nodeInfo: {kubeletVersio
 ---
 apiVersion: v1
 kind: Node
-metadata: {name: b, finalizers: [wrangler.cattle.io/node], labels: {kubernetes.io/hostname: b}}
+metadata:
+  name: b
+  finalizers: [wrangler.cattle.io/node]
+  labels: {kubernetes.io/hostname: b}
+  annotations: {volumes.kubernetes.io/controller-managed-attach-detach: "true"}
 spec: {podCIDR: 10.42.9.0/24, providerID: "k3s://b", taints: [{key: node.cloudprovider.kubernetes.io/uninitialized, effect: NoSchedule}]}
 status: {nodeInfo: {kubeletVersion: $VERSION}}
 ---
@@ -103,7 +107,10 @@ spec:
   local: {path: /var/lib/rancher/k3s/storage/pvc-1_default_data}
   nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [b]}]}]}}
 ---
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {volumeName: pvc-1, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, annotations: {pv.kubernetes.io/bind-completed: "yes"}}
+spec: {storageClassName: local-path, volumeName: pvc-1, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
 ---
 apiVersion: v1
 kind: Pod
