@@ -32,6 +32,9 @@ in_lab() {
 	with_binary "$@"
 }
 
+# Each of these tests has several hosts with kubelets, so no more run at once than there are cores.
+pods() { in_lab -parallel "$(nproc)" ./tests/pods; }
+
 fuzz() {
 	local file target
 	while IFS=: read -r file target; do
@@ -49,10 +52,10 @@ all)
 	race
 	heading "Simulation"
 	go_test ./tests/sim
-	heading "End-to-end tests"
-	with_binary ./tests/e2e
-	heading "Pods and installation"
-	in_lab -p 2 ./tests/{pods,install}
+	heading "End-to-end tests and installation"
+	in_lab -p 2 ./tests/{e2e,install}
+	heading "Pods"
+	pods
 	# Alone, as it holds the cluster to a time.
 	heading "Faults"
 	in_lab ./tests/faults
@@ -65,7 +68,8 @@ release)
 	QUORATE_RELEASED_BIN=$released/bin/quorate with_binary -v ./tests/release
 	;;
 e2e) with_binary ./tests/e2e ;;
-pods | install | faults) in_lab "./tests/$1" ;;
+pods) pods ;;
+install | faults) in_lab "./tests/$1" ;;
 soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults ;;
 fuzz) fuzz ;;
 bench)

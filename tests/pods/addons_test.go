@@ -65,6 +65,7 @@ spec:
   metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 10}}}]`
 
 func TestAChartKeepsServingThroughARemoval(t *testing.T) {
+	t.Parallel()
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	a, b, c := n.Add(t, harness.Full), n.Add(t, harness.EtcdOnly), n.Add(t, harness.Agent)
 	installChart(t, a, "shop", fmt.Sprintf("node: b, image: %q, customer: %s", appImage, n.IP))

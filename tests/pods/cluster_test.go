@@ -37,6 +37,7 @@ func startBalancer(t *testing.T, n *lab.Network, servers ...*harness.Server) (st
 }
 
 func TestThreeServersAndAnAgentRunPods(t *testing.T) {
+	t.Parallel()
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	// Only two run the API, for the sake of small machines. c shows that a kubelet needs none of its own.
 	a, b, c := n.Add(t, harness.Full), n.Add(t, harness.Full), n.Add(t, harness.EtcdOnly)

@@ -56,6 +56,7 @@ spec: {storageClassName: local-path, capacity: {storage: 1Gi}, accessModes: [Rea
 
 // The commands are the README's.
 func TestADeletedNamespaceServesAgain(t *testing.T) {
+	t.Parallel()
 	n := lab.NewNetwork(t, false)
 	a, chart := n.Add(t, harness.Full), filepath.Join(n.Dir, "chart")
 	a.Pods = true

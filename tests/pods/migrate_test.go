@@ -23,6 +23,7 @@ var impatient = []string{
 }
 
 func TestControlPlaneMovesUnderRunningPods(t *testing.T) {
+	t.Parallel()
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	n.Flags = impatient
 	// three sets up the next servers, to join the first of them.

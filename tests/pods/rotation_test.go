@@ -39,6 +39,7 @@ func mountedCredentialsWork(api, host *harness.Server, pod corev1.Pod) harness.C
 }
 
 func TestCARotationUnderPodsAndWrites(t *testing.T) {
+	t.Parallel()
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	a, b, c := n.Add(t, harness.Full), n.Add(t, harness.EtcdAndAPI), n.Add(t, harness.EtcdOnly)
 	d, off := n.Add(t, harness.Agent), n.Add(t, harness.Agent)
@@ -82,7 +83,8 @@ func TestCARotationUnderPodsAndWrites(t *testing.T) {
 	harness.Step(t, "the finish names who is locked out", func(t *testing.T) {
 		require.NoError(t, a.Exits(1, []string{"certificate", "rotate-ca", "--finish"}, "\n    e\n", "default/"+web["d"].Name)(t.Context()))
 		underWrites(t, func() { c.Rotate(t, nil, "certificate", "rotate-ca", "--finish", "--force") })
-		require.Equal(t, "serving as "+web["d"].Name+"\n", b.Quorate(t, "kubectl", "logs", web["d"].Name))
+		// A kubelet that has just restarted answers before it has listed its Pods.
+		harness.Eventually(t, "logs are served", b.Exits(0, []string{"kubectl", "logs", web["d"].Name}, "serving as "+web["d"].Name))
 		requireReachEachOther(t, a, web["d"], web["a"])
 		require.Equal(t, 1, strings.Count(harness.ReadFile(t, d.Path("agent/client-ca.crt")), "BEGIN"))
 	})

@@ -13,6 +13,7 @@ import (
 )
 
 func TestK3sPodsRunOnTheirVolumes(t *testing.T) {
+	t.Parallel()
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	a, b := n.Add(t, harness.Full), n.Add(t, harness.Agent)
 	server := &k3sdata.Cluster{Binary: a.Binary, Store: "kine", Version: "v1.36.1+k3s1", Emulated: "1.36", IP: n.IP}

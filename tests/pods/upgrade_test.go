@@ -25,6 +25,7 @@ func isCordoned(want bool) harness.NodeCheck {
 }
 
 func TestAgentsFollowTheVersion(t *testing.T) {
+	t.Parallel()
 	next, err := filepath.Abs("../../bin/next-with-pods/quorate")
 	require.NoError(t, err)
 	releases := t.TempDir()
