@@ -56,9 +56,10 @@ func (m Metadata) Apply(ctx context.Context, kube kubernetes.Interface, node str
 	return err
 }
 
-// PatchNode changes a Node through this server.
+// PatchNode changes a Node through this server. It waits for the Node, as a server is ready before it has registered one.
 func (s *Server) PatchNode(t testing.TB, node string, change Metadata) {
 	t.Helper()
+	s.WaitNode(t, node)
 	require.NoError(t, change.Apply(t.Context(), s.Kube(t), node, metav1.PatchOptions{}))
 }
 
@@ -101,9 +102,10 @@ func (s *Server) NodeIsGone(t testing.TB, name string) Check {
 	}
 }
 
-// DeleteNode deletes a Node through this server, and waits until the deletion has finished.
+// DeleteNode deletes a Node through this server once it is registered, and waits until the deletion has finished.
 func (s *Server) DeleteNode(t testing.TB, name string) {
 	t.Helper()
+	s.WaitNode(t, name)
 	require.NoError(t, s.Kube(t).CoreV1().Nodes().Delete(t.Context(), name, metav1.DeleteOptions{}))
 	Eventually(t, "Node "+name+" is gone", s.NodeIsGone(t, name))
 }
