@@ -60,6 +60,8 @@ type Restore struct {
 	ToText string
 	// Copy asks for a separate cluster, which may run beside its source.
 	Copy bool
+	// AcceptLoss goes ahead although a server or a store has newer data or keys.
+	AcceptLoss bool
 }
 
 func setRestoreTarget(d *draft, text string) (err error) {
@@ -150,6 +152,8 @@ func (d *draft) completeBackup() error {
 		return fmt.Errorf("%s restores only together with --cluster-reset; add that, or remove the setting", d.where("cluster-reset-restore-path"))
 	case d.Restore.Copy && !d.ClusterReset:
 		return fmt.Errorf("%s makes a copy only together with --cluster-reset; to start the copy, remove the setting", d.where("cluster-reset-copy"))
+	case d.Restore.AcceptLoss && !d.ClusterReset:
+		return fmt.Errorf("%s is for one run of --cluster-reset; to start the server, remove the setting", d.where("cluster-reset-accept-loss"))
 	case d.Restore.To != Target{} && d.Restore.Path == "":
 		return fmt.Errorf("%s needs backups to restore from; give --cluster-reset-restore-path", d.where("cluster-reset-restore-to"))
 	}

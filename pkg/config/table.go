@@ -124,6 +124,8 @@ var serverSettings = slices.Concat(
 			binding: binding{scalar, setRestoreTarget}},
 		setting{name: "cluster-reset-copy", help: "with --cluster-reset, make a separate cluster with new keys, which may run beside its source",
 			binding: onOff(func(d *draft) *bool { return &d.Restore.Copy })},
+		setting{name: "cluster-reset-accept-loss", help: "with --cluster-reset, go ahead although a server or a backup store has newer data or keys",
+			binding: onOff(func(d *draft) *bool { return &d.Restore.AcceptLoss })},
 		setting{name: "release-source", arg: "DIR|URL", help: "folder or HTTPS mirror with release archives, for upgrades through EtcdCluster",
 			binding: binding{scalar, setReleaseSource}},
 		setting{name: "secrets-encryption", help: "encrypt Secrets in etcd",
