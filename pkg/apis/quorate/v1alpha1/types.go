@@ -229,6 +229,8 @@ const (
 	ProblemCAsOutdated           ProblemReason = "CAsOutdated"
 	// ProblemContentsDiffer is found by the leader, and not by the server itself.
 	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
+	// ProblemEventsRefused is found by the leader too.
+	ProblemEventsRefused ProblemReason = "EventsRefused"
 )
 
 // Drill is a rehearsed restore of the latest point in one backup store.
