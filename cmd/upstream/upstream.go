@@ -12,6 +12,7 @@ import (
 
 	"quorate.dev/quorate/internal/helmchart"
 	"quorate.dev/quorate/internal/helmrun"
+	"quorate.dev/quorate/internal/nftnames"
 )
 
 // A Program is one of the upstream programs inside the binary.
@@ -29,6 +30,7 @@ var programs = []Program{
 	{"ctr", ctr},
 	{"crictl", crictl},
 	{helmchart.Program, helmrun.Main},
+	{nftnames.Program, nftnames.Main},
 	{"kubectl", kubectl},
 	{"etcdctl", etcdctl},
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"quorate.dev/quorate/internal/nftnames"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node/payload"
@@ -128,6 +129,7 @@ func checkForPods(cfg *config.Node) (checks checklist) {
 	if onPath("nft") {
 		checks.add("nft 1.0.1 or later", !olderThan(nftVersion(), "1.0.1"), Missing, "upgrade the package nftables"+instead)
 	}
+	checks.add("/etc/protocols", !nftnames.Needed(), Adapted, "quorate names the protocols for kube-proxy")
 	return checks
 }
 

@@ -133,7 +133,7 @@ func (n *node) parts(ctx context.Context, rules *firewall.Keeper, notify func(pr
 	parts := []func(context.Context){runKubelet}
 	var makers []func() (process.Program, error)
 	if !n.cfg.Runtime.DisableKubeProxy {
-		makers = append(makers, n.kubeProxy)
+		makers = append(makers, n.kubeProxyForHost)
 	}
 	if n.settings.Flannel != config.FlannelNone {
 		makers = append(makers, n.flannel)
