@@ -27,8 +27,14 @@ func Connect(socket string) (*Runtime, error) {
 	return &Runtime{ClientConn: conn}, err
 }
 
-// Sandboxes returns the addresses of the Pods that run now, by the Pods' UIDs.
-func (r *Runtime) Sandboxes(ctx context.Context) (map[types.UID][]netip.Addr, error) {
+// A Pod is one as a runtime knows it. Its UID alone is not enough, as any Pod can claim to mirror a static Pod with some UID.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+}
+
+// Sandboxes returns the addresses of the Pods that run now.
+func (r *Runtime) Sandboxes(ctx context.Context) (map[Pod][]netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	client := runtimeapi.NewRuntimeServiceClient(r)
@@ -37,7 +43,7 @@ func (r *Runtime) Sandboxes(ctx context.Context) (map[types.UID][]netip.Addr, er
 	if err != nil {
 		return nil, err
 	}
-	byPod, byID := map[types.UID][]netip.Addr{}, map[string][]netip.Addr{}
+	byPod, byID := map[Pod][]netip.Addr{}, map[string][]netip.Addr{}
 	for _, sandbox := range list.Items {
 		ips, known := r.addresses[sandbox.Id]
 		if !known {
@@ -49,8 +55,9 @@ func (r *Runtime) Sandboxes(ctx context.Context) (map[types.UID][]netip.Addr, er
 			}
 			ips = addressesOf(reply.GetStatus().GetNetwork())
 		}
-		uid := types.UID(sandbox.GetMetadata().GetUid())
-		byID[sandbox.Id], byPod[uid] = ips, append(byPod[uid], ips...)
+		meta := sandbox.GetMetadata()
+		pod := Pod{meta.GetNamespace(), meta.GetName(), types.UID(meta.GetUid())}
+		byID[sandbox.Id], byPod[pod] = ips, append(byPod[pod], ips...)
 	}
 	r.addresses = byID
 	return byPod, nil

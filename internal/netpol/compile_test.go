@@ -169,11 +169,29 @@ func TestOnlyPodsThatRunHaveAddresses(t *testing.T) {
 	v, starting := viewOf("a", []*corev1.Pod{
 		pod("rebooted", "a", corev1.PodRunning, "10.0.0.1"), pod("new", "a", corev1.PodPending, ""),
 		pod("done", "b", corev1.PodSucceeded, "10.0.1.1"), pod("far", "b", corev1.PodRunning, "10.0.1.2"),
-	}, nil, Sandboxes{"new": {netip.MustParseAddr("10.0.0.1")}})
+	}, nil, Sandboxes{{UID: "new"}: {netip.MustParseAddr("10.0.0.1")}})
 	require.True(t, starting)
 	var addresses []string
 	for _, p := range v.Pods {
 		addresses = append(addresses, fmt.Sprint(p.IPs))
 	}
 	require.Equal(t, "[] [10.0.0.1] [10.0.1.2]", strings.Join(addresses, " "))
+}
+
+func TestAPodCannotTakeAnothersAddressByItsUID(t *testing.T) {
+	pod := func(namespace, name string) *corev1.Pod {
+		return trimPod(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "uid"}},
+			Spec:       corev1.PodSpec{NodeName: "a"},
+		})
+	}
+	v, _ := viewOf("a", []*corev1.Pod{pod("other", "db"), pod("shop", "other"), pod("shop", "db")}, nil,
+		Sandboxes{{Namespace: "shop", Name: "db", UID: "uid"}: {netip.MustParseAddr("10.0.0.1")}})
+	v.Policies = []*networkingv1.NetworkPolicy{{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop"},
+		Spec:       networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}},
+	}}
+	guards := Compile(v)
+	require.Len(t, guards, 1)
+	require.NotNil(t, guards[0].Ingress)
 }

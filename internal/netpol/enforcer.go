@@ -51,6 +51,8 @@ type Enforcer struct {
 	Sandboxes func(context.Context) (Sandboxes, error)
 	// IPv6 is set if Pods have IPv6 addresses.
 	IPv6 bool
+	// IPVS is set if kube-proxy runs in that mode, which sends Services' packets past the forward hook.
+	IPVS bool
 
 	// mu is held while the table is written.
 	mu sync.Mutex
@@ -163,7 +165,7 @@ func (t *term) reconcile(ctx context.Context) error {
 	if t.watch == nil {
 		return nil
 	}
-	return errors.Join(unobserved, t.checkBridge())
+	return errors.Join(unobserved, t.checkBridge(), t.checkProxy())
 }
 
 // observe brings the script up to date. While the runtime does not answer, its last answer stands.
@@ -226,6 +228,13 @@ func (e *Enforcer) checkBridge() error {
 		if value, _ := os.ReadFile("/proc/sys/net/bridge/" + name); strings.TrimSpace(string(value)) != "1" {
 			return fmt.Errorf("traffic between Pods on this host is not checked; load br_netfilter, and set net.bridge.%s to 1", name)
 		}
+	}
+	return nil
+}
+
+func (e *Enforcer) checkProxy() error {
+	if e.IPVS {
+		return errors.New("traffic through Services is not checked; remove --kube-proxy-arg proxy-mode=ipvs")
 	}
 	return nil
 }

@@ -16,10 +16,11 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"quorate.dev/quorate/internal/cached"
+	"quorate.dev/quorate/internal/cri"
 )
 
-// Sandboxes holds the addresses of the Pods that a runtime runs now, by the Pods' UIDs.
-type Sandboxes = map[types.UID][]netip.Addr
+// Sandboxes holds the addresses of the Pods that a runtime runs now.
+type Sandboxes = map[cri.Pod][]netip.Addr
 
 // podsAndNamespaces are copied only while a policy exists, as in a large cluster they are many.
 type podsAndNamespaces struct {
@@ -92,7 +93,7 @@ func viewOf(node string, pods []*corev1.Pod, namespaces []*corev1.Namespace, san
 		}
 		p := Pod{Namespace: pod.Namespace, Labels: pod.Labels, NamedPorts: pod.Spec.Containers[0].Ports, Local: pod.Spec.NodeName == node}
 		if p.Local {
-			p.IPs = sandboxes[pod.UID]
+			p.IPs = sandboxes[cri.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}]
 			starting = starting || len(p.IPs) == 0
 		} else {
 			for _, address := range pod.Status.PodIPs {

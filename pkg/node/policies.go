@@ -40,6 +40,7 @@ func (n *node) startPolicies(ctx context.Context, g *process.Group, on func() (b
 	enforcer := &netpol.Enforcer{
 		Node: n.cfg.Name, Client: client, On: on, Sandboxes: runtime.Sandboxes,
 		IPv6: slices.ContainsFunc(n.settings.ClusterCIDRs, func(p netip.Prefix) bool { return p.Addr().Is6() }),
+		IPVS: slices.Contains(n.cfg.Runtime.KubeProxyArgs, config.Arg{Name: "proxy-mode", Value: "ipvs"}),
 	}
 	g.Run(func(ctx context.Context) {
 		defer func() { _ = runtime.Close() }()
