@@ -1,21 +1,23 @@
 // Package addon keeps what quorate itself puts into a cluster.
 //
-// Table has the objects that every cluster gets: the CRD, the admission policies and CoreDNS. A Manager runs
+// A Manager deploys the objects that every cluster gets: the CRD, the admission policies and CoreDNS. It also runs
 // the add-ons, which are on or off for the whole cluster, and which never take over an object of the operator's.
 package addon
 
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/internal/nodehosts"
+	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/component"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/node/payload"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -35,14 +37,43 @@ type Addon struct {
 
 // Table lists all that a server with these settings keeps deployed, in order.
 func Table(cfg *config.Server, clients *kube.Clients) []Addon {
-	dns := component.DNSValues{Image: payload.CoreDNSImage, Domain: cfg.Network.ClusterDomain, IPs: cfg.Network.ClusterDNS}
+	return append(basics(clients), Addon{Component: dns(cfg, clients), Disabled: cfg.Disable.CoreDNS})
+}
+
+// basics lists what every cluster has, in order.
+func basics(clients *kube.Clients) []Addon {
 	return []Addon{
 		{Component: component.NodePolicy(clients)},
 		{Component: component.CRDs(clients)},
 		{Component: component.SizePolicy(clients)},
 		{Component: component.FlannelAccess(clients)},
-		{Component: component.DNS(clients, dns), Disabled: cfg.Disable.CoreDNS},
 	}
+}
+
+// DeployBasics is for a server's start. It returns once the cluster has its basic objects, or ctx has ended.
+func (m *Manager) DeployBasics(ctx context.Context) {
+	Deploy(ctx, basics(m.Kube))
+	if v, err := m.view.Await(ctx, func(v view) bool { return v.known }); err == nil {
+		Deploy(ctx, m.dnsRows(v.dns()))
+	}
+}
+
+// KeepBasics is for the leader. It keeps those objects as they should be until ctx ends.
+func (m *Manager) KeepBasics(ctx context.Context) {
+	wish := func() (dnsWish, <-chan struct{}) {
+		v, changed := m.view.Watch()
+		return v.dns(), changed
+	}
+	_ = run.Follow(ctx, wish, func(ctx context.Context, wish dnsWish) error { // the part returns no error
+		var hosts sync.WaitGroup
+		defer hosts.Wait()
+		if wish != dnsRemoved {
+			hosts.Go(func() { nodehosts.Keep(ctx, m.Kube) })
+		}
+		Deploy(ctx, m.dnsRows(wish))
+		Keep(ctx, append(basics(m.Kube), m.dnsRows(wish)...))
+		return nil
+	})
 }
 
 // Deploy makes the cluster match the table, trying until that has worked or ctx ends.

@@ -1,7 +1,9 @@
 package addon
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,6 +14,7 @@ import (
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -22,6 +25,9 @@ const keepInterval = 20 * time.Second
 func (m *Manager) Lead(ctx context.Context) {
 	var rows sync.WaitGroup
 	defer rows.Wait()
+	if m.Settings.Flannel != config.FlannelNone {
+		rows.Go(func() { m.guardPolicies(ctx) })
+	}
 	for _, r := range m.table() {
 		rows.Go(func() { (&keeper{Manager: m, row: r}).keep(ctx) })
 	}
@@ -58,18 +64,26 @@ func (k *keeper) reconcile(ctx context.Context, v view) error {
 		k.stop()
 		return nil
 	}
-	objects, err := readObjects(ctx, k.Kube, k.word, k.objects(v.servers))
+	if !phase.Running { // the view may be behind, and an add-on that runs must not be taken for one that is yet to start
+		stored, err := Record.Get(ctx, k.Cluster.Etcd)
+		if err != nil {
+			return err
+		}
+		phase = stored.Value.Phases[k.word]
+	}
+	objects, err := readObjects(ctx, k.Kube, k.word, phase.Running, k.objects(v.servers))
 	if err != nil {
 		return err
 	}
 	if !v.Wants(k.word) {
 		return k.remove(ctx, objects, nil)
 	}
-	if blocked := k.blocked(v, objects); blocked != (Phase{}) {
-		if blocked == phase {
+	next := k.next(phase, v.servers, objects)
+	if !next.Running {
+		if next == phase {
 			return nil
 		}
-		return k.remove(ctx, objects, &blocked)
+		return k.remove(ctx, objects, &next)
 	}
 	// On record first, so that whoever leads after a crash knows that there may be something to remove.
 	if !phase.Running {
@@ -78,37 +92,41 @@ func (k *keeper) reconcile(ctx context.Context, v view) error {
 		}
 	}
 	for _, o := range objects {
-		if err := o.deploy(ctx, k.Kube); err != nil {
-			return err
-		}
+		err = errors.Join(err, o.deploy(ctx, k.Kube))
 	}
-	if k.onLeader != nil && k.controller == nil {
+	// An object that cannot be written does not stop an add-on that runs, at a change of leader either.
+	if k.onLeader != nil && k.controller == nil && (err == nil || phase.Running) {
 		k.controller = process.NewGroup(nil)
 		k.controller.Run(k.onLeader)
 	}
-	if phase.Running {
-		return nil
+	if err != nil || next == phase {
+		return err
 	}
-	return k.setPhase(ctx, &Phase{Running: true})
+	return k.setPhase(ctx, &next)
 }
 
-func (k *keeper) blocked(v view, objects []object) Phase {
-	for _, o := range slices.Backward(objects) {
-		if o.claim == foreign {
-			handOver := "delete the object"
-			if kind := o.wanted.GetKind(); kind == kindClass || kind == kindCRD {
-				handOver = fmt.Sprintf("label the object %s=%s", Label, k.word)
-			}
-			return Phase{
-				Blocker: fmt.Sprintf("%s is not quorate's", o),
-				Remedy:  fmt.Sprintf("to keep your own software, set --disable %s; otherwise stop that, and %s", k.word, handOver),
-			}
+// next returns the phase that a wanted add-on is to reach. Another's object keeps it from starting, but never stops it.
+func (r row) next(now Phase, servers []serverapi.Server, objects []object) Phase {
+	next := Phase{Running: true}
+	for _, o := range objects {
+		if o.claim != foreign {
+			continue
+		}
+		handOver := "delete the object"
+		if kind := o.wanted.GetKind(); kind == kindClass || kind == kindCRD {
+			handOver = fmt.Sprintf("label the object %s=%s", Label, r.word)
+		}
+		remedy := fmt.Sprintf("to keep your own software, set --disable %s; otherwise stop that, and %s", r.word, handOver)
+		if now.Running {
+			next = Phase{Running: true, Foreign: o.String(), Remedy: remedy}
+		} else {
+			next = Phase{Blocker: fmt.Sprintf("%s is not quorate's", o), Remedy: remedy}
 		}
 	}
-	if k.blocker == nil {
-		return Phase{}
+	if next.Running && r.blocker != nil {
+		return cmp.Or(r.blocker(servers), next)
 	}
-	return k.blocker(v.servers)
+	return next
 }
 
 func (k *keeper) stop() {
@@ -160,6 +178,8 @@ func announce(a config.Addon, phase *Phase) {
 	switch {
 	case phase == nil:
 		logrus.Infof("Add-on %s is off", a)
+	case phase.Foreign != "":
+		logrus.Warnf("Add-on %s is on, but %s is no longer quorate's; %s", a, phase.Foreign, phase.Remedy)
 	case phase.Running:
 		logrus.Infof("Add-on %s is on", a)
 	case phase.Blocker != "":

@@ -78,31 +78,37 @@ func (m *Manager) Follow(ctx context.Context) {
 
 func (m *Manager) takeIn(ctx context.Context, records mirror.Copy) error {
 	v := view{known: true}
-	var nodes []string
 	for _, key := range slices.Sorted(maps.Keys(records)) {
 		if !cluster.IsServerKey(key) {
 			continue
 		}
 		if s, ok := mirror.Get[serverapi.Server](records, key); ok {
-			v.servers, nodes = append(v.servers, s), append(nodes, s.Node)
+			v.servers = append(v.servers, s)
 		}
 	}
 	stored, readable := mirror.Get[State](records, string(Record))
 	kv, state := records[string(Record)], stored
-	if kv == nil && m.Settings.FoundedWithAddons {
+	switch last := m.view.Get(); {
+	case kv != nil && !readable:
+		return fmt.Errorf("etcd key %s is damaged; delete it, and a server that was running before writes it again", Record)
+	case kv == nil && last.known: // a key that was deleted turns nothing off
+		state = last.State
+	case kv == nil && m.Settings.FoundedWithAddons:
 		state.Enabled = config.AllAddons
-	} else if kv != nil && !readable {
-		return fmt.Errorf("etcd key %s is damaged; delete it, and start a server with --enable for each add-on", Record)
 	}
-	choice := m.Config.Addons
 	if m.Settings.Flannel == config.FlannelNone {
 		state.Enabled = slices.DeleteFunc(slices.Clone(state.Enabled), func(a config.Addon) bool { return a == config.NetworkPolicy })
 	}
-	if v.State = state.With(m.Config.Name, choice, nodes); !reflect.DeepEqual(v, m.view.Get()) {
+	self := serverapi.Server{Node: m.Config.Name}
+	registered := slices.IndexFunc(v.servers, func(s serverapi.Server) bool { return s.Node == self.Node })
+	if registered >= 0 {
+		self = v.servers[registered]
+	}
+	if v.State = state.With(self, ChoiceOf(m.Config), v.servers); !reflect.DeepEqual(v, m.view.Get()) {
 		m.view.Set(v)
 	}
 	// Others would take a server that is not registered for one that is gone.
-	if !slices.Contains(nodes, m.Config.Name) || equality.Semantic.DeepEqual(v.State, stored) {
+	if registered < 0 || equality.Semantic.DeepEqual(v.State, stored) {
 		return nil
 	}
 	return Record.Swap(ctx, m.Cluster.Etcd, kv.GetModRevision(), v.State)

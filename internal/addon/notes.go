@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"quorate.dev/quorate/internal/netpol"
@@ -21,12 +20,11 @@ import (
 // Describe returns the add-ons that run, and what an operator should know of the others. askAPI is false while that is away.
 func (m *Manager) Describe(ctx context.Context, askAPI bool) (running []config.Addon, notes []health.Problem) {
 	v := m.view.Get()
-	notes = v.notes(m.Config.Addons.Enable)
+	notes = append(v.notes(m.Config.Addons.Enable), v.dnsNotes()...)
 	if askAPI && v.known && m.Settings.Flannel != config.FlannelNone {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		policies, err := m.Kube.NetworkingV1().NetworkPolicies("").List(ctx, metav1.ListOptions{Limit: 1})
-		if err == nil && len(policies.Items) > 0 {
+		if exist, err := m.hasPolicies(ctx); err == nil && exist {
 			nodes, _ := m.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
 			notes = append(notes, v.policyNotes(nodes)...)
 		}
@@ -39,6 +37,8 @@ func (s State) notes(enabled []config.Addon) (notes []health.Problem) {
 	for _, a := range config.AllAddons {
 		if phase := s.Phases[a]; s.Wants(a) && phase.Blocker != "" {
 			notes = append(notes, health.Problem{What: fmt.Sprintf("add-on %s stays off, because %s", a, phase.Blocker), Next: phase.Remedy})
+		} else if s.Wants(a) && phase.Foreign != "" {
+			notes = append(notes, health.Problem{What: fmt.Sprintf("add-on %s is on, but %s is no longer quorate's", a, phase.Foreign), Next: phase.Remedy})
 		} else if slices.Contains(enabled, a) && len(s.disablers(a)) > 0 {
 			notes = append(notes, health.Problem{What: fmt.Sprintf("add-on %s is enabled here, and disabled on another server", a), Next: s.howToEnable(a)})
 		}
@@ -61,7 +61,23 @@ func (s State) policyNotes(nodes []*corev1.Node) (notes []health.Problem) {
 			Next: "unless other software does, " + s.howToEnable(config.NetworkPolicy),
 		}}
 	}
-	var silent []string
+	failing, silent := unenforced(nodes)
+	for node, reason := range failing {
+		notes = append(notes, health.Problem{What: fmt.Sprintf("NetworkPolicies are not enforced on Node %s: %.300q", node, reason), Next: "see that host's log"})
+	}
+	slices.SortFunc(notes, func(a, b health.Problem) int { return strings.Compare(a.What, b.What) })
+	if len(silent) > 0 {
+		notes = append(notes, health.Problem{
+			What: "these Nodes have not said that they enforce NetworkPolicies: " + strings.Join(silent, ", "),
+			Next: "if this lasts, upgrade quorate on them",
+		})
+	}
+	return notes
+}
+
+// unenforced returns the ready Nodes that fail to enforce NetworkPolicies, with their reasons, and those that have said nothing.
+func unenforced(nodes []*corev1.Node) (failing map[string]string, silent []string) {
+	failing = map[string]string{}
 	for _, node := range nodes {
 		if kube.Condition(node, corev1.NodeReady).Status != corev1.ConditionTrue ||
 			slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.TaintNoAgent }) {
@@ -70,17 +86,11 @@ func (s State) policyNotes(nodes []*corev1.Node) (notes []health.Problem) {
 		switch c := kube.Condition(node, netpol.Condition); c.Status {
 		case corev1.ConditionTrue:
 		case corev1.ConditionFalse:
-			notes = append(notes, health.Problem{What: fmt.Sprintf("NetworkPolicies are not enforced on Node %s: %.300q", node.Name, c.Message), Next: "see that host's log"})
+			failing[node.Name] = c.Message
 		default:
 			silent = append(silent, node.Name)
 		}
 	}
-	slices.SortFunc(notes, func(a, b health.Problem) int { return strings.Compare(a.What, b.What) })
-	if slices.Sort(silent); len(silent) > 0 {
-		notes = append(notes, health.Problem{
-			What: "these Nodes have not said that they enforce NetworkPolicies: " + strings.Join(silent, ", "),
-			Next: "if this lasts, upgrade quorate on them",
-		})
-	}
-	return notes
+	slices.Sort(silent)
+	return failing, silent
 }

@@ -26,6 +26,7 @@ const Label = "quorate.dev/addon"
 
 const (
 	fieldManager           = "quorate-addon"
+	ownPrefix              = "quorate"
 	annotationDefaultClass = "storageclass.kubernetes.io/is-default-class"
 	// A StorageClass is the operator's to change once it is made. A CRD is never deleted, as its objects would go with it.
 	kindClass, kindCRD = "StorageClass", "CustomResourceDefinition"
@@ -46,11 +47,16 @@ const (
 // appliers are the annotations by which kubectl, a manifest and Helm mark what they have applied.
 var appliers = []string{corev1.LastAppliedConfigAnnotation, apply.LabelID, "meta.helm.sh/release-name"}
 
-func claimOn(live *unstructured.Unstructured, a config.Addon) claim {
-	switch {
-	case live == nil:
+// claimOn judges an object. running is set if the add-on does.
+func claimOn(live *unstructured.Unstructured, a config.Addon, running bool) claim {
+	if live == nil {
 		return absent
-	case live.GetLabels()[Label] != string(a):
+	}
+	switch labelled := live.GetLabels()[Label] == string(a); {
+	// No other software has a use for these names. Whoever has applied one has applied an export, or edited it.
+	case strings.HasPrefix(live.GetName(), ownPrefix) && (labelled || running):
+		return own
+	case !labelled:
 		return foreign
 	case !slices.ContainsFunc(appliers, func(key string) bool { return live.GetAnnotations()[key] != "" }):
 		return own
@@ -71,7 +77,7 @@ func (o object) String() string {
 	return o.wanted.GetKind() + " " + cache.MetaObjectToName(o.wanted).String()
 }
 
-func readObjects(ctx context.Context, clients *kube.Clients, a config.Addon, text string) (objects []object, err error) {
+func readObjects(ctx context.Context, clients *kube.Clients, a config.Addon, running bool, text string) (objects []object, err error) {
 	list, err := yaml.UnmarshalWithJSONDecoder[*unstructured.Unstructured](strings.NewReader(text))
 	if err != nil {
 		return nil, err
@@ -84,7 +90,7 @@ func readObjects(ctx context.Context, clients *kube.Clients, a config.Addon, tex
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", o, err)
 		}
-		o.claim = claimOn(o.live, a)
+		o.claim = claimOn(o.live, a, running)
 		objects = append(objects, o)
 	}
 	return objects, nil

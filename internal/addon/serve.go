@@ -31,7 +31,7 @@ func (m *Manager) Serve(mux *serverapi.Mux) {
 		if v := m.view.Get(); v.known {
 			return v.running(), nil
 		}
-		return nil, errors.New("this server has not read the cluster's add-ons yet")
+		return nil, errUnread
 	})
 	localpath.Route.Serve(mux, func(ctx context.Context, r localpath.Report) ([]localpath.Task, error) {
 		return m.volumes.Answer(ctx, serverapi.CallerOf(ctx).User, r)
