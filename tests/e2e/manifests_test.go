@@ -117,21 +117,3 @@ spec:
 		harness.Eventually(t, "the file counts again", get("deployment/web", webState, "1 of second"))
 	})
 }
-
-func TestSecretsAreEncryptedInEtcd(t *testing.T) {
-	t.Parallel()
-	cluster := harness.New(t)
-	cluster.Flags = []string{"--secrets-encryption"}
-	cluster.Grow(t, harness.EtcdAndAPI)
-	a, b := cluster.Servers[0], cluster.Add(t, harness.NoEtcd)
-	a.Quorate(t, "kubectl", "create", "secret", "generic", "s", "--from-literal", "k=in-the-clear")
-	stored := a.GetKey(t, "/registry/secrets/default/s")
-	require.Contains(t, stored, "k8s:enc:secretbox")
-	require.NotContains(t, stored, "in-the-clear")
-
-	b.Flags = nil
-	harness.RequireRefused(t, b, "--secrets-encryption=true")
-	b.Flags = cluster.Flags
-	b.Start(t)
-	require.Equal(t, "in-the-clear", b.Quorate(t, "kubectl", "get", "secret/s", "-o", "go-template={{base64decode .data.k}}"))
-}

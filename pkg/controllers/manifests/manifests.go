@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
 )
@@ -36,7 +37,10 @@ const (
 
 // Controller is the manifests controller.
 type Controller struct {
-	Dir     string
+	Dir string
+	// Server is this server's ID.
+	Server  string
+	Kube    *kube.Clients
 	Apply   apply.Apply
 	Cluster *cluster.Cluster
 	// Discovery, if set, tells which of a file's former kinds exist.
@@ -50,6 +54,9 @@ type Controller struct {
 // Run applies the files until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	c.files = map[string]*file{}
+	if c.Kube != nil {
+		c.Apply, c.Discovery = c.Kube.Apply, c.Kube.Discovery()
+	}
 	var trouble logging.Once
 	for {
 		names, err := list(c.Dir)
