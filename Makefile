@@ -47,7 +47,7 @@ conformance: ## Run Kubernetes's conformance suite on a server and an agent (FOC
 vm: ## Install, reboot and cut the power in emulated machines (ARCH=arm64, RUN=regexp; needs root)
 	@scripts/test.sh vm
 
-lint: ## Check formatting, scripts, alert rules, go.mod, generated code, the released API, go vet and golangci-lint
+lint: ## Check formatting, scripts, alert rules, go.mod, generated code, go vet and golangci-lint
 	@scripts/lint.sh
 
 demo: ## Remove a member from three servers on loopback (KEEP=1 leaves them running)

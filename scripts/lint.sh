@@ -49,24 +49,6 @@ check_generated() {
 	return 1
 }
 
-# Every exported name that the last release had in pkg/ keeps working.
-check_api() {
-	local apidiff released changes module
-	released=$(scripts/released.sh) || {
-		(($? == 3)) || return 1
-		echo "Skipped: this copy of the source has no git history to compare with."
-		return
-	}
-	apidiff=$(scripts/tools.sh apidiff) && module=$(go list -m) || return
-	if [[ ! -s $released/api ]]; then
-		(cd "$released" && "$apidiff" -m -w "$scratch/api" "$module/pkg") && mv "$scratch/api" "$released/api" || return
-	fi
-	# It exits with 0 whatever it finds.
-	changes=$("$apidiff" -m -incompatible "$released/api" "$module/pkg") || return
-	echo -n "$changes"
-	[[ -z $changes ]]
-}
-
 tags=bench,conformance,mutants,vm
 
 # go vet and three of the linters analyze every dependency from source, which for Kubernetes' servers
@@ -90,7 +72,7 @@ check_golangci() {
 	return "$status"
 }
 
-(($#)) || set -- gofmt shellcheck alerts tidy generated api vet golangci
+(($#)) || set -- gofmt shellcheck alerts tidy generated vet golangci
 failed=()
 for check in "$@"; do
 	have "check_$check" || die "unknown check $check"

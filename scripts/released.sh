@@ -3,7 +3,7 @@
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
-commit=ee685ae
+commit=481f58b
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/quorate/released-$commit
 
 if [[ ! -d $folder ]]; then

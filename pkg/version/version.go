@@ -10,7 +10,7 @@ import (
 )
 
 // Quorate is quorate's own version. `make build VERSION=...` sets it.
-var Quorate = "v0.1.0-dev"
+var Quorate = "v0.2.0-dev"
 
 // Kubernetes returns the version of the Kubernetes programs, such as v1.37.2+quorate.
 func Kubernetes() string {

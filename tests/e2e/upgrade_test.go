@@ -21,7 +21,7 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-const nextVersion = "v0.2.0"
+const nextVersion = "v0.3.0"
 
 func archiveName(version string) string {
 	return "quorate-" + version + "-linux-" + runtime.GOARCH + ".tar.gz"
@@ -86,21 +86,21 @@ func TestUpgrades(t *testing.T) {
 		}
 
 		harness.Step(t, "nothing restarts for a release that is unfit", func(t *testing.T) {
-			harness.Eventually(t, "the version is known", a.EtcdClusterShows(t, "{.status.version}", "^v0.1"))
+			harness.Eventually(t, "the version is known", a.EtcdClusterShows(t, "{.status.version}", "^v0.2"))
 			refuses(t, `{"version": "0.2"}`, "looks like v0.2.0")
-			refuses(t, `{"version": "v0.0.9"}`, "downgrade")
-			refuses(t, `{"version": "v0.3.0"}`, "skips a minor")
-			refuses(t, `{"members": [{"name": "a", "version": "v0.3.0"}]}`, "skips a minor")
+			refuses(t, `{"version": "v0.1.9"}`, "downgrade")
+			refuses(t, `{"version": "v0.4.0"}`, "skips a minor")
+			refuses(t, `{"members": [{"name": "a", "version": "v0.4.0"}]}`, "skips a minor")
 			refuses(t, `{"digests": {"amd64": "abc"}}`, "digests")
-			halts(t, `{"version": "v0.1.1"}`, "ReleaseUnusable .*is missing from")
-			publishScript(t, releases, "v0.1.2", "v1.37.2", "true")
-			halts(t, fmt.Sprintf(`{"version": "v0.1.2", "digests": {%q: "%064d"}}`, runtime.GOARCH, 0), "ReleaseUnusable .*has the SHA-256")
-			halts(t, `{"version": "v0.1.3", "digests": `+publishScript(t, releases, "v0.1.3", "v1.39.0", "true")+`}`, "VersionRefused Kubernetes v1.39.0 skips")
-			halts(t, `{"version": "v0.1.4", "digests": `+publishScript(t, releases, "v0.1.4", "v1.37.2", "echo no; false")+`}`, "ReleaseUnusable .*pre-flight")
-			halts(t, `{"version": null, "digests": null, "members": [{"name": "z", "version": "v0.2.0"}]}`, "VersionRefused .*no server's Node")
+			halts(t, `{"version": "v0.2.1"}`, "ReleaseUnusable .*is missing from")
+			publishScript(t, releases, "v0.2.2", "v1.37.2", "true")
+			halts(t, fmt.Sprintf(`{"version": "v0.2.2", "digests": {%q: "%064d"}}`, runtime.GOARCH, 0), "ReleaseUnusable .*has the SHA-256")
+			halts(t, `{"version": "v0.2.3", "digests": `+publishScript(t, releases, "v0.2.3", "v1.39.0", "true")+`}`, "VersionRefused Kubernetes v1.39.0 skips")
+			halts(t, `{"version": "v0.2.4", "digests": `+publishScript(t, releases, "v0.2.4", "v1.37.2", "echo no; false")+`}`, "ReleaseUnusable .*pre-flight")
+			halts(t, `{"version": null, "digests": null, "members": [{"name": "z", "version": "v0.3.0"}]}`, "VersionRefused .*no server's Node")
 			e.Flags = nil
 			e.Restart(t)
-			halts(t, `{"members": [{"name": "e", "version": "v0.2.0"}]}`, "NoReleaseSource e:")
+			halts(t, `{"members": [{"name": "e", "version": "v0.3.0"}]}`, "NoReleaseSource e:")
 			require.NoError(t, b.Exits(1, status, "--release-source")(t.Context()))
 			a.Declare(t, `{"members": null}`)
 			harness.Eventually(t, "nothing is left to do", a.SpecIsMet(t))
@@ -111,7 +111,7 @@ func TestUpgrades(t *testing.T) {
 			}
 		})
 		harness.Step(t, "a release that keeps crashing is dropped", func(t *testing.T) {
-			a.Declare(t, `{"version": "v0.1.5", "digests": `+publishScript(t, releases, "v0.1.5", "v1.37.2", "true")+`}`)
+			a.Declare(t, `{"version": "v0.2.5", "digests": `+publishScript(t, releases, "v0.2.5", "v1.37.2", "true")+`}`)
 			crashed := a.ConditionIs(t, "Progressing", "^True ReleaseCrashed d:")
 			harness.Eventually(t, "the rollout halts", func(ctx context.Context) error {
 				if !d.Running() { // as its init system would
@@ -122,14 +122,14 @@ func TestUpgrades(t *testing.T) {
 			require.Contains(t, d.Log(), "keeps crashing")
 			requireRun(t, old, cluster.Servers...)
 			require.Contains(t, leaderOf(t, a).Quorate(t, "etcd-snapshot", "ls"), "pre-upgrade-")
-			a.Declare(t, `{"version": "v0.1.0-dev", "digests": null}`)
+			a.Declare(t, `{"version": "v0.2.0-dev", "digests": null}`)
 			harness.Eventually(t, "it is abandoned", a.SpecIsMet(t))
 		})
 		harness.Step(t, "a canary goes forward and back, and a removed one stays out", func(t *testing.T) {
 			a.SetRemove(t, c.Name, "true")
 			harness.RequireStaysOut(t, c)
 			members := harness.WaitVoters(t, a, b, d)
-			for _, step := range [][2]string{{`[{"name": "c", "version": "v0.2.0"}]`, next}, {"null", old}} {
+			for _, step := range [][2]string{{`[{"name": "c", "version": "v0.3.0"}]`, next}, {"null", old}} {
 				a.Declare(t, `{"members": `+step[0]+`}`)
 				harness.Eventually(t, "it has restarted", a.SpecIsMet(t))
 				requireRun(t, step[1], c)
@@ -141,14 +141,14 @@ func TestUpgrades(t *testing.T) {
 		harness.Step(t, "all roll in order, and then the size changes", func(t *testing.T) {
 			a.MakeLeader(t)
 			writers := map[*harness.Server]*harness.Writer{a: a.StartWriter(t, 10), b: b.StartWriter(t, 10)}
-			b.Declare(t, `{"version": "v0.2.0"}`)
+			b.Declare(t, `{"version": "v0.3.0"}`)
 			e.WaitLog(t, restarting)
 			b.Declare(t, `{"size": 4}`)
 			d.WaitLog(t, restarting)
 			a.WaitLog(t, restarting)
 			harness.Eventually(t, "all is done", b.SpecIsMet(t))
 			requireRun(t, next, cluster.Servers...)
-			require.Regexp(t, "(?s)^quorate v0.1.0-dev\n.*has been upgraded, and runs release v0.2.0", a.Quorate(t, "version"))
+			require.Regexp(t, "(?s)^quorate v0.2.0-dev\n.*has been upgraded, and runs release v0.3.0", a.Quorate(t, "version"))
 			order := []*harness.Server{c, e, b, d, a}
 			for i, s := range order[1:] {
 				require.True(t, loggedAt(t, s, restarting).After(loggedAt(t, order[i], ready)), "%s restarted before %s was back", s.Name, order[i].Name)
@@ -162,7 +162,7 @@ func TestUpgrades(t *testing.T) {
 				}
 			}
 			harness.Eventually(t, "the status says so", b.EtcdClusterShows(t, "{.status.version} {.status.servers[*].version}", `^(v0\.2\.0 ?){6}$`))
-			refuses(t, `{"version": "v0.1.0-dev"}`, "downgrade")
+			refuses(t, `{"version": "v0.2.0-dev"}`, "downgrade")
 			a.Restart(t)
 			requireRun(t, next, a)
 		})
@@ -173,7 +173,7 @@ func TestUpgrades(t *testing.T) {
 		a, b, _ := cluster.Three()
 		writer := a.StartWriter(t, 10)
 		b.MakeLeader(t)
-		a.Declare(t, `{"version": "v0.2.0"}`)
+		a.Declare(t, `{"version": "v0.3.0"}`)
 		cluster.Servers[3].WaitLog(t, restarting)
 		crashLeader(t, a)
 		for _, s := range cluster.Servers {
@@ -206,9 +206,9 @@ func TestUpgrades(t *testing.T) {
 		harness.RequireRefused(t, joiner, "cannot join.*downgrade")
 		b.Stop(t)
 		b.Binary = old
-		harness.RequireRefused(t, b, "downgrade from v0.2.0")
+		harness.RequireRefused(t, b, "downgrade from v0.3.0")
 		b.Binary = next
-		harness.WriteFile(t, b.Path("server/versions.json"), `{"quorate": "v0.0.1"}`)
+		harness.WriteFile(t, b.Path("server/versions.json"), `{"quorate": "v0.1.1"}`)
 		harness.RequireRefused(t, b, "skips a minor version")
 	})
 }

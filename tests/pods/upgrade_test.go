@@ -17,7 +17,7 @@ import (
 
 func runsFetchedRelease(s *harness.Server) bool {
 	exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", s.PID()))
-	return exe == s.Path("server/releases/v0.2.0/quorate")
+	return exe == s.Path("server/releases/v0.3.0/quorate")
 }
 
 func isCordoned(want bool) harness.NodeCheck {
@@ -29,7 +29,7 @@ func TestAgentsFollowTheVersion(t *testing.T) {
 	next, err := filepath.Abs("../../bin/next-with-pods/quorate")
 	require.NoError(t, err)
 	releases := t.TempDir()
-	harness.Script(t, "build.sh", "VERSION=v0.2.0", "PAYLOAD=require", "OUT="+next)
+	harness.Script(t, "build.sh", "VERSION=v0.3.0", "PAYLOAD=require", "OUT="+next)
 	harness.Script(t, "package.sh", "BINARY="+next, "DIST="+releases, "DEB=no")
 
 	n, app := lab.NewNetwork(t, false), buildImage(t)
@@ -47,7 +47,7 @@ func TestAgentsFollowTheVersion(t *testing.T) {
 	}
 
 	harness.Step(t, "agents stay as they are unless asked", func(t *testing.T) {
-		a.Declare(t, `{"version": "v0.2.0"}`)
+		a.Declare(t, `{"version": "v0.3.0"}`)
 		a.WaitLog(t, "Restarting as release")
 		harness.Eventually(t, "the server is upgraded", a.SpecIsMet(t))
 		require.True(t, runsFetchedRelease(a))
@@ -62,11 +62,11 @@ func TestAgentsFollowTheVersion(t *testing.T) {
 	})
 	harness.Step(t, "a release that fails is rolled back, and stops the rollout", func(t *testing.T) {
 		// The release has passed its checks by now, and fails only when it is started.
-		binary := b.Path("server/releases/v0.2.0/quorate")
+		binary := b.Path("server/releases/v0.3.0/quorate")
 		require.NoError(t, os.Remove(binary))
 		require.NoError(t, os.WriteFile(binary, []byte("#!/bin/sh\nexit 1\n"), 0o755))
 		a.Quorate(t, "kubectl", "delete", "poddisruptionbudget", "web")
-		failed := a.ConditionIs(t, "Progressing", "AgentUpgradeFailed b did not become Ready on v0.2.0, and is back on v0.1")
+		failed := a.ConditionIs(t, "Progressing", "AgentUpgradeFailed b did not become Ready on v0.3.0, and is back on v0.2")
 		harness.Eventually(t, "the rollout halts", func(ctx context.Context) error {
 			if !b.Running() { // as its init system would
 				b.Launch(t)
