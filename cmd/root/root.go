@@ -116,17 +116,6 @@ func withoutCommand(c *cli.Context) error {
 	return unknownCommand(c)
 }
 
-func unknownCommand(c *cli.Context) error {
-	var names []string
-	for _, command := range c.Command.VisibleCommands() {
-		names = append(names, command.Name)
-	}
-	if near := config.Nearest(c.Args().First(), names); near != "" {
-		return fmt.Errorf("unknown command %q; did you mean `%s %s`?", c.Args().First(), c.Command.HelpName, near)
-	}
-	return fmt.Errorf("unknown command %q; the commands are %s", c.Args().First(), strings.Join(names, ", "))
-}
-
 func printVersion(c *cli.Context) error {
 	if c.Args().Present() {
 		return errors.New("version takes no arguments; run `quorate version`")

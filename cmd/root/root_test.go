@@ -36,8 +36,10 @@ func TestOutput(t *testing.T) {
 
 func TestMistakesGetOneLine(t *testing.T) {
 	for args, want := range map[string]string{
-		"sever":                       "did you mean `quorate server`?",
-		"zzz":                         "the commands are server",
+		"staus":                       "did you mean `quorate status`?",
+		"membr":                       "did you mean `quorate member`?",
+		"zzz":                         "`quorate --help` lists the commands",
+		"token create":                "an agent joins with the token in server/agent-token",
 		"--debug server":              "flags go after the command",
 		"version --short":             "see `quorate version --help`",
 		"version now":                 "takes no arguments",
@@ -51,6 +53,18 @@ func TestMistakesGetOneLine(t *testing.T) {
 			require.Regexp(t, `^quorate: .+\n$`, stderr)
 			require.Contains(t, stderr, want)
 		})
+	}
+}
+
+func TestNothingThatChangesThingsIsSuggested(t *testing.T) {
+	for args, near := range map[string]string{
+		"token create": "rotate", "token rotat": "rotate", "secrets-encrypt rotate": "rotate-keys", "etcd-snapshot delet": "delete`",
+		"member remov": "remove", "migrate exprt": "export", "sever": "server", "server --cluster-restart": "--cluster-reset",
+	} {
+		code, _, stderr := run(args)
+		require.Equal(t, 1, code, args)
+		require.NotContains(t, stderr, near)
+		require.NotContains(t, stderr, "did you mean")
 	}
 }
 

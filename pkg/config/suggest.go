@@ -66,7 +66,8 @@ func (t table) unknown(what, dashes, typed string) error {
 			return fmt.Errorf("unknown %s %s%s...; if a value follows, %s", what, dashes, secret, separateHint(dashes))
 		}
 	}
-	if near := Nearest(name, names); near != "" {
+	// People take a suggestion without reading it, and these two give up data.
+	if near := Nearest(name, names); near != "" && near != "cluster-reset" && near != "cluster-reset-accept-loss" {
 		return fmt.Errorf("unknown %s %s%s; did you mean %s%s?", what, dashes, name, dashes, near)
 	}
 	if name != typed {
