@@ -531,7 +531,7 @@ KILLALL
 uninstall_text() {
 	cat <<-HEAD
 		#!/bin/sh
-		# Usage: $name-uninstall.sh [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]
+		# Usage: $name-uninstall.sh [--yes] [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]
 		# Takes a server's member out of etcd, then deletes the service, its data and its local backups.
 		name=$name role=$role init=$init bin_dir=$bin_dir
 		service_file=$service_file env_file=$env_file
@@ -732,7 +732,7 @@ announce() {
 	fi
 }
 
-# warn_of_backups comes before any change. Only a person at a terminal is asked.
+# warn_of_backups comes before any change. Without a terminal to ask at, the answer is no.
 warn_of_backups() {
 	at_stake=false
 	each_backup announce
@@ -747,11 +747,13 @@ warn_of_backups() {
 		return
 	fi
 	echo "To keep a copy, give --keep-backups DIR"
-	if [ -t 0 ] && [ -t 1 ] && ! $force; then
-		printf 'Delete them? [y/N] '
-		read -r answer || answer=''
-		case $answer in [yY] | [yY][eE][sS]) ;; *) die "nothing was changed" ;; esac
+	! $yes || return 0
+	if [ ! -t 0 ] || [ ! -t 1 ]; then
+		die "nothing was changed, as there is no terminal to ask at; give --yes to delete them, or --keep-backups DIR"
 	fi
+	printf 'Delete them? [y/N] '
+	read -r answer || answer=''
+	case $answer in [yY] | [yY][eE][sS]) ;; *) die "nothing was changed" ;; esac
 }
 
 copy_if_doomed() {
@@ -769,17 +771,18 @@ copy_backups() {
 	printf '%s\n' "Copied them to $copies; keep that folder secret"
 }
 
-force=false timeout=2m keep='' at_stake=false
+yes=false force=false timeout=2m keep='' at_stake=false
 while [ $# != 0 ]; do
 	case $1 in
-	--force) force=true ;;
+	--yes) yes=true ;;
+	--force) force=true yes=true ;;
 	--data-dir) data_dir=$(CDPATH='' cd -- "${2:?needs a folder}" && pwd) && shift || exit ;;
 	--keep-backups)
 		keep=${2:?needs a folder} && shift
 		case $keep in /*) ;; *) keep=$PWD/$keep ;; esac
 		;;
 	--timeout) timeout=${2:?needs a duration such as 30s} && shift ;;
-	*) die "usage: $name-uninstall.sh [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]" ;;
+	*) die "usage: $name-uninstall.sh [--yes] [--force] [--keep-backups DIR] [--data-dir DIR] [--timeout DURATION]" ;;
 	esac
 	shift
 done

@@ -78,19 +78,19 @@ func TestCluster(t *testing.T) {
 		// Two of four run, so no change is possible.
 		git.run(t, "quorate-killall.sh")
 		pid := openrc.mainPID(t)
-		openrc.refuses(t, "--force", "quorate-uninstall.sh --timeout 2s")
+		openrc.refuses(t, "--force", "quorate-uninstall.sh --yes --timeout 2s")
 		wantEqual(t, "PID", openrc.mainPID(t), pid)
 		git.run(t, "systemctl start quorate")
 		archive.await(t, "the member of the deb is removed", "quorate member remove deb")
 	})
 	harness.Step(t, "uninstall takes the member out", func(t *testing.T) {
-		openrc.run(t, "quorate-uninstall.sh")
+		openrc.run(t, "quorate-uninstall.sh --yes")
 		openrc.wantUninstalled(t)
 		archive.awaitVoters(t, archive, git)
 	})
 	harness.Step(t, "uninstall accepts a member that is out already", func(t *testing.T) {
 		archive.run(t, "quorate member remove git")
-		git.run(t, "systemctl stop quorate; quorate-uninstall.sh")
+		git.run(t, "systemctl stop quorate; quorate-uninstall.sh --yes")
 		git.wantUninstalled(t)
 		archive.awaitVoters(t, archive)
 	})

@@ -93,7 +93,7 @@ func testAwkwardTextAndReruns(t *testing.T, h *host, server string) {
 	}
 
 	pid = h.mainPID(t)
-	wantPhrase(t, h.refuses(t, "last voter", "quorate-uninstall.sh"), "--force")
+	wantPhrase(t, h.refuses(t, "last voter", "quorate-uninstall.sh --yes"), "--force")
 	wantEqual(t, "PID", h.mainPID(t), pid)
 	h.run(t, `touch "$1/not-ours"; quorate-uninstall.sh --force`, dataDir)
 	h.wantUninstalled(t)
@@ -105,7 +105,7 @@ func testFailedStart(t *testing.T, h *host, server string) {
 	// Nothing listens on that port of the hub.
 	out := h.refuses(t, "not ready after 3 s", "INSTALL_QUORATE_START_TIMEOUT=3 "+server+" --token secret --server https://"+hubIP+":9345")
 	wantPhrase(t, out, harness.LogUnreachable)
-	h.run(t, "quorate-uninstall.sh")
+	h.run(t, "quorate-uninstall.sh --yes")
 	h.wantUninstalled(t)
 }
 
@@ -114,13 +114,13 @@ func testConfiguredDataDir(t *testing.T, h *host, server string) {
 	h.run(t, `mkdir -p /etc/quorate/config.yaml.d; echo "data-dir: /srv/overridden" >/etc/quorate/config.yaml`)
 	h.run(t, `echo '{data-dir: "/srv/my data"}' >`+dropIn+"; "+server)
 	// The script cannot read that form, and must not conclude that there is no member.
-	h.refuses(t, "give --data-dir", "quorate-uninstall.sh")
-	h.refuses(t, "last voter", "quorate-uninstall.sh --data-dir '/srv/my data'")
+	h.refuses(t, "give --data-dir", "quorate-uninstall.sh --yes")
+	h.refuses(t, "last voter", "quorate-uninstall.sh --yes --data-dir '/srv/my data'")
 	h.run(t, `echo 'data-dir: "/srv/my data" # large disk' >`+dropIn)
-	h.refuses(t, "last voter", "quorate-uninstall.sh")
+	h.refuses(t, "last voter", "quorate-uninstall.sh --yes")
 
 	h.run(t, "mkdir /srv/volume '/srv/my data/server/a b'; touch /srv/volume/precious; mount --bind /srv/volume '/srv/my data/server/a b'")
 	h.refuses(t, "still mounted", "quorate-uninstall.sh --force")
-	h.run(t, "test -e /srv/volume/precious; umount '/srv/my data/server/a b'; quorate-uninstall.sh; test ! -e '/srv/my data'")
+	h.run(t, "test -e /srv/volume/precious; umount '/srv/my data/server/a b'; quorate-uninstall.sh --yes; test ! -e '/srv/my data'")
 	h.wantUninstalled(t)
 }

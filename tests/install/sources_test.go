@@ -18,7 +18,7 @@ func TestSourcesAndOptions(t *testing.T) {
 		t.Helper()
 		h.run(t, noStart+script+"; cmp /opt/release/quorate /usr/local/bin/quorate")
 		wantEqual(t, "state", h.property(t, "ActiveState"), "inactive")
-		h.run(t, "quorate-uninstall.sh")
+		h.run(t, "quorate-uninstall.sh --yes")
 		h.wantUninstalled(t)
 	}
 
@@ -67,14 +67,14 @@ func TestSourcesAndOptions(t *testing.T) {
 		wantEqual(t, "etcdctl", h.run(t, "readlink /usr/local/bin/etcdctl"), "quorate")
 		wantEqual(t, "crictl", h.run(t, "readlink /usr/local/bin/crictl"), "quorate")
 
-		h.run(t, "quorate-b-uninstall.sh; quorate version; systemctl is-enabled quorate-agent; quorate-agent-uninstall.sh")
+		h.run(t, "quorate-b-uninstall.sh --yes; quorate version; systemctl is-enabled quorate-agent; quorate-agent-uninstall.sh --yes")
 		h.wantUninstalled(t)
 	})
 	harness.Step(t, "other folders", func(t *testing.T) {
 		h.run(t, noStart+"INSTALL_QUORATE_BIN_DIR=/opt/q/bin INSTALL_QUORATE_SYSTEMD_DIR=/opt/q/units INSTALL_QUORATE_SYMLINK=skip /opt/release/install.sh")
 		wantPhrase(t, h.property(t, "ExecStart"), "/opt/q/bin/quorate server ;")
 		wantEqual(t, "programs", h.run(t, "ls /opt/q/bin | xargs"), "quorate quorate-killall.sh quorate-uninstall.sh")
-		wantEqual(t, "left", h.run(t, "/opt/q/bin/quorate-uninstall.sh >/dev/null; find /opt/q ! -type d"), "")
+		wantEqual(t, "left", h.run(t, "/opt/q/bin/quorate-uninstall.sh --yes >/dev/null; find /opt/q ! -type d"), "")
 		h.wantUninstalled(t)
 	})
 }

@@ -17,7 +17,8 @@ func TestUninstallAndBackups(t *testing.T) {
 	harness.Step(t, "it names them before it changes anything, and asks at a terminal", func(t *testing.T) {
 		h.run(t, install+backUp)
 		pid := h.mainPID(t)
-		out := h.refuses(t, "last voter", "quorate-uninstall.sh")
+		h.refuses(t, "last voter", "quorate-uninstall.sh --yes")
+		out := h.refuses(t, "no terminal to ask at; give --yes", "quorate-uninstall.sh")
 		wantPhrase(t, out, "deletes the backups: "+server+"/db/snapshots")
 		wantPhrase(t, out, "deletes the moved-aside data: "+server+"/db/etcd-backup-1")
 		wantPhrase(t, out, server+"/token")
