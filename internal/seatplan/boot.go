@@ -35,7 +35,7 @@ func Begin(dir datadir.Dir, own state.Contents, disk Disk, joinURL string) (Boot
 		return Resume, nil
 	case disk.Log, len(own.Peers.Members) > 0 && joinURL == "":
 		return "", fmt.Errorf("%s is missing although the data dir has belonged to a cluster; "+
-			"put it back, or empty the data dir and join with --server", dir.State())
+			"put it back, or move %s out of the data dir and join with --server", dir.State(), dir.Path("server"))
 	case joinURL != "":
 		return Join, nil
 	}
