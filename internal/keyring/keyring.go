@@ -26,6 +26,7 @@ func changed(a pki.Authorities, now time.Time) pki.Authorities {
 func BeginCAs(a pki.Authorities, next pki.Signers, sealKey string, envelope []byte, now time.Time) pki.Authorities {
 	r := &a.Ring
 	r.CAHashes = append(slices.Clone(a.CAHashes()), token.HashCA(next.CAs[datadir.ServerCA].Cert))
+	r.UsedKeys = withUsed(a, next)
 	r.SealKeys, r.Envelope = append([]string{sealKey}, a.SealKeys()...), envelope
 	r.CAPhase, r.Spare, r.Without = pki.Trusting, next, nil
 	return changed(a, now)

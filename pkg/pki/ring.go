@@ -66,6 +66,8 @@ type Ring struct {
 	Without []string `json:"without,omitempty"`
 	// CAHashes are those of every server CA that the cluster has had, from the first on.
 	CAHashes []string `json:"caHashes,omitempty"`
+	// UsedKeys are digests of the public keys of every CA and service account key that it has had, or has begun a rotation to.
+	UsedKeys []string `json:"usedKeys,omitempty"`
 	// SealKeys have sealed the tokens in etcd, the newest first. Each CA rotation adds one.
 	SealKeys []string `json:"sealKeys,omitempty"`
 	// Envelope is the newest of them, encrypted to each server that the rotation began with.
