@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/internal/encryption"
 	"quorate.dev/quorate/internal/listing"
 	"quorate.dev/quorate/internal/rotation"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -46,7 +47,7 @@ func status(c *cli.Context) error {
 		for _, node := range slices.Sorted(maps.Keys(s.Servers)) {
 			servers = append(servers, []string{node, string(s.Servers[node])})
 		}
-		uses := map[string]string{rotation.Plain: "not encrypted", rotation.Foreign: "not quorate's"}
+		uses := map[string]string{encryption.Plain: "not encrypted", encryption.Foreign: "not quorate's"}
 		for i, key := range s.Keys {
 			uses[key] = map[bool]string{true: "present", false: "read only"}[i == 0]
 		}

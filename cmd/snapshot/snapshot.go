@@ -36,7 +36,8 @@ func Command() *cli.Command {
 			{Name: "delete", Usage: "Delete snapshots", ArgsUsage: "NAME...", Flags: flags(), Action: withStores(remove)},
 			{
 				Name: "prune", Usage: "Delete all but the newest snapshots of one --name (on-demand)",
-				Flags: flags(), Before: cmdutil.NoArgs, Action: withStores(prune),
+				Flags:  flags(&cli.BoolFlag{Name: "unencrypted", Usage: "instead, delete all backups from before Secrets were encrypted"}),
+				Before: cmdutil.NoArgs, Action: withStores(prune),
 			},
 			{
 				Name: "compact", Usage: "Fold the newest snapshot and its deltas into another, and merge small deltas",
@@ -151,6 +152,9 @@ func remove(c *cli.Context, b *operator.Backups) error {
 }
 
 func prune(c *cli.Context, b *operator.Backups) error {
+	if c.Bool("unencrypted") {
+		return pruneUnencrypted(c, b)
+	}
 	name, err := baseName(c)
 	if err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 type Routes struct {
 	Gate     *Gate
 	Cluster  *cluster.Cluster
-	Settings serverapi.Settings
+	Settings func() serverapi.Settings
 	Issuer   pki.Issuer
 	// Secrets returns the cluster's, with the present tokens.
 	Secrets func() serverapi.Secrets
@@ -65,7 +65,7 @@ func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, 
 	if err := requireToken(ctx, secrets, serverapi.ServerToken); err != nil {
 		return serverapi.Admission{}, err
 	}
-	return serverapi.Admission{Secrets: secrets, Settings: r.Settings, Standing: list}, nil
+	return serverapi.Admission{Secrets: secrets, Settings: r.Settings(), Standing: list}, nil
 }
 
 // requireToken keeps out a caller that has only a server's certificate, in a cluster whose CAs have
@@ -92,7 +92,7 @@ func (r Routes) grant(
 	if err := claim(ctx, request); err != nil {
 		return serverapi.NodeGrant{}, err
 	}
-	grant.Settings, grant.Servers = r.Settings, r.Cluster.Known().Serving()
+	grant.Settings, grant.Servers = r.Settings(), r.Cluster.Known().Serving()
 	return grant, nil
 }
 

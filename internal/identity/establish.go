@@ -19,8 +19,7 @@ import (
 
 // Found gives a data dir the identity of a new cluster's first server.
 func Found(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (id Stored, err error) {
-	id.Server = state.Server{Node: cfg.Name, Settings: SettingsOf(cfg), Founding: true}
-	id.Settings.FoundedWithAddons = true
+	id.Server = state.Server{Node: cfg.Name, Settings: NewSettings(cfg), Founding: true}
 	own, err := placed(claim.Dir)
 	if err != nil {
 		return id, err
@@ -74,7 +73,7 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	if err := release.Check(a.Standing.Reached(), release.Own()); err != nil {
 		return fmt.Errorf("this binary cannot join: %w", err)
 	}
-	return CheckSettings(SettingsOf(cfg), a.Settings)
+	return CheckSettings(cfg, a.Settings)
 }
 
 // newSecrets makes the secrets of a new cluster.

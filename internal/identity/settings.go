@@ -6,17 +6,25 @@ import (
 
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/process"
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
-// SettingsOf returns those of a server's settings that all servers must share.
-func SettingsOf(cfg *config.Server) serverapi.Settings {
+// settingsOf returns those of a server's settings that all servers must share. encrypts is whether its cluster does.
+func settingsOf(cfg *config.Server, encrypts bool) serverapi.Settings {
 	n := cfg.Network
 	return serverapi.Settings{
-		ClusterCIDRs: n.ClusterCIDRs, ServiceCIDRs: n.ServiceCIDRs, ClusterDNS: n.ClusterDNS,
-		ClusterDomain: n.ClusterDomain, NodePortRange: n.NodePortRange, Flannel: n.Flannel, SecretsEncryption: cfg.SecretsEncryption,
+		ClusterCIDRs: n.ClusterCIDRs, ServiceCIDRs: n.ServiceCIDRs, ClusterDNS: n.ClusterDNS, ClusterDomain: n.ClusterDomain,
+		NodePortRange: n.NodePortRange, Flannel: n.Flannel, SecretsEncryption: cfg.SecretsEncryption.Or(encrypts),
 	}
+}
+
+// NewSettings returns those of a cluster that this server founds.
+func NewSettings(cfg *config.Server) serverapi.Settings {
+	s := settingsOf(cfg, true)
+	s.FoundedWithAddons, s.FoundedEncrypting = true, s.SecretsEncryption && !controlplane.New(cfg).HasOwnEncryption()
+	return s
 }
 
 // CheckFlags refuses flags that contradict the data dir, and takes over the one setting that may change.
@@ -25,14 +33,14 @@ func CheckFlags(own *state.Server, cfg *config.Server) error {
 		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir",
 			cfg.DataDir, own.Node, cfg.Name, own.Node)
 	}
-	own.Settings.SecretsEncryption = cfg.SecretsEncryption
-	return CheckSettings(SettingsOf(cfg), own.Settings)
+	own.Settings.SecretsEncryption = cfg.SecretsEncryption.Or(own.Settings.SecretsEncryption)
+	return CheckSettings(cfg, own.Settings)
 }
 
 // CheckSettings names every setting in which this server differs from its cluster.
-func CheckSettings(own, cluster serverapi.Settings) error {
+func CheckSettings(cfg *config.Server, cluster serverapi.Settings) error {
 	var have, want []string
-	ownFlags := settingsAsFlags(own)
+	ownFlags := settingsAsFlags(settingsOf(cfg, cluster.SecretsEncryption))
 	for i, flag := range settingsAsFlags(cluster) {
 		if ownFlags[i] != flag {
 			have, want = append(have, ownFlags[i]), append(want, flag)

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"quorate.dev/quorate/internal/encryption"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/pkg/backup"
@@ -49,18 +50,28 @@ func appendNew(list []string, s string) []string {
 
 func (k keys) empty() bool { return len(k.passwords)+len(k.sealKeys) == 0 }
 
-func (k keys) open(c cluster.Contents) (sealed cluster.Sealed, err error) {
-	for _, password := range k.passwords {
-		if sealed, err = c.Open(token.Token{Password: password}); !errors.Is(err, cluster.ErrWrongToken) {
-			return sealed, err
-		}
+func (k keys) open(c records) (sealed cluster.Sealed, err error) {
+	err = cluster.ErrWrongToken
+	for i := 0; i < len(k.passwords) && errors.Is(err, cluster.ErrWrongToken); i++ {
+		sealed, err = c.Open(token.Token{Password: k.passwords[i]})
 	}
-	return c.OpenWithSealKeys(k.sealKeys)
+	if errors.Is(err, cluster.ErrWrongToken) {
+		sealed, err = c.OpenWithSealKeys(k.sealKeys)
+	}
+	// The settings were sealed at the last rotation, and this one may have changed since.
+	sealed.Settings.SecretsEncryption = c.encryption.Encrypts(sealed.Settings.SecretsEncryption)
+	return sealed, err
+}
+
+// records are those of a database that a reset or restore goes by.
+type records struct {
+	cluster.Contents
+	encryption encryption.Record
 }
 
 // A source is a point of the backups, opened, with what the same store knows of later times.
 type source struct {
-	cluster.Contents
+	records
 	sealed cluster.Sealed
 	// newest are the newest secrets that the store or the data dir knows.
 	newest serverapi.Secrets
@@ -74,7 +85,7 @@ type source struct {
 // later is the latest point of a store.
 type later struct {
 	backup.Point
-	cluster.Contents
+	records
 	// changed counts the keys that were written after the point that is restored.
 	changed int
 }
@@ -83,11 +94,11 @@ func (s source) fingerprint() string { return identity.Fingerprint(s.sealed.Secr
 
 // openSource opens what was found with the given token, which may be empty, or with what the data dir remembers.
 func openSource(ctx context.Context, found backup.Found, given token.Token, remembered memories) (s source, err error) {
-	if s.Contents, _, err = readContents(found.Path(), 0); err != nil {
+	if s.records, _, err = readContents(found.Path(), 0); err != nil {
 		return s, err
 	}
 	k := remembered.keys(given)
-	s.sealed, err = k.open(s.Contents)
+	s.sealed, err = k.open(s.records)
 	if err != nil && !errors.Is(err, cluster.ErrWrongToken) {
 		return s, err
 	}
@@ -97,8 +108,8 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 	}
 	s.later, s.laterErr = readLater(ctx, found, fingerprint)
 	if err != nil && s.later != nil { // the token may be from after a rotation
-		if newer, laterErr := k.open(s.later.Contents); laterErr == nil {
-			s.sealed, err = s.OpenWithSealKeys(newer.Secrets.SealKeys())
+		if newer, laterErr := k.open(s.later.records); laterErr == nil {
+			s.sealed, err = keys{sealKeys: newer.Secrets.SealKeys()}.open(s.records)
 		}
 	}
 	if err != nil {
@@ -110,6 +121,9 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 	}
 	s.newest = remembered.of(s.fingerprint()).newest(s.newest)
 	s.newest.Authorities = keyring.Reading(s.newest.Authorities, s.sealed.Secrets.SecretsKeys(), time.Now())
+	// Going back to a time before Secrets were encrypted does not turn that off.
+	encrypts := &s.sealed.Settings.SecretsEncryption
+	*encrypts = *encrypts || (s.later != nil && s.later.encryption.Encrypts(false)) || remembered.of(s.fingerprint()).encrypts()
 	return s, s.checkGiven(given)
 }
 
@@ -120,7 +134,7 @@ func (s *source) takeLater(k keys) error {
 	}
 	newer, err := s.later.OpenWithSealKeys(s.newest.SealKeys())
 	if errors.Is(err, cluster.ErrWrongToken) {
-		newer, err = k.open(s.later.Contents)
+		newer, err = k.open(s.later.records)
 	}
 	switch {
 	case err == nil:
@@ -158,13 +172,16 @@ func readLater(ctx context.Context, found backup.Found, fingerprint string) (*la
 }
 
 // readContents reads a database, and counts the keys that were written after a revision.
-func readContents(path string, after int64) (c cluster.Contents, changed int, err error) {
+func readContents(path string, after int64) (c records, changed int, err error) {
 	db, err := offline.Open(path)
 	if err != nil {
 		return c, 0, err
 	}
 	defer db.Close()
-	if c, err = cluster.ContentsOf(db); err != nil || after == 0 {
+	if c.Contents, err = cluster.ContentsOf(db); err != nil {
+		return c, 0, err
+	}
+	if c.encryption, err = encryption.Key.Read(db); err != nil || after == 0 {
 		return c, 0, err
 	}
 	err = db.Each(func(kv *mvccpb.KeyValue) error {

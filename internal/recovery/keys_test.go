@@ -25,9 +25,9 @@ func TestThePeerKeyOpensWhatAForgottenTokenSealed(t *testing.T) {
 	require.NoError(t, err)
 	contents := cluster.Contents{Bootstrap: bootstrap}
 
-	_, err = keys{passwords: []string{"now"}}.open(contents)
+	_, err = keys{passwords: []string{"now"}}.open(records{Contents: contents})
 	require.ErrorIs(t, err, cluster.ErrWrongToken)
-	opened, err := keys{sealKeys: []string{string(sealed.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(contents)
+	opened, err := keys{sealKeys: []string{string(sealed.Secrets.CAs[datadir.EtcdPeerCA].Key)}}.open(records{Contents: contents})
 	require.NoError(t, err)
 	require.Equal(t, sealed.Secrets, opened.Secrets)
 }

@@ -94,3 +94,9 @@ func (all memories) newest(s serverapi.Secrets) serverapi.Secrets {
 func (all memories) hasTokens() bool {
 	return slices.ContainsFunc(all, func(m memory) bool { return len(m.Tokens.Passwords) > 0 })
 }
+
+// encrypts reports whether the cluster encrypted Secrets when the data dir last knew it.
+func (all memories) encrypts() bool {
+	last := slices.IndexFunc(all, func(m memory) bool { return m.Node != "" })
+	return last >= 0 && all[last].Settings.SecretsEncryption
+}

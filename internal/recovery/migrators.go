@@ -46,7 +46,7 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 			own, err := identity.Read(dir)
 			return own.Settings, err
 		}, func(settings serverapi.Settings) error {
-			return identity.CheckSettings(identity.SettingsOf(cfg), settings)
+			return identity.CheckSettings(cfg, settings)
 		}, func(settings serverapi.Settings) error {
 			etcdState.server = state.Server{Node: cfg.Name, Settings: settings}
 			return nil

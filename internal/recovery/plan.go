@@ -31,6 +31,24 @@ type plan struct {
 // minutesLimit is the highest revision that could have been meant as a number of minutes.
 const minutesLimit = 10_000
 
+// refusal says why the restore must not go ahead unasked, if it must not.
+func (p plan) refusal() error {
+	switch {
+	case p.request.AcceptLoss:
+	case p.bringsBackOldCAs():
+		return errors.New("the CAs were rotated after that point, and this token would bring back the old ones, which may have leaked; nothing was changed; " +
+			"give the token from after the rotation, or if that is lost, add --cluster-reset-accept-loss and then rotate the CAs again")
+	case len(p.suspects) > 0:
+		return fmt.Errorf("that point rests on %s; nothing was changed; restore from another server's backups or an earlier point, "+
+			"or add --cluster-reset-accept-loss", describeSuspects(p.suspects))
+	}
+	return nil
+}
+
+func (p plan) bringsBackOldCAs() bool {
+	return !p.request.Copy && p.source.rotatedLater && p.source.newest.Ring.Serial == p.source.sealed.Secrets.Ring.Serial
+}
+
 func (p plan) describe(now time.Time) (lines []string) {
 	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
 	add("About to restore %s, which is %s.", p.point, humanize.RelTime(p.point.Time, now, "ago", "ahead of this host's clock"))
@@ -67,8 +85,11 @@ func (p plan) describe(now time.Time) (lines []string) {
 
 // SuspectWarning says that a restore rests on files which a corrupt member may have written.
 func SuspectWarning(files []string) string {
-	return fmt.Sprintf("Warning: this rests on %s, beginning with %s, from a time when the member that wrote it may have been corrupt; "+
-		"use another server's backups if you can.", english.Plural(len(files), "file", ""), files[0])
+	return fmt.Sprintf("Warning: this rests on %s; use another server's backups if you can.", describeSuspects(files))
+}
+
+func describeSuspects(files []string) string {
+	return fmt.Sprintf("%s, beginning with %s, from a time when the member that wrote it may have been corrupt", english.Plural(len(files), "file", ""), files[0])
 }
 
 func (p plan) describeTokens() (lines []string) {
@@ -91,7 +112,7 @@ func (p plan) describeTokens() (lines []string) {
 
 func (p plan) describeKeys() (lines []string) {
 	then, now := p.source.sealed.Secrets, p.source.newest
-	if p.source.rotatedLater && now.Ring.Serial == then.Ring.Serial {
+	if p.bringsBackOldCAs() {
 		lines = append(lines, "Warning: the CAs were rotated after that point, and this token does not open the new ones. The old CAs and tokens "+
 			"come back, and no host that has dropped them can rejoin. To keep the new ones, give the token from after the rotation.")
 	}

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"time"
 
+	"quorate.dev/quorate/internal/encryption"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
@@ -54,6 +55,14 @@ func (h *host) restore(ctx context.Context) error {
 
 	h.say("Restored %d keys, as of %s.", found.Keys, found.Point)
 	db := database{found.Path(), found.Revision}
+	if src.encryption.Stage == encryption.Off && src.sealed.Settings.SecretsEncryption {
+		file, revision, err := rewrite(db.path, h.scratch(), encryption.Begin)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		db = database{file.Path(), revision}
+	}
 	secrets := src.newest
 	// Servers go by the keys that etcd holds, so newer ones have to be there before the first starts.
 	if secrets.Ring.Serial != src.sealed.Secrets.Ring.Serial && !h.cfg.Restore.Copy {
@@ -138,10 +147,10 @@ func (h *host) checkSource(src *source) error {
 	return h.checkSettings(&src.sealed.Settings)
 }
 
-// checkSettings refuses flags that contradict a cluster's settings, and takes over the one that may change.
+// checkSettings refuses flags that contradict a cluster's settings, and takes over the one that may change if it is given.
 func (h *host) checkSettings(settings *serverapi.Settings) error {
-	settings.SecretsEncryption = h.cfg.SecretsEncryption
-	return identity.CheckSettings(identity.SettingsOf(h.cfg), *settings)
+	settings.SecretsEncryption = h.cfg.SecretsEncryption.Or(settings.SecretsEncryption)
+	return identity.CheckSettings(h.cfg, *settings)
 }
 
 // approve makes sure that no live cluster is in the way, shows the plan, and on a terminal has it confirmed.
@@ -164,6 +173,9 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 	p := plan{
 		request: h.cfg.Restore, point: found.Point, skipped: found.Skipped, suspects: found.Suspects, source: src,
 		replacesData: h.folder.HasData(), remembersTokens: remembered.hasTokens(),
+	}
+	if err := p.refusal(); err != nil {
+		return past, err
 	}
 	for _, line := range p.describe(time.Now()) {
 		h.say("%s", line)

@@ -56,6 +56,9 @@ func (r *Rotation) beginCAs(ctx context.Context, request Request) (plan Plan, er
 			return resume(s, request)
 		}
 		next, err := keyring.Complete(request.Own, s.Signers(), time.Now())
+		if err == nil {
+			err = keyring.CheckUnused(s.Authorities, next.Signers())
+		}
 		if err != nil {
 			return s, refuse("%v", err)
 		}
@@ -128,7 +131,7 @@ func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, serve
 			return plan, nil, nil, refuse("server %s is not ready (%s); run this once `quorate status` shows it healthy", s.Node, s.Unready)
 		}
 	}
-	if !slices.ContainsFunc(servers, func(s Server) bool { return s.Encryption != NoAPIServer }) {
+	if !slices.ContainsFunc(servers, func(s Server) bool { return s.Encryption != serverapi.NoAPIServer }) {
 		return plan, nil, nil, refuse("no server runs the Kubernetes API, which a rotation needs; start one that does")
 	}
 	if voters := len(r.Cluster.Known().Members.Voters()); voters < 3 {
@@ -162,9 +165,6 @@ func warnings(a pki.Authorities, nextServerCA []byte) (all []string) {
 	if slices.ContainsFunc(old, func(c *x509.Certificate) bool { return slices.ContainsFunc(next, c.Equal) }) {
 		all = append(all, "The old and the new server CA share a root. Pods and kubeconfigs trust that root, so the old CA's key could still pose as the API to them.")
 	}
-	if slices.Contains(a.CAHashes(), token.HashCA(nextServerCA)) {
-		all = append(all, "This cluster has had these CAs before, as in an aborted rotation. Whoever holds its present keys can read them from its backups.")
-	}
 	return all
 }
 
@@ -194,9 +194,9 @@ func (r *Rotation) beginKey(ctx context.Context, dryRun bool) (plan Plan, err er
 		}
 		for _, server := range servers {
 			switch server.Encryption {
-			case EncryptionOff:
-				return s, refuse("server %s does not encrypt Secrets; give every server --secrets-encryption, restart them one at a time, and run this again", server.Node)
-			case EncryptionOwn:
+			case serverapi.EncryptionOff:
+				return s, refuse("server %s does not encrypt Secrets; `quorate status` says how to turn that on, or restart it with --secrets-encryption", server.Node)
+			case serverapi.EncryptionOwn:
 				return s, refuse("server %s has an encryption-provider-config of its own; rotate the keys in that file", server.Node)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 
 	"quorate.dev/quorate/internal/listing"
 	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
 )
 
 // Report is what a server says of its keys.
@@ -22,20 +23,8 @@ type Report struct {
 	// Unready says why it cannot take traffic.
 	Unready string `json:"unready,omitempty"`
 	// Encryption is how its API server writes Secrets.
-	Encryption Encryption `json:"encryption"`
+	Encryption serverapi.Encryption `json:"encryption"`
 }
-
-// Encryption is how a server writes Secrets.
-type Encryption string
-
-// The ways.
-const (
-	EncryptionOn  Encryption = "on"
-	EncryptionOff Encryption = "off"
-	// EncryptionOwn is that of an operator's encryption-provider-config.
-	EncryptionOwn Encryption = "own configuration"
-	NoAPIServer   Encryption = "no API server"
-)
 
 // Server is a server and its report, which is the zero value if it does not answer.
 type Server struct {
@@ -114,8 +103,8 @@ func (v view) rank(s Server) int {
 		s.Node == v.restarting, // an order that the last leader gave may still be on its way
 		s.Unready != "",
 		// Those without an API server come last, so that their kubelets get new tokens for their Pods.
-		s.Encryption != NoAPIServer && m.ID != v.leader,
-		s.Encryption != NoAPIServer,
+		s.Encryption != serverapi.NoAPIServer && m.ID != v.leader,
+		s.Encryption != serverapi.NoAPIServer,
 		m.ID != v.leader,
 		true,
 	}, true)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/serverapi"
 )
 
 // newView has servers a, b, c... with old keys, of which the first are healthy voters. a leads.
@@ -16,7 +17,7 @@ func newView(servers, voters int) view {
 	v := view{want: "new", leader: 1, skippable: true}
 	for i := range servers {
 		node := string(rune('a' + i))
-		v.servers = append(v.servers, Server{node, Report{Running: "old", Stored: "new", Encryption: EncryptionOff}})
+		v.servers = append(v.servers, Server{node, Report{Running: "old", Stored: "new", Encryption: serverapi.EncryptionOff}})
 		if i < voters {
 			v.members = append(v.members, membership.Member{ID: membership.ID(i + 1), Name: node + "-0000000" + fmt.Sprint(i), Health: membership.Healthy})
 		}
@@ -31,7 +32,7 @@ func TestNext(t *testing.T) {
 	}{
 		"a follower goes first":               {func(*view) {}, "b", "servers left: 3"},
 		"the leader goes last":                {func(v *view) { v.servers[1].Running, v.servers[2].Running = "new", "new" }, "a", "left: 1"},
-		"but before one without an API":       {func(v *view) { v.servers[1].Encryption, v.servers[2].Running = NoAPIServer, "new" }, "a", "left: 2"},
+		"but before one without an API":       {func(v *view) { v.servers[1].Encryption, v.servers[2].Running = serverapi.NoAPIServer, "new" }, "a", "left: 2"},
 		"the last leader's order stands":      {func(v *view) { v.restarting = "c" }, "c", ""},
 		"one that its keys keep unready":      {func(v *view) { v.servers[2].Unready = "no API" }, "c", ""},
 		"the last one must be ready":          {func(v *view) { v.servers[1].Running, v.servers[1].Unready = "new", "starting" }, "", "b to be ready: starting"},

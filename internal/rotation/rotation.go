@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/internal/agents"
+	"quorate.dev/quorate/internal/encryption"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/internal/mirror"
@@ -51,7 +52,8 @@ type Values struct {
 	Dir     datadir.Dir
 	// Running are the keys that this server has started with.
 	Running    pki.Authorities
-	Encryption Encryption
+	Encryption *encryption.Server
+	Secrets    encryption.Secrets
 	// Ready returns nil if the server can take traffic.
 	Ready func() error
 	// Restart stops the server, and starts it again as the same process.
@@ -67,7 +69,9 @@ type Rotation struct {
 	since   time.Time
 	// pruned is the serial for which this server has last taken the old CAs out of Kubernetes.
 	pruned int64
-	pass   pass
+	// pass is the rewriting of Secrets for the keys with the serial passSerial.
+	pass       encryption.Pass
+	passSerial int64
 }
 
 // record is what leaders remember beyond the phase.
@@ -231,7 +235,9 @@ func (r *Rotation) advance(ctx context.Context, reached pki.Authorities, servers
 		return obstacle.Error(), nil //nolint:nilerr // it shows as the rotation's progress
 	}
 	if reached.Ring.KeyPhase == pki.Reencrypting {
-		encrypts := !slices.ContainsFunc(servers, func(s Server) bool { return s.Encryption != EncryptionOn && s.Encryption != NoAPIServer })
+		encrypts := !slices.ContainsFunc(servers, func(s Server) bool {
+			return s.Encryption != serverapi.EncryptionOn && s.Encryption != serverapi.NoAPIServer
+		})
 		if done, message := r.reencrypt(ctx, reached, encrypts); !done {
 			return message, nil
 		}

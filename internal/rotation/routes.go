@@ -67,7 +67,7 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 	BeginKey.Serve(mux, r.beginKey)
 
 	report.Serve(mux, func(context.Context, none) (Report, error) {
-		own := Report{Encryption: r.Encryption}
+		own := Report{Encryption: r.Encryption.State().Writes}
 		own.Running, own.Stored = r.Keeper.Digests()
 		if err := r.Ready(); err != nil {
 			own.Unready = err.Error()

@@ -32,6 +32,11 @@ func (s Store) SteppedTo(minor uint) error {
 	return s.change(func(server *Server) { server.Minor = minor })
 }
 
+// SetEncrypts notes whether the cluster encrypts Secrets, which a server without --secrets-encryption then does from its start.
+func (s Store) SetEncrypts(encrypts bool) error {
+	return s.change(func(server *Server) { server.Settings.SecretsEncryption = encrypts })
+}
+
 // SetTokens writes the tokens, and then the files in which operators find them. Every start calls it again.
 func (s Store) SetTokens(secrets serverapi.Secrets) error {
 	ca, passwords := secrets.ServerCA(), secrets.Tokens.Passwords
@@ -95,6 +100,8 @@ func ErrInterrupted(dir datadir.Dir) error {
 }
 
 func (s Store) change(edit func(*Server)) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
 	var server Server
 	exists, err := s.readJSON(s.dir.State(), &server)
 	if err != nil {

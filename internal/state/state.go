@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
 
 	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/datadir"
@@ -58,13 +59,18 @@ type Contents struct {
 type Store struct {
 	dir   datadir.Dir
 	files Files
+	// changing is held while state.json is read and written back.
+	changing *sync.Mutex
 }
 
+// changingOnDisk is shared by the stores that the parts of a server open.
+var changingOnDisk sync.Mutex
+
 // Open returns the store of a data dir.
-func Open(dir datadir.Dir) Store { return Store{dir, disk{}} }
+func Open(dir datadir.Dir) Store { return Store{dir, disk{}, &changingOnDisk} }
 
 // OpenOn is Open for a data dir that is not on disk.
-func OpenOn(dir datadir.Dir, files Files) Store { return Store{dir, files} }
+func OpenOn(dir datadir.Dir, files Files) Store { return Store{dir, files, new(sync.Mutex)} }
 
 // Read returns what the files say. If some are damaged, it returns the rest with the first error.
 func (s Store) Read() (c Contents, err error) {

@@ -171,8 +171,8 @@ func (p *plan) seed(r *record) error {
 	if err != nil {
 		return err
 	}
-	server := state.Server{Node: p.cfg.Name, Settings: identity.SettingsOf(p.cfg)}
-	server.Settings.FoundedWithAddons, server.Settings.FromK3s = true, true
+	server := state.Server{Node: p.cfg.Name, Settings: identity.NewSettings(p.cfg)}
+	server.Settings.FromK3s = true
 	oldest, _ := p.survey.minors()
 	server.Minor = cmp.Or(oldest, ownMinor()-reach)
 	return recovery.Seed(p.cfg, server, cluster.Sealed{Secrets: secrets, Settings: server.Settings}, p.store.Revision, func(db *offline.DB) error {
@@ -212,7 +212,7 @@ func (p *plan) recoder(secrets serverapi.Secrets) func(datastore.Key) ([]byte, e
 		if key.Value, readable = p.survey.encryption.Decrypt(key.Value); !readable {
 			return nil, fmt.Errorf("%s is under none of K3s's keys; run this again", key.Name)
 		}
-		if value, err = c.convert(key); value == nil || !p.cfg.SecretsEncryption || !strings.HasPrefix(key.Name, secretsPrefix) {
+		if value, err = c.convert(key); value == nil || !p.cfg.SecretsEncryption.Or(true) || !strings.HasPrefix(key.Name, secretsPrefix) {
 			return value, err
 		}
 		sealed, err := box.TransformToStorage(context.Background(), value, nil)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	certutil "k8s.io/client-go/util/cert"
@@ -77,10 +76,10 @@ func (p *plan) askFirstServer(ctx context.Context) error {
 		for name, value := range map[string]string{
 			"cluster-cidr": process.Join(s.ClusterCIDRs), "service-cidr": process.Join(s.ServiceCIDRs), "cluster-dns": process.Join(s.ClusterDNS),
 			"cluster-domain": s.ClusterDomain, "service-node-port-range": s.NodePortRange, "flannel-backend": string(s.Flannel),
-			"secrets-encryption": strconv.FormatBool(s.SecretsEncryption),
 		} {
 			p.settings[name] = []string{value}
 		}
+		delete(p.settings, "secrets-encryption") // it follows the cluster
 	}
 	p.keep("This host joins %s as one of its %ss.", url, p.role)
 	if own := datastore.Applied(p.k3sFile()); own > p.origin.Revision && !p.AcceptOlder {

@@ -93,8 +93,11 @@ func (p *plan) judgeKeys() {
 		p.keep("Secrets stay encrypted as your encryption-provider-config says.")
 	case len(s.unreadable) > 0:
 		p.block("%s cannot be decrypted with any of K3s's keys. If K3s has an encryption-provider-config of yours, give that with --kube-apiserver-arg.", listing.Short(s.unreadable))
-	case p.cfg.SecretsEncryption:
+	case !p.cfg.SecretsEncryption.Or(true):
+	case s.encryption.On:
 		p.keep("Encrypted Secrets. They are read with all of K3s's keys, and stored under a new one of quorate's.")
+	default:
+		p.change("Secrets are encrypted from now on. K3s's own data and snapshots still hold them in the clear.")
 	}
 	if len(s.joinTokens) > 0 {
 		p.change("Tokens from `k3s token create` admit nobody any more. Hosts that joined with one need --token.")

@@ -214,8 +214,9 @@ func (p *plan) translate() {
 	if p.survey != nil {
 		s["cluster-init"], p.origin.Names = []string{"true"}, p.survey.extraNames()
 		p.origin.DisableKubeProxy, p.origin.FlannelIPv6Masq = s.isOn("disable-kube-proxy"), s.isOn("flannel-ipv6-masq")
-		if p.survey.encryption.On && p.own["secrets-encryption"] == nil {
-			s["secrets-encryption"] = []string{"true"}
+		const encrypt = "secrets-encryption"
+		if k3sSettings[encrypt] != nil && !k3sSettings.isOn(encrypt) && !p.survey.encryption.On && p.own[encrypt] == nil {
+			s[encrypt] = []string{"false"}
 		}
 	}
 	// Volumes in K3s's data dir have to leave it. Others stay where they are.

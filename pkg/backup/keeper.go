@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -54,6 +55,8 @@ type Status struct {
 	PruneError string `json:"pruneError,omitempty"`
 	// Shortened is when backups were last given up to leave etcd room, for as long as that matters.
 	Shortened time.Time `json:"shortened,omitzero"`
+	// Readable are the files that may hold Secrets in the clear.
+	Readable Readable `json:"-"`
 }
 
 // A Keeper keeps one store up to date with a member.
@@ -62,6 +65,8 @@ type Keeper struct {
 	Source Source
 	Clock  *Clock
 	Status watched.Value[Status]
+	// ReadableBefore is the revision since which the member has held no Secret in the clear, if it ever did. Call Rescan after a change.
+	ReadableBefore atomic.Int64
 
 	started  time.Time
 	updating sync.Mutex
@@ -123,7 +128,7 @@ func (k *Keeper) persist(ctx context.Context, loop func(context.Context) error, 
 	}
 }
 
-// survey reads the chain, and begins it with a snapshot if it has none, or none that is beyond doubt.
+// survey reads the chain, and begins it with a snapshot if it has none, none that is beyond doubt, or none with encrypted Secrets.
 func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 	k.surveying.Lock()
 	defer k.surveying.Unlock()
@@ -133,8 +138,12 @@ func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 			return Chain{}, err
 		}
 		chain := catalog.Chain(k.Timeline)
-		if spans := chain.Spans(); len(spans) > 0 && spans[len(spans)-1].To.Revision > gapAfter && (taken || !chain.endsSuspect()) {
-			k.update(func(s *Status) { s.Full, s.Saved = chain.newest().Point, spans[len(spans)-1].To })
+		before := k.ReadableBefore.Load()
+		sound := taken || (!chain.endsSuspect() && chain.newest().Revision >= before)
+		if spans := chain.Spans(); len(spans) > 0 && spans[len(spans)-1].To.Revision > gapAfter && sound {
+			k.update(func(s *Status) {
+				s.Full, s.Saved, s.Readable = chain.newest().Point, spans[len(spans)-1].To, catalog.Readable(k.Timeline.Lineage, before)
+			})
 			return chain, nil
 		}
 		if gapAfter > 0 {

@@ -149,7 +149,7 @@ func TestValues(t *testing.T) {
 func TestK3sFlagsThatChangeNothing(t *testing.T) {
 	require.Equal(t, input{}.mustLoad(t), input{
 		args: "--disable traefik,runtimes --disable-helm-controller=false --egress-selector-mode disabled --cluster-reset=false",
-		yaml: "disable-traefik: yes\ndisable-cloud-controller: 'true'\nsecrets-encryption: false\ncluster-reset: true",
+		yaml: "disable-traefik: yes\ndisable-cloud-controller: 'true'\ncluster-reset: true",
 		env:  pairs{"K3S_SELINUX": "0"},
 	}.mustLoad(t))
 }
@@ -196,4 +196,10 @@ func TestLoadWritesNothing(t *testing.T) {
 	names, err := filepath.Glob("*")
 	require.NoError(t, err)
 	require.Equal(t, []string{"config.yaml.d"}, names)
+}
+
+func TestAChoiceTellsUnsetFromOff(t *testing.T) {
+	for args, want := range map[string]Choice{"": Unset, "--secrets-encryption": On, "--secrets-encryption=false": Off} {
+		require.Equal(t, want, input{args: args}.mustLoad(t).SecretsEncryption, args)
+	}
 }

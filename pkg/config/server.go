@@ -36,8 +36,8 @@ type Server struct {
 
 	// EtcdExposeMetrics serves etcd's plain-text metrics on the node IP as well.
 	EtcdExposeMetrics bool
-	// SecretsEncryption encrypts Secrets in etcd.
-	SecretsEncryption bool
+	// SecretsEncryption encrypts Secrets in etcd. If it is unset, the server does as its cluster does.
+	SecretsEncryption Choice
 	Heartbeat         Heartbeat
 	// HashCheckInterval is how often the members' contents are compared, or zero for never.
 	HashCheckInterval time.Duration

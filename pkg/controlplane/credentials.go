@@ -100,7 +100,7 @@ func (c ControlPlane) EnsureCredentials(issuer pki.Issuer, now time.Time) (issue
 			return nil, err
 		}
 	}
-	if err := errors.Join(c.writeEncryptionConfig(issuer.SecretsKeys()), c.writeCAFiles(issuer.Authorities)); err != nil {
+	if err := c.writeCAFiles(issuer.Authorities); err != nil {
 		return nil, err
 	}
 	return issued, c.writeAdminKubeconfig(issuer.ServerChains())

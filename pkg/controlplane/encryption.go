@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,8 +12,16 @@ import (
 	"quorate.dev/quorate/pkg/pki"
 )
 
-func (c ControlPlane) writeEncryptionConfig(keys []pki.SecretsKey) error {
-	return datadir.WriteJSON(c.dir.EncryptionConfig(), EncryptionConfig(keys, c.cfg.SecretsEncryption))
+// ReloadEncryptionFlag has an API server follow the file that WriteEncryptionConfig writes.
+const ReloadEncryptionFlag = "encryption-provider-config-automatic-reload"
+
+// WriteEncryptionConfig writes the API server's, and returns the file's contents.
+func (c ControlPlane) WriteEncryptionConfig(keys []pki.SecretsKey, encrypts bool) ([]byte, error) {
+	data, err := json.Marshal(EncryptionConfig(keys, encrypts))
+	if err != nil {
+		return nil, err
+	}
+	return data, datadir.WriteFile(c.dir.EncryptionConfig(), data, 0o600)
 }
 
 // EncryptionConfig lets an API server read Secrets in plain and under each key, so that the keys

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"quorate.dev/quorate/internal/listing"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 )
 
@@ -39,6 +41,32 @@ type Store struct {
 	Shortened time.Time `json:"shortened,omitzero"`
 	// Drill is the zero value until the first has ended.
 	Drill api.Drill `json:"drill,omitzero"`
+	// Readable is what it holds from before the cluster encrypted its Secrets.
+	Readable Readable `json:"readable,omitzero"`
+}
+
+// Readable are backups that may hold Secrets in the clear.
+type Readable struct {
+	Snapshots []string `json:"snapshots,omitempty"`
+	Deltas    int      `json:"deltas,omitempty"`
+}
+
+// Notes names the backups in which Secrets may still be read without a key.
+func (b Backups) Notes() (notes []Problem) {
+	for _, s := range b.Stores {
+		files := slices.Clone(s.Readable.Snapshots)
+		if s.Readable.Deltas > 0 {
+			files = slices.Insert(files, 0, english.Plural(s.Readable.Deltas, "delta", ""))
+		}
+		if len(files) > 0 {
+			notes = append(notes, Problem{
+				What: fmt.Sprintf("these older backups of server %s in %s may hold Secrets in the clear: %s", s.Node, s.URL, listing.Short(files)),
+				Next: "retention deletes them, apart from saved snapshots; to delete all now, `quorate etcd-snapshot prune --unencrypted` on " + s.Node,
+			})
+		}
+	}
+	slices.SortFunc(notes, func(a, b Problem) int { return cmp.Compare(a.What, b.What) })
+	return notes
 }
 
 // Primary returns the store that speaks for the cluster, or the zero value.

@@ -8,6 +8,7 @@ import (
 	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/agents"
+	"quorate.dev/quorate/internal/encryption"
 	"quorate.dev/quorate/internal/failover"
 	"quorate.dev/quorate/internal/fence"
 	"quorate.dev/quorate/internal/hashcheck"
@@ -60,6 +61,8 @@ type parts struct {
 	spec      *spec.Controller
 	addons    *addon.Manager
 
+	encryption *encryption.Server
+
 	// metricsSocket is where the API server reaches the metrics API.
 	metricsSocket *proxy.Socket
 
@@ -82,6 +85,9 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		return nil, err
 	}
 	p.balancer = proxy.NewBalancer(h.self.API, func() []string { return c.Seen.Get().APIServers() }, check)
+	if p.encryption, err = h.newEncryption(rest); err != nil {
+		return nil, err
+	}
 	rest.Dial = p.balancer.Dial
 	if p.kube, err = kube.New(rest, h.cfg.Name); err != nil {
 		return nil, err
@@ -103,7 +109,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		Finish:   func(ctx context.Context) error { return errors.Join(p.keeper.Sync(ctx), c.RecordEpoch(ctx)) },
 		Self: func() serverapi.Server {
 			self := h.self
-			self.Member, self.OnTrial = p.seat.State.Get().Name, p.trial.Active.Get()
+			self.Member, self.OnTrial, self.Secrets = p.seat.State.Get().Name, p.trial.Active.Get(), p.encryption.State()
 			return self
 		},
 	}
@@ -123,10 +129,11 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	p.snapshots = snapshot.New(snapshot.Values{
 		Cluster: c, Kube: p.kube, Settings: h.cfg.Backup, Dir: h.dir, Node: h.cfg.Name,
 		Lineage: identity.Fingerprint(h.id.Secrets.Authorities), APIReady: apiReady,
+		ReadableBefore: func() int64 { return p.encryption.Record().ReadableBefore() },
 	})
 	p.rotation = &rotation.Rotation{Values: rotation.Values{
-		Cluster: c, Kube: p.kube, Keeper: p.keeper, Dir: h.dir, Running: h.id.Secrets.Authorities, Encryption: h.encryption(),
-		Ready: p.ready, Restart: func() { p.restart(ErrRestart) },
+		Cluster: c, Kube: p.kube, Keeper: p.keeper, Dir: h.dir, Running: h.id.Secrets.Authorities,
+		Encryption: p.encryption, Secrets: p.secrets(), Ready: p.ready, Restart: func() { p.restart(ErrRestart) },
 	}}
 	p.spec = &spec.Controller{Values: spec.Values{
 		Cluster: c, Kube: p.kube, Members: p.members, Shelf: p.trial.Releases.Shelf, Snapshot: p.snapshots.Save, APIReady: apiReady,

@@ -5,24 +5,11 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/identity"
-	"quorate.dev/quorate/internal/rotation"
 	"quorate.dev/quorate/internal/run"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
 )
-
-func (h *host) encryption() rotation.Encryption {
-	switch {
-	case h.cfg.Disable.APIServer:
-		return rotation.NoAPIServer
-	case h.plane.HasOwnEncryption():
-		return rotation.EncryptionOwn
-	case h.cfg.SecretsEncryption:
-		return rotation.EncryptionOn
-	}
-	return rotation.EncryptionOff
-}
 
 // watchForNewCAs finds out whether the reason for having no quorum is that the other servers have moved to other CAs.
 func (p *parts) watchForNewCAs(ctx context.Context) {
@@ -56,7 +43,7 @@ func (p *parts) awaitOwnAPI(ctx context.Context) {
 // whileKeyIsCurrent runs the API server only while the others can read the Secrets that it writes.
 // They cannot if the key was rotated without this server.
 func (p *parts) whileKeyIsCurrent(ctx context.Context, apiServer func(context.Context)) {
-	if p.encryption() != rotation.EncryptionOn {
+	if p.plane.HasOwnEncryption() {
 		apiServer(ctx)
 		return
 	}

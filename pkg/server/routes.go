@@ -32,7 +32,7 @@ var errNoMember = errors.New("this server does not run that member")
 func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(p.id.Secrets.ServerCA(), p.verify, p.ready)
 	admission.Routes{
-		Gate: p.gate, Cluster: p.cluster, Settings: p.id.Settings, Issuer: p.id.Issuer(), Secrets: p.keeper.Secrets, Registered: p.registered.Get,
+		Gate: p.gate, Cluster: p.cluster, Settings: p.encryption.Shared, Issuer: p.id.Issuer(), Secrets: p.keeper.Secrets, Registered: p.registered.Get,
 	}.Serve(mux)
 	p.trial.Serve(ctx, mux)
 	p.fence.Serve(mux)
@@ -103,6 +103,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 func (p *parts) report(ctx context.Context) health.Report {
 	report := p.health.Report(ctx)
 	report.Addons, report.Notes = p.addons.Describe(ctx, p.cluster.Seen.Get().Serving && p.balancer.Current.Get() != "")
+	report.Notes = slices.Concat(report.Notes, p.encryption.Notes(), report.Backups.Notes())
 	return report
 }
 

@@ -171,6 +171,9 @@ func (h *host) connect() (err error) {
 	if _, err := h.plane.EnsureCredentials(h.id.Issuer(), time.Now()); err != nil {
 		return err
 	}
+	if _, err := h.plane.WriteEncryptionConfig(h.id.Secrets.SecretsKeys(), h.id.Settings.SecretsEncryption); err != nil {
+		return err
+	}
 	endpoints := datadir.Endpoints{Etcd: etcd.ClientURL(cfg.LocalIP()), ServerAPI: httpsURL(h.plane.OwnIP(), cfg.ServerPort)}
 	if err := errors.Join(h.dir.SetEndpoints(endpoints), datadir.WriteJSON(h.dir.BackupSettings(), cfg.Backup), vip.Accept(cfg)); err != nil {
 		return err

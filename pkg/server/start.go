@@ -41,6 +41,9 @@ func runParts(ctx context.Context, h *host) error {
 		program.Notify = p.checker.Notify
 		if program.Name == controlplane.APIServer {
 			program.Flags[metricsapi.SocketFlag] = p.metricsSocket.URL
+			if !h.plane.HasOwnEncryption() {
+				program.Flags[controlplane.ReloadEncryptionFlag] = "true"
+			}
 			if p.id.Settings.FromK3s {
 				program.Flags["api-audiences"] += "," + k3s.Audience
 			}
@@ -94,6 +97,7 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(func(ctx context.Context) { p.trial.Run(ctx, &p.cluster.Seen, p.registered.Get) })
 	g.Run(p.watchForNewCAs)
 	g.Run(func(ctx context.Context) { p.rotation.CatchUp(ctx, p.cfg.Name) })
+	g.Run(p.encryption.Run)
 	g.Run(p.notify)
 	g.Run(p.checker.Run)
 	g.Run(p.members.Run)

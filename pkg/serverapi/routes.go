@@ -102,6 +102,8 @@ type Server struct {
 	Retired bool `json:"retired,omitempty"`
 	// Metrics is set if its API server, should it run one, can answer the metrics API.
 	Metrics bool `json:"metrics,omitempty"`
+	// Secrets says how it writes those.
+	Secrets SecretsState `json:"secrets,omitzero"`
 }
 
 // Versions returns those of the server's binary.
@@ -133,6 +135,8 @@ type Settings struct {
 	CopyOf string `json:"copyOf,omitempty"`
 	// FoundedWithAddons is set in a cluster whose add-ons are on unless they are disabled.
 	FoundedWithAddons bool `json:"foundedWithAddons,omitempty"`
+	// FoundedEncrypting is set in a cluster that has encrypted its Secrets from the first.
+	FoundedEncrypting bool `json:"foundedEncrypting,omitempty"`
 	// FromK3s is set in a cluster that was taken over from K3s.
 	FromK3s bool `json:"fromK3s,omitempty"`
 }

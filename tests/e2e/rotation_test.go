@@ -38,7 +38,6 @@ func TestRotatingKeys(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
 	cluster.UseFailpoints(t)
-	cluster.Flags = []string{"--secrets-encryption"}
 	a, b, c, d := cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdOnly), cluster.Add(t, harness.EtcdOnly), cluster.Add(t, harness.EtcdOnly)
 	voters, nextCAs := []*harness.Server{a, b, c}, t.TempDir()
 	firstRoot, nextRoot := catest.PlaceAll(t, a.Path("server/tls"), "First"), catest.PlaceAll(t, filepath.Join(nextCAs, "tls"), "Next")
@@ -127,6 +126,7 @@ func TestRotatingKeys(t *testing.T) {
 		harness.Eventually(t, "the Secret is made", a.Exits(0, []string{"kubectl", "apply", "-f", tokenSecret(t, leaked)}))
 		exits(t, 1, rotateCA("--finish"), "\n    d\n", "\n    default/robot\n", "Kubeconfigs", "--force")
 		a.Rotate(t, nil, rotateCA("--finish", "--force")...)
+		harness.Eventually(t, "they cannot come back", a.Exits(1, rotateCA("--without", "d", "--path", leaked.Path("server")), "has had the key of client-ca"))
 		for _, file := range []string{harness.FileServerCA, harness.FileEtcdCA} { // whoever has the old keys can learn the new certificates
 			harness.WriteFile(t, leaked.Path(file), harness.ReadFile(t, a.Path(file)))
 		}
@@ -172,18 +172,23 @@ func TestRotatingKeys(t *testing.T) {
 		require.Contains(t, log.Stdout, "created")
 		require.NotContains(t, log.Stderr, "grpc")
 		store, _ := filepath.Glob(a.Path("server/db/snapshots/before-*"))
+		unasked := cluster.Add(t, harness.EtcdAndAPI)
+		unasked.Join, unasked.Token = "", tokenBefore
+		require.Contains(t, unasked.RunWith(t, "--cluster-reset", "--cluster-reset-restore-path", store[0]).Stderr, "would bring back the old ones")
+		require.NoDirExists(t, unasked.Path("server/tls"))
 		for _, restore := range []struct {
 			path, token, says string
 			root              *catest.CA
+			flags             []string
 		}{
-			{store[0], tokenBefore, "Warning: the CAs were rotated after that point", firstRoot},
-			{store[0], tokenDuring, "The rotation stays in force", nextRoot},
-			{during, tokenDuring, "", nextRoot},
-			{after, tokenDuring, "", nextRoot},
+			{store[0], tokenBefore, "Warning: the CAs were rotated after that point", firstRoot, []string{"--cluster-reset-accept-loss"}},
+			{store[0], tokenDuring, "The rotation stays in force", nextRoot, nil},
+			{during, tokenDuring, "", nextRoot, nil},
+			{after, tokenDuring, "", nextRoot, nil},
 		} {
 			s := cluster.Add(t, harness.EtcdAndAPI)
 			s.Join, s.Token = "", restore.token
-			require.Contains(t, s.Restore(t, restore.path), restore.says)
+			require.Contains(t, s.Restore(t, restore.path, restore.flags...), restore.says)
 			s.Start(t)
 			servesUnder(t, s, restore.root)
 			s.Kill(t)
@@ -211,7 +216,6 @@ func TestRotatingKeys(t *testing.T) {
 func TestAServerThatMissesANewKeyCatchesUp(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
-	cluster.Flags = []string{"--secrets-encryption"}
 	cluster.Grow(t, harness.EtcdAndAPI, harness.NoEtcd)
 	a, b := cluster.Servers[0], cluster.Servers[1]
 	b.Stop(t)

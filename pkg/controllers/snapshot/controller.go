@@ -42,6 +42,8 @@ type Values struct {
 	Lineage  string
 	// APIReady reports whether a Kubernetes API server is in reach.
 	APIReady func() bool
+	// ReadableBefore returns the revision before which backups may hold Secrets in the clear, or zero.
+	ReadableBefore func() int64
 }
 
 // Controller is the snapshot controller.
@@ -77,6 +79,18 @@ func (c *Controller) Run(ctx context.Context) {
 	for watched.Pause(ctx, backup.ClockInterval, nil) {
 		if m := c.Cluster.Local.Get(); c.votes(m) && m.CaughtUp() {
 			c.clock.Tell(m.Revision(), time.Now())
+		}
+		c.followEncryption()
+	}
+}
+
+// followEncryption has each store take a snapshot once etcd holds no Secret in the clear any more.
+func (c *Controller) followEncryption() {
+	before := c.ReadableBefore()
+	for i := range c.keepers {
+		if k := c.keepers[i].Get(); k != nil && before > k.ReadableBefore.Load() && k.Source.Revision() >= before {
+			k.ReadableBefore.Store(before)
+			k.Rescan()
 		}
 	}
 }
@@ -201,11 +215,19 @@ func (c *Controller) Backups() health.Backups {
 			all.Stores = append(all.Stores, health.Store{
 				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
 				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
-				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(),
+				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(), Readable: describe(status.Readable),
 			})
 		}
 	}
 	return all
+}
+
+func describe(r backup.Readable) health.Readable {
+	described := health.Readable{Deltas: len(r.Deltas)}
+	for _, s := range r.Snapshots {
+		described.Snapshots = append(described.Snapshots, s.Name)
+	}
+	return described
 }
 
 // stallSlack is how much longer than two periods a store may take before it counts as stuck.
