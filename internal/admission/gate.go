@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
@@ -24,6 +25,8 @@ import (
 type Application struct {
 	serverapi.Application
 	Hosts []string `json:"hosts,omitempty"`
+	// Disable holds its --disable. It is nil if that is not known.
+	Disable []config.Addon `json:"disable,omitzero"`
 }
 
 // Admit is serverapi.Admit with an Application.

@@ -8,6 +8,7 @@ import (
 
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node"
 	"quorate.dev/quorate/pkg/pki"
@@ -24,6 +25,8 @@ type Routes struct {
 	Secrets func() serverapi.Secrets
 	// Registered reports whether etcd holds this server's entry and the cluster's secrets.
 	Registered func() bool
+	// CheckDisable refuses a server whose --disable would change what the cluster runs.
+	CheckDisable func([]config.Addon) error
 }
 
 // Serve adds the routes to a mux.
@@ -64,6 +67,11 @@ func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, 
 	secrets := r.Secrets()
 	if err := requireToken(ctx, secrets, serverapi.ServerToken); err != nil {
 		return serverapi.Admission{}, err
+	}
+	if a.Disable != nil {
+		if err := r.CheckDisable(a.Disable); err != nil {
+			return serverapi.Admission{}, err
+		}
 	}
 	return serverapi.Admission{Secrets: secrets, Settings: r.Settings(), Standing: list}, nil
 }

@@ -16,6 +16,7 @@ import (
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/selfcheck"
+	"quorate.dev/quorate/pkg/controllers/manifests"
 	"quorate.dev/quorate/pkg/health"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/serverapi"
@@ -33,6 +34,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	mux := serverapi.NewMux(p.id.Secrets.ServerCA(), p.verify, p.ready)
 	admission.Routes{
 		Gate: p.gate, Cluster: p.cluster, Settings: p.encryption.Shared, Issuer: p.id.Issuer(), Secrets: p.keeper.Secrets, Registered: p.registered.Get,
+		CheckDisable: p.addons.CheckJoiner,
 	}.Serve(mux)
 	p.trial.Serve(ctx, mux)
 	p.fence.Serve(mux)
@@ -104,6 +106,9 @@ func (p *parts) report(ctx context.Context) health.Report {
 	report := p.health.Report(ctx)
 	report.Addons, report.Notes = p.addons.Describe(ctx, p.cluster.Seen.Get().Serving && p.balancer.Current.Get() != "")
 	report.Notes = slices.Concat(report.Notes, p.encryption.Notes(), report.Backups.Notes())
+	if p.cluster.Seen.Get().Serving {
+		report.Notes = append(report.Notes, manifests.Notes(ctx, p.cluster.Etcd)...)
+	}
 	return report
 }
 

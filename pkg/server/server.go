@@ -12,6 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/admission"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/noproxy"
@@ -139,6 +140,7 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot seatpla
 		return identity.Found(ctx, h.cfg, claim)
 	case seatplan.Join:
 		application := admission.Application{Application: serverapi.Application{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
+		application.Disable = addon.ChoiceOf(h.cfg).Disable
 		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, application)
 		if err == nil {
 			err = vip.Check(ctx, h.cfg, admitted.Secrets.Trusted(datadir.ServerCA))

@@ -4,11 +4,9 @@ import (
 	"context"
 	"time"
 
-	"quorate.dev/quorate/internal/addon"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/k3s"
 	"quorate.dev/quorate/internal/metricsapi"
-	"quorate.dev/quorate/internal/nodehosts"
 	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/config"
@@ -109,18 +107,14 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(p.spec.Run)
 	g.Run(p.snapshots.Publish)
 	g.Run(p.metadata.Run)
-	g.Run(p.onceAPIIsUp((&manifests.Controller{Dir: p.dir.Manifests(), Apply: p.kube.Apply, Cluster: p.cluster, Discovery: p.kube.Discovery()}).Run))
+	g.Run(p.onceAPIIsUp((&manifests.Controller{Dir: p.dir.Manifests(), Server: p.self.ID, Kube: p.kube, Cluster: p.cluster}).Run))
 	g.Run(p.onceAPIIsUp(func(ctx context.Context) {
-		table := addon.Table(p.cfg, p.kube)
-		addon.Deploy(ctx, table)
-		p.whileLeading(func(ctx context.Context) { addon.Keep(ctx, table) })(ctx)
+		p.addons.DeployBasics(ctx)
+		p.whileLeading(p.addons.KeepBasics)(ctx)
 	}))
 	g.Run(p.addons.Follow)
 	g.Run(p.onceAPIIsUp(p.addons.Run))
 	g.Run(p.onceAPIIsUp(p.whileLeading(p.addons.Lead)))
-	if !p.cfg.Disable.CoreDNS {
-		g.Run(p.onceAPIIsUp(p.whileLeading(func(ctx context.Context) { nodehosts.Keep(ctx, p.kube) })))
-	}
 	if p.cfg.Disable.Agent {
 		g.Run(p.onceAPIIsUp(p.metadata.StandIn))
 	} else {
