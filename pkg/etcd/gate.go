@@ -60,6 +60,7 @@ type gated interface {
 	Leader() membership.ID
 	Impaired() bool
 	Durable() uint64
+	Storage() membership.Storage
 }
 
 func newGate() *gate {
@@ -149,6 +150,9 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return nil, err
 	}
 	defer g.count(write, -1)
+	if writesEvent(req) && g.member.Storage().RefusesEvents() {
+		return nil, errNoRoomForEvents
+	}
 	if write {
 		handle = g.untilLeaderIsLost(handle)
 	}

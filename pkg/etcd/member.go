@@ -7,7 +7,6 @@ package etcd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"quorate.dev/quorate/internal/impair"
+	"quorate.dev/quorate/internal/raftlog"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/proxy"
@@ -40,6 +40,12 @@ type Member struct {
 	disk    watched.Value[impair.Disk]
 	network watched.Value[impair.Network]
 	close   sync.Once
+
+	// defragmented is the database as it was last defragmented in this run.
+	defragmented watched.Value[purge]
+	scrubbing    scrubbing
+	// forgotten is the entry before which the log's files are to be deleted, however few there are.
+	forgotten atomic.Uint64
 }
 
 // Start starts a member. It does not wait for a quorum.
@@ -50,6 +56,8 @@ func Start(o Options) (*Member, error) {
 		}
 	}
 	cfg := o.embedConfig()
+	maxLogFiles := int(cfg.MaxWalFiles)
+	cfg.MaxWalFiles = 0 // boundLog deletes them, and etcd would exit over a file that has just gone
 	g := newGate()
 	g.stopping = o.Stopping
 	// Unlike chained interceptors, these run before etcd's own, which can panic too.
@@ -60,6 +68,8 @@ func Start(o Options) (*Member, error) {
 	}
 	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
 	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) }, m)
+	limits := raftlog.Limits{Snapshot: e.Server.Cfg.SnapshotCount, CatchUp: e.Server.Cfg.SnapshotCatchUpEntries}
+	e.Server.GoAttach(func() { m.boundLog(limits, maxLogFiles) })
 	go m.monitor()
 	go m.watchDisk()
 	go m.endLostWrites()
@@ -166,22 +176,6 @@ func (m *Member) Progress() membership.Progress {
 func (m *Member) Drain(ctx context.Context, d time.Duration) error {
 	m.gate.turnAway(d)
 	return m.gate.calls.await(ctx)
-}
-
-// Defragment rewrites the database without its free pages. The member applies
-// nothing meanwhile, so its clients are sent to the other voters, if there are any.
-func (m *Member) Defragment(ctx context.Context) error {
-	if len(m.Listed().Voters()) > 1 {
-		m.gate.occupy(1)
-		defer m.gate.occupy(-1)
-		if err := m.Drain(ctx, 0); err != nil {
-			return err
-		}
-	}
-	if !m.present() {
-		return errors.New("the member has stopped")
-	}
-	return m.server.Defragment()
 }
 
 // Close stops the member, after giving the calls under way a moment to finish.

@@ -36,6 +36,9 @@ func serverProblems(found []api.ServerProblem, quorum bool) (problems []Problem)
 			next = fmt.Sprintf("correct that, or --api-vip on %s; the server keeps trying", p.Node)
 		case api.ProblemContentsDiffer:
 			next = "bring back any voter that is down; if no majority agrees then, `quorate member remove` each member that you do not trust, and restart its server"
+		case api.ProblemEventsRefused:
+			next = "stop whatever floods it, and see `kubectl get events -A`: Events expire after an hour. " +
+				"If other objects fill it, delete some, or raise `--etcd-arg quota-backend-bytes=...` on every server"
 		}
 		problems = append(problems, Problem{What: fmt.Sprintf("On server %s, %s.", p.Node, p.Message), Next: next})
 	}
@@ -49,4 +52,6 @@ func (o Observation) explained(node string) bool {
 	})
 }
 
-func concernsEtcd(p api.ServerProblem) bool { return p.Reason == api.ProblemContentsDiffer }
+func concernsEtcd(p api.ServerProblem) bool {
+	return p.Reason == api.ProblemContentsDiffer || p.Reason == api.ProblemEventsRefused
+}

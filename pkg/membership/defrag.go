@@ -7,13 +7,23 @@ type Storage struct {
 	Size, InUse, Quota int64
 	// Busy is set while it sends clients elsewhere.
 	Busy bool
+	// Churning is set while its free pages are about to be used again.
+	Churning bool
+	// Unscrubbed is set if its free pages hold values that must go.
+	Unscrubbed bool
 }
 
 // Defragmenting pays if it halves the file and frees a thirty-second of the
 // quota (64 MiB by default), or frees that much of a file close to its quota.
 func (s Storage) wasteful() bool {
 	free := s.Size - s.InUse
-	return free >= s.Quota/32 && (free >= s.Size/2 || s.Size >= s.Quota*4/5)
+	return free >= s.Quota/32 && ((free >= s.Size/2 && !s.Churning) || s.Size >= s.Quota*4/5)
+}
+
+// RefusesEvents reports whether the rest of the quota is kept for other objects: a quarter
+// of it by the live pages, and an eighth by the file, whose free pages may be too scattered to use.
+func (s Storage) RefusesEvents() bool {
+	return s.Quota > 0 && (s.InUse >= s.Quota-s.Quota/4 || s.Size >= s.Quota-s.Quota/8)
 }
 
 // Cramped reports whether a NOSPACE alarm would be back almost at once.
@@ -37,7 +47,7 @@ func NextDefrag(all []Storage, leader ID, noSpace bool) (next Member, ok bool) {
 		if s.Busy || (!noSpace && (!s.Dependable() || s.Learner)) {
 			return Member{}, false
 		}
-		pays := s.wasteful() || (noSpace && s.Cramped() && (s.Size-s.InUse >= s.Quota/64 || s.Size-live >= s.Quota/4))
+		pays := s.wasteful() || s.Unscrubbed || (noSpace && s.Cramped() && (s.Size-s.InUse >= s.Quota/64 || s.Size-live >= s.Quota/4))
 		if pays && s.Dependable() && (!ok || next.ID == leader) {
 			next, ok = s.Member, true
 		}

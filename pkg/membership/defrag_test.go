@@ -12,6 +12,8 @@ func TestNextDefrag(t *testing.T) {
 	}
 	down, busy := db("c", 0, 0), db("c", 100, 100)
 	down.Health, busy.Busy = Silent, true
+	churning, crowded, unscrubbed := db("b", 900, 9), db("b", 1700, 9), db("b", 9, 9)
+	churning.Churning, crowded.Churning, unscrubbed.Unscrubbed = true, true, true
 	for name, c := range map[string]struct {
 		all     []Storage
 		noSpace bool
@@ -24,6 +26,10 @@ func TestNextDefrag(t *testing.T) {
 		"not while one is down":     {all: []Storage{db("a", 9, 9), db("b", 900, 9), down}},
 		"not while one is at it":    {all: []Storage{db("a", 9, 9), db("b", 900, 9), busy}, noSpace: true},
 		"unless nothing is written": {all: []Storage{db("a", 9, 9), db("b", 2048, 9), down}, noSpace: true, want: "b"},
+		"not pages that are reused": {all: []Storage{db("a", 9, 9), churning}},
+		"unless the quota is near":  {all: []Storage{db("a", 9, 9), crowded}, want: "b"},
+		"values that must go":       {all: []Storage{db("a", 9, 9), unscrubbed}, want: "b"},
+		"which wait for all too":    {all: []Storage{db("a", 9, 9), unscrubbed, down}},
 		"full of live data":         {all: []Storage{db("a", 2048, 2040)}, noSpace: true},
 	} {
 		next, _ := NextDefrag(c.all, nth("a", 1).ID, c.noSpace)

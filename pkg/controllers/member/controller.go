@@ -9,11 +9,13 @@ package member
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
+	"quorate.dev/quorate/internal/compaction"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
@@ -34,6 +36,8 @@ var errNotLeader = errors.New("etcd has no leader in reach")
 type Controller struct {
 	// Observations counts the times that it has probed the members.
 	Observations prometheus.Counter
+	// Deltas is set if backups follow the history, so that a compaction has to wait for them.
+	Deltas bool
 
 	cluster *cluster.Cluster
 	kube    *kube.Clients
@@ -49,6 +53,10 @@ type Controller struct {
 	declared watched.Value[*membership.Declaration]
 	// latest is the leader's last observation, and nil on other servers.
 	latest watched.Value[*observation]
+
+	// churning is compaction's word for it. scrubbing is when Scrub was first asked for its revision.
+	churning  atomic.Bool
+	scrubbing watched.Value[compaction.Mark]
 }
 
 // Repair is what self-repair goes by.

@@ -2,18 +2,18 @@ package member
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/internal/run"
-	"quorate.dev/quorate/pkg/cluster"
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/membership"
@@ -27,20 +27,23 @@ const (
 	upkeepBackOff = time.Minute
 )
 
-// Upkeep defragments members and clears NOSPACE alarms whenever this server
-// leads, until ctx ends. It takes turns with membership changes, and writes no key.
+// Upkeep compacts the history, defragments members and clears NOSPACE alarms whenever this
+// server leads, until ctx ends. Defragmenting takes turns with membership changes, and needs no write.
 func (c *Controller) Upkeep(ctx context.Context) { run.WhileLeading(ctx, &c.cluster.Local, c.upkeep) }
 
 func (c *Controller) upkeep(ctx context.Context, local *etcd.Member) {
+	var compacting sync.WaitGroup
+	defer compacting.Wait()
+	compacting.Go(func() { c.followGrowth(ctx, local) })
 	var trouble logging.Once
 	for pause := upkeepInterval; watched.Pause(ctx, pause, nil); {
 		pause = upkeepInterval
 		seen := c.cluster.Seen.Get()
-		storage, noSpace := storageOf(seen.Members, seen.Probes)
+		storage, noSpace := c.storageOf(seen.Members, seen.Probes)
 		if _, due := membership.NextDefrag(storage, 0, noSpace); !due && !noSpace {
 			continue
 		}
-		if err := c.tidy(ctx, local, noSpace); err != nil && ctx.Err() == nil {
+		if err := c.tidy(ctx, local, noSpace, func(membership.ID) bool { return false }); err != nil && ctx.Err() == nil {
 			trouble.Warnf("Cannot free space in etcd: %v", err)
 			if !noSpace {
 				pause = upkeepBackOff
@@ -49,14 +52,24 @@ func (c *Controller) upkeep(ctx context.Context, local *etcd.Member) {
 	}
 }
 
-func storageOf(members membership.Members, probes etcd.Probes) (all []membership.Storage, noSpace bool) {
+// Problems says so if a member refuses Events. Only the leader does.
+func (c *Controller) Problems() []api.ServerProblem {
+	seen := c.cluster.Seen.Get()
+	storage, _ := c.storageOf(seen.Members, seen.Probes)
+	i := slices.IndexFunc(storage, membership.Storage.RefusesEvents)
+	if i < 0 || !c.cluster.Local.Get().Leads() {
+		return nil
+	}
+	// No size in it: each change of the message would be a write to EtcdCluster.
+	message := fmt.Sprintf("etcd's database is close to its quota of %s, so Events are refused to leave room for other objects", humanize.IBytes(uint64(storage[i].Quota)))
+	return []api.ServerProblem{{Node: storage[i].Node(), Reason: api.ProblemEventsRefused, Subject: storage[i].Name, Message: message}}
+}
+
+func (c *Controller) storageOf(members membership.Members, probes etcd.Probes) (all []membership.Storage, noSpace bool) {
 	for _, m := range members {
-		s := membership.Storage{Member: m}
+		s := membership.Storage{Member: m, Churning: c.churning.Load()}
 		if a := probes[m.ID]; a != nil {
-			s.Size, s.InUse, s.Quota, s.Busy = a.DbSize, a.DbSizeInUse, a.DbSizeQuota, a.Draining
-			if s.Quota < 0 { // switched off
-				s.Quota = 1 << 40
-			}
+			s.Size, s.InUse, s.Quota, s.Busy = a.DbSize, a.DbSizeInUse, etcd.Quota(a.DbSizeQuota), a.Draining
 			noSpace = noSpace || a.NoSpace()
 		}
 		all = append(all, s)
@@ -65,7 +78,7 @@ func storageOf(members membership.Members, probes etcd.Probes) (all []membership
 }
 
 // tidy does one thing towards smaller databases.
-func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool) error {
+func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool, unscrubbed func(membership.ID) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	release, err := c.takeTurn(ctx)
@@ -75,12 +88,15 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool)
 	defer release()
 	var compacted bool
 	if noSpace {
-		if compacted, err = c.compact(ctx); err != nil {
+		if compacted, err = c.compactAll(ctx); err != nil {
 			return err
 		}
 	}
 	members, probes := c.cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
-	storage, noSpace := storageOf(members, probes)
+	storage, noSpace := c.storageOf(members, probes)
+	for i := range storage {
+		storage[i].Unscrubbed = unscrubbed(storage[i].ID)
+	}
 	next, due := membership.NextDefrag(storage, local.ID(), noSpace)
 	// Every count may be out of date after a compaction. One member is defragmented to find out.
 	if i := slices.IndexFunc(storage, func(s membership.Storage) bool {
@@ -103,19 +119,6 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool)
 		return c.disarm(ctx, storage)
 	}
 	return nil
-}
-
-// compact drops all history. The API server's own compaction needs a write first, which the alarm forbids.
-// It reports whether there was any.
-func (c *Controller) compact(ctx context.Context) (bool, error) {
-	head, err := c.cluster.Etcd.Get(ctx, cluster.Prefix, clientv3.WithCountOnly())
-	if err == nil {
-		_, err = c.cluster.Etcd.Compact(ctx, head.Header.Revision, clientv3.WithCompactPhysical())
-	}
-	if err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
-		return false, fmt.Errorf("compact: %w", err)
-	}
-	return err == nil, nil
 }
 
 func (c *Controller) defragment(ctx context.Context, m membership.Member) error {
