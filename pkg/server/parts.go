@@ -125,7 +125,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	p.rollback = rollback.New(rollback.Values{Cluster: c, Folder: folder, GiveUp: p.giveUp})
 	p.passwords = password.Register(ctx, c, p.kube)
 	p.health = health.Register(ctx, health.Values{Cluster: c, Kube: p.kube, Thresholds: h.cfg.Heartbeat, APIReady: apiReady, Describe: p.describe})
-	p.members = member.Register(ctx, c, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: h.cfg.Heartbeat.Unknown})
+	p.members = p.newMembers(ctx)
 	p.snapshots = snapshot.New(snapshot.Values{
 		Cluster: c, Kube: p.kube, Settings: h.cfg.Backup, Dir: h.dir, Node: h.cfg.Name,
 		Lineage: identity.Fingerprint(h.id.Secrets.Authorities), APIReady: apiReady,

@@ -40,6 +40,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.fence.Serve(mux)
 	p.failover.Serve(mux)
 	p.hashes.Serve(ctx, mux)
+	p.members.Serve(mux)
 	p.rollback.Serve(mux)
 	p.vips.Serve(mux)
 	p.rotation.Serve(mux)
@@ -116,7 +117,7 @@ func (p *parts) describe() serverapi.Description {
 	vips, vipProblems := p.vips.Describe()
 	return serverapi.Description{
 		Backups: p.snapshots.Backups(), Progress: p.spec.Progress.Get(), VIPs: vips,
-		Problems: slices.Concat(p.checker.Problems(), p.hashes.Problems(), vipProblems, p.keyProblems()),
+		Problems: slices.Concat(p.checker.Problems(), p.hashes.Problems(), p.members.Problems(), vipProblems, p.keyProblems()),
 	}
 }
 
