@@ -37,6 +37,10 @@ func (h *host) newEncryption(api *rest.Config) (*encryption.Server, error) {
 	}), err
 }
 
+func (p *parts) leadEncryption(ctx context.Context) {
+	encryption.Leader{Server: p.encryption, Secrets: p.secrets(), Erase: p.members.Scrub}.Run(ctx)
+}
+
 func (p *parts) secrets() encryption.Secrets {
 	return encryption.Secrets{Etcd: p.cluster.Etcd, API: p.kube.CoreV1()}
 }

@@ -96,6 +96,7 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(p.watchForNewCAs)
 	g.Run(func(ctx context.Context) { p.rotation.CatchUp(ctx, p.cfg.Name) })
 	g.Run(p.encryption.Run)
+	g.Run(p.whileLeading(p.leadEncryption))
 	g.Run(p.notify)
 	g.Run(p.checker.Run)
 	g.Run(p.members.Run)

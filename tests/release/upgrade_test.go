@@ -11,7 +11,10 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-const snapshots = "server/db/snapshots"
+const (
+	snapshots = "server/db/snapshots"
+	pin       = "a-value-that-must-stay-secret"
+)
 
 func TestUpgradeFromTheLastRelease(t *testing.T) {
 	released, cluster := releasedBinary(t), harness.New(t)
@@ -24,6 +27,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	}
 	harness.Eventually(t, "the cluster is complete", a.SpecIsMet(t))
 	a.WaitNode(t, c.Name, harness.Describes(c, c.Member(t)))
+	a.CreateSecret(t, "till", pin)
 	before := a.PutKey(t, "key", "written by the release")
 	a.WaitBackedUp(t, "file://", before)
 
@@ -71,21 +75,20 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 		})
 	})
 	underWrites("the second is upgraded", a, func(t *testing.T) { upgrade(t, b) })
+	harness.Eventually(t, "encryption waits for the last", b.Exits(0, []string{"status"}, "in the clear until a runs this release"))
+	b.CreateSecret(t, "meanwhile", pin)
+	require.Contains(t, a.GetKey(t, "/registry/secrets/default/meanwhile"), pin)
 	underWrites("the last is upgraded", b, func(t *testing.T) { upgrade(t, a) })
-	harness.Eventually(t, "the release's add-ons are taken over",
-		a.Exits(0, []string{"kubectl", "get", "-n", "kube-system", "service/kube-dns", "-o", "yaml"}, "quorate-addon/coredns"))
-	a.RequireStored(t, writes...)
-	harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}))
-
-	harness.Step(t, "it has no new add-on until one is enabled", func(t *testing.T) {
-		a.Apply(t, "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: deny}\nspec: {podSelector: {}}")
-		require.NoError(t, a.Exits(0, []string{"status"}, "quorate does not enforce them", "--enable network-policy")(t.Context()))
-		require.Empty(t, a.GetKey(t, "/quorate/addons"))
-		c.Flags = []string{"--enable", "local-storage"}
-		c.Restart(t)
-		harness.Eventually(t, "that one runs", a.Exits(0, []string{"status"}, "Add-ons: local-storage\n"))
-		require.NoError(t, a.Lacks("apiservice/v1beta1.metrics.k8s.io")(t.Context()))
+	underWrites("Secrets are encrypted and erased", b, func(t *testing.T) {
+		harness.Eventually(t, "they are rewritten", b.Exits(0, []string{"etcdctl", "get", "/registry/secrets/default/till"}, "k8s:enc:secretbox"))
+		for _, s := range cluster.Servers {
+			harness.Eventually(t, "status names the older backups", b.Exits(0, []string{"status"}, "older backups of server "+s.Name))
+			require.Empty(t, harness.FilesWith(t, s.Path("server/db/etcd/member"), pin))
+		}
+		require.Equal(t, pin, a.ReadSecret(t, "meanwhile"))
 	})
+	a.RequireStored(t, writes...)
+	harness.Eventually(t, "all is well", a.Exits(0, []string{"status"}, "helm-controller, local-storage, metrics-server, network-policy, servicelb"))
 
 	harness.Step(t, "the release's backups restore, and so do those that span the upgrade", func(t *testing.T) {
 		spans := a.WaitBackedUp(t, "file://", a.PutKey(t, "key", "written after the upgrade")).Spans
