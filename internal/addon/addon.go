@@ -15,7 +15,6 @@ import (
 	"quorate.dev/quorate/internal/nodehosts"
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/component"
-	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/logging"
 	"quorate.dev/quorate/pkg/watched"
@@ -28,16 +27,11 @@ const (
 	deployPause = time.Second
 )
 
-// An Addon is one row of the table.
+// An Addon is one part of what every cluster gets.
 type Addon struct {
 	component.Component
 	// Disabled is set if its objects are to be removed.
 	Disabled bool
-}
-
-// Table lists all that a server with these settings keeps deployed, in order.
-func Table(cfg *config.Server, clients *kube.Clients) []Addon {
-	return append(basics(clients), Addon{Component: dns(cfg, clients), Disabled: cfg.Disable.CoreDNS})
 }
 
 // basics lists what every cluster has, in order.

@@ -8,7 +8,6 @@ import (
 	"quorate.dev/quorate/pkg/component"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/health"
-	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/node/payload"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -53,9 +52,6 @@ func (m *Manager) dnsRows(wish dnsWish) []Addon {
 	if wish == dnsAsItIs {
 		return nil
 	}
-	return []Addon{{Component: dns(m.Config, m.Kube), Disabled: wish == dnsRemoved}}
-}
-
-func dns(cfg *config.Server, clients *kube.Clients) component.Component {
-	return component.DNS(clients, component.DNSValues{Image: payload.CoreDNSImage, Domain: cfg.Network.ClusterDomain, IPs: cfg.Network.ClusterDNS})
+	values := component.DNSValues{Image: payload.CoreDNSImage, Domain: m.Config.Network.ClusterDomain, IPs: m.Config.Network.ClusterDNS}
+	return []Addon{{Component: component.DNS(m.Kube, values), Disabled: wish == dnsRemoved}}
 }
