@@ -117,3 +117,54 @@ spec:
 		harness.Eventually(t, "the file counts again", get("deployment/web", webState, "1 of second"))
 	})
 }
+
+func TestCopiesOfAManifestThatDiffer(t *testing.T) {
+	t.Parallel()
+	cluster := startSmall(t)
+	a, b, c := cluster.Three()
+	const path = "server/manifests/app.yaml"
+	write := func(colour string, names []string, servers ...*harness.Server) {
+		var text string
+		for _, name := range names {
+			text += "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: " + name + "}\ndata: {colour: " + colour + "}\n"
+		}
+		for _, s := range servers {
+			harness.WriteFile(t, s.Path(path), text)
+		}
+	}
+	states := func(t *testing.T) string {
+		return a.Quorate(t, "kubectl", "get", "configmap/shared", "configmap/added", "configmap/old", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
+	}
+	write("red", []string{"shared", "old"}, a, b, c)
+	c.WaitLog(t, "Applied "+c.Path(path))
+	c.Stop(t)
+	write("blue", []string{"shared", "old", "added", "brief"}, a, b)
+	harness.Eventually(t, "the change is applied", a.Shows("configmap/brief", "{.data.colour}", "blue"))
+	before := states(t)
+
+	harness.Step(t, "a server that was off changes nothing, and what it holds is not deleted", func(t *testing.T) {
+		c.Start(t)
+		c.WaitLog(t, "Not applying "+c.Path(path))
+		write("blue", []string{"shared", "added"}, a, b)
+		harness.Eventually(t, "what no copy holds is deleted", a.Lacks("configmap/brief"))
+		require.NoError(t, a.Exits(0, status, "the copies of manifest app.yaml differ: that on a and b is applied; that on c is not")(t.Context()))
+		require.Equal(t, before, states(t))
+	})
+
+	harness.Step(t, "nor does one whose folder is rolled back", func(t *testing.T) {
+		b.Stop(t)
+		write("red", []string{"shared", "old"}, b)
+		b.Start(t)
+		b.WaitLog(t, "Not applying "+b.Path(path))
+		require.Equal(t, before, states(t))
+	})
+
+	harness.Step(t, "a copy counts no more once it is mended, or its server is gone", func(t *testing.T) {
+		c.Stop(t)
+		a.DeleteNode(t, c.Name)
+		write("blue", []string{"shared", "added"}, b)
+		harness.Eventually(t, "the rest is deleted", a.Lacks("configmap/old"))
+		require.NoError(t, a.Shows("configmap/added", "{.data.colour}", "blue")(t.Context()))
+		require.NotContains(t, a.Quorate(t, "status"), "app.yaml")
+	})
+}

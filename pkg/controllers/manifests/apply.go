@@ -4,17 +4,16 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/rancher/wrangler/v3/pkg/apply"
 	"github.com/rancher/wrangler/v3/pkg/objectset"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/cluster"
@@ -23,55 +22,104 @@ import (
 // digestAnnotation tells whether an object's text in its file has changed since it was applied.
 const digestAnnotation = "quorate.dev/manifest-digest"
 
+var errNotCurrent = errors.New("a copy that differs from it has been applied, and is taken to be newer")
+
 // A round is one application of a file.
 type round struct {
+	*file
 	name    string
-	objects []runtime.Object
+	objects []*unstructured.Unstructured
 	// prune allows it to delete what has left the file.
 	prune bool
-	// repeat is set if this process has applied the same contents before.
-	repeat bool
 }
 
-func (c *Controller) apply(ctx context.Context, r round) error {
+func setID(name string) string { return "quorate-manifest/" + name }
+
+// owner is part of the label on each file's objects. Without one, wrangler would look only in the namespaces that the file names.
+func owner() runtime.Object {
+	o := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: api.Name}}
+	o.SetGroupVersionKind(api.Resource.GroupVersion().WithKind(api.Kind))
+	return o
+}
+
+// apply puts this server's copy on record, and applies it if it is the current one.
+func (c *Controller) apply(ctx context.Context, s survey, r round) error {
 	if len(r.objects) == 0 { // as while an editor is saving it
 		return nil
 	}
-	// Objects are pruned kind by kind, so the kinds that the file had stay on record until they are.
-	record := cluster.Record[[]schema.GroupVersionKind](cluster.Prefix + "manifests/" + r.name)
-	stored, err := record.Get(ctx, c.Cluster.Etcd)
+	live, err := c.takeIn(ctx, s, r)
 	if err != nil {
 		return err
 	}
-	present, former := kindsOf(r.objects, stored.Value)
-	if former, err = c.served(former); err != nil {
+	if r.recorded, r.watched = true, false; s.records[r.name].Current != r.version() {
+		return errNotCurrent
+	}
+	taken := s.takenFrom(r.name)
+	objects := slices.DeleteFunc(r.objects, func(o *unstructured.Unstructured) bool { return taken.has(keyOf(o)) })
+	if len(s.unknown(c.Server)) > 0 {
+		guard(live, objects)
+	}
+	if err := c.applyObjects(ctx, r, objects); err != nil {
 		return err
 	}
-	if all := slices.Concat(present, former); !slices.Equal(all, stored.Value) {
-		if err := record.Put(ctx, c.Cluster.Etcd, all); err != nil {
-			return err
-		}
-	}
-	// Without an owner, wrangler looks for what to prune only where the file still has objects of that kind.
-	applier := c.Apply.WithContext(ctx).WithOwnerKey(api.Name, api.Resource.GroupVersion().WithKind(api.Kind)).WithSetID("quorate-manifest/" + r.name).
-		WithDynamicLookup().WithDefaultNamespace(metav1.NamespaceDefault).WithGVK(former...)
-	if err := r.run(applier); err != nil || len(former) == 0 || !r.prune {
+	done := s.records[r.name]
+	done.Applied = true
+	if err := s.write(ctx, c.Cluster.Etcd, r.name, done); err != nil || !r.prune || len(done.Copies[c.Server].Left) == 0 {
 		return err
 	}
-	return record.Put(ctx, c.Cluster.Etcd, present)
+	return c.prune(ctx, r.name, r.version())
 }
 
-func (r round) run(applier apply.Apply) error {
-	digests := map[string]bool{}
+// takeIn brings a file's record up to date. While some server's copies are not known, it also returns the file's objects in the cluster.
+func (c *Controller) takeIn(ctx context.Context, s survey, r round) (live []liveObject, err error) {
+	seen := sighting{
+		server: c.Server, version: r.version(), objects: keysOf(r.objects),
+		modified: r.modified, watched: r.watched, now: time.Now().UTC(), revision: s.revision,
+	}
 	for _, object := range r.objects {
-		digests[stampDigest(object.(*unstructured.Unstructured))] = true
+		if stampDigest(object); !slices.Contains(seen.kinds, object.GroupVersionKind()) {
+			seen.kinds = append(seen.kinds, object.GroupVersionKind())
+		}
+	}
+	before := s.records[r.name]
+	if len(s.unknown(c.Server)) > 0 {
+		theirs, err := kindsRecord(r.name).Get(ctx, c.Cluster.Etcd)
+		if err != nil {
+			return nil, err
+		}
+		if live, err = c.liveObjects(ctx, r.name, slices.Concat(seen.kinds, before.Kinds, theirs.Value)); err != nil {
+			return nil, err
+		}
+		if before.Current == seen.version && before.Applied && before.overwritten(live, r.objects) {
+			before = before.superseded()
+		}
+		seen.waits = !agrees(live, r.objects)
+	}
+	return live, s.write(ctx, c.Cluster.Etcd, r.name, before.with(seen))
+}
+
+// applyObjects creates and changes objects, and deletes none.
+func (c *Controller) applyObjects(ctx context.Context, r round, objects []*unstructured.Unstructured) error {
+	applier := c.Kube.Apply.WithContext(ctx).WithOwner(owner()).WithSetID(setID(r.name)).
+		WithDynamicLookup().WithDefaultNamespace(metav1.NamespaceDefault).WithNoDelete()
+	var all, wanted []runtime.Object
+	for _, object := range objects {
+		if all = append(all, object); !r.applied || !deletesItself(object) {
+			wanted = append(wanted, object)
+		}
 	}
 	// If this fails, as for a kind whose CRD is in the same file, what can be applied still is.
-	plan, err := applier.DryRun(r.objects...)
-	deletes := r.prune && countKeys(plan.Delete) > 0
-	if err == nil && !deletes && countKeys(plan.Create) == 0 && len(plan.Update) == 0 {
+	plan, err := applier.DryRun(all...)
+	if err == nil && countKeys(plan.Create) == 0 && len(plan.Update) == 0 {
 		return nil
 	}
+	// What differs may be a newer copy that another server has applied since the survey.
+	if now, err := cluster.Record[record](copiesPrefix+r.name).Get(ctx, c.Cluster.Etcd); err != nil {
+		return err
+	} else if now.Value.Current != r.version() {
+		return errNotCurrent
+	}
+	digests := digestsOf(objects)
 	for _, object := range plan.Objects {
 		if live, ok := object.(*unstructured.Unstructured); ok && digests[live.GetAnnotations()[digestAnnotation]] {
 			for _, pointer := range controlledFields(live.GetManagedFields()) {
@@ -80,14 +128,7 @@ func (r round) run(applier apply.Apply) error {
 			}
 		}
 	}
-	if deletes {
-		return applier.ApplyObjects(r.objects...)
-	}
-	objects := r.objects
-	if r.repeat {
-		objects = slices.DeleteFunc(slices.Clone(objects), deletesItself)
-	}
-	return applier.WithNoDelete().ApplyObjects(objects...)
+	return applier.ApplyObjects(wanted...)
 }
 
 func countKeys(keys objectset.ObjectKeyByGVK) (n int) {
@@ -97,57 +138,24 @@ func countKeys(keys objectset.ObjectKeyByGVK) (n int) {
 	return n
 }
 
-// stampDigest annotates an object with the digest of its text, and returns that.
-func stampDigest(object *unstructured.Unstructured) string {
+// stampDigest annotates an object with the digest of its text.
+func stampDigest(object *unstructured.Unstructured) {
 	text, _ := object.MarshalJSON() // it has just been decoded
-	digest := fmt.Sprintf("%.16x", sha256.Sum256(text))
-	if err := unstructured.SetNestedField(object.Object, digest, "metadata", "annotations", digestAnnotation); err != nil {
-		return "unset" // its metadata is malformed, which the API reports
+	// The API reports metadata that is malformed.
+	_ = unstructured.SetNestedField(object.Object, fmt.Sprintf("%.16x", sha256.Sum256(text)), "metadata", "annotations", digestAnnotation)
+}
+
+func digestsOf(objects []*unstructured.Unstructured) map[string]bool {
+	digests := map[string]bool{}
+	for _, object := range objects {
+		digests[object.GetAnnotations()[digestAnnotation]] = true
 	}
-	return digest
+	delete(digests, "")
+	return digests
 }
 
 // deletesItself holds for a Job that is deleted once it has finished, and would otherwise run for ever.
-func deletesItself(object runtime.Object) bool {
-	u := object.(*unstructured.Unstructured)
-	_, hasTTL, _ := unstructured.NestedInt64(u.Object, "spec", "ttlSecondsAfterFinished")
-	return hasTTL && u.GroupVersionKind().GroupKind() == schema.GroupKind{Group: "batch", Kind: "Job"}
-}
-
-// kindsOf returns the kinds of the objects, and those of recorded that are no longer among them.
-func kindsOf(objects []runtime.Object, recorded []schema.GroupVersionKind) (present, former []schema.GroupVersionKind) {
-	for _, object := range objects {
-		if kind := object.GetObjectKind().GroupVersionKind(); !slices.Contains(present, kind) {
-			present = append(present, kind)
-		}
-	}
-	return present, slices.DeleteFunc(slices.Clone(recorded), func(old schema.GroupVersionKind) bool {
-		return slices.ContainsFunc(present, func(kind schema.GroupVersionKind) bool { return kind.GroupKind() == old.GroupKind() })
-	})
-}
-
-// served leaves out the kinds that the API does not have, such as a misspelt one. They have no objects to prune.
-func (c *Controller) served(kinds []schema.GroupVersionKind) (known []schema.GroupVersionKind, err error) {
-	if c.Discovery == nil {
-		return kinds, nil
-	}
-	for _, kind := range kinds {
-		has, err := serves(c.Discovery, kind)
-		if err != nil {
-			return nil, err
-		} else if has {
-			known = append(known, kind)
-		}
-	}
-	return known, nil
-}
-
-func serves(api discovery.DiscoveryInterface, kind schema.GroupVersionKind) (bool, error) {
-	list, err := api.ServerResourcesForGroupVersion(kind.GroupVersion().String())
-	if apierrors.IsNotFound(err) || kind.Version == "" {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	return slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind }), nil
+func deletesItself(object *unstructured.Unstructured) bool {
+	_, hasTTL, _ := unstructured.NestedInt64(object.Object, "spec", "ttlSecondsAfterFinished")
+	return hasTTL && object.GroupVersionKind().GroupKind() == schema.GroupKind{Group: "batch", Kind: "Job"}
 }

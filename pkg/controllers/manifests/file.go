@@ -4,10 +4,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/logging"
@@ -17,6 +18,12 @@ import (
 type file struct {
 	stamp  stamp
 	digest [sha256.Size]byte
+	// modified is when it was written, or the link to it made.
+	modified time.Time
+	// watched is set if it came or changed after the first scan, until that is on record.
+	watched bool
+	// recorded is set once the other servers know what it holds, or it has been found to hold nothing.
+	recorded bool
 	// refusal is why those contents cannot be parsed. They are not parsed again.
 	refusal error
 	// applied is set if the last try to apply them worked.
@@ -41,7 +48,7 @@ func stampOf(path string) stamp {
 }
 
 // load reads and parses the file.
-func (f *file) load(path string) ([]runtime.Object, error) {
+func (f *file) load(path string) ([]*unstructured.Unstructured, error) {
 	data, err := limited.ReadFile(path, limited.MaxManifest)
 	if err != nil {
 		return nil, fmt.Errorf("%w; a manifest must be a readable file of at most %s", errors.Unwrap(err), limited.MaxManifest)
@@ -49,9 +56,25 @@ func (f *file) load(path string) ([]runtime.Object, error) {
 	if digest := sha256.Sum256(data); digest != f.digest {
 		f.digest, f.refusal, f.applied = digest, nil, false
 	}
-	var objects []runtime.Object
+	f.modified = modifiedAt(path)
+	var objects []*unstructured.Unstructured
 	if f.refusal == nil {
 		objects, f.refusal = parse(data)
 	}
 	return objects, f.refusal
+}
+
+func (f *file) version() version { return version(fmt.Sprintf("%.16x", f.digest)) }
+
+// modifiedAt counts a link's own time too, as some tools give all the files that they link to the same.
+func modifiedAt(path string) (latest time.Time) {
+	for _, stat := range []func(string) (os.FileInfo, error){os.Stat, os.Lstat} {
+		if info, err := stat(path); err == nil && info.ModTime().After(latest) {
+			latest = info.ModTime()
+		}
+	}
+	if now := time.Now(); latest.After(now) {
+		latest = now
+	}
+	return latest.UTC()
 }

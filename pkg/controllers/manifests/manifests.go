@@ -1,7 +1,9 @@
 // Package manifests keeps the files in server/manifests applied.
 //
-// An object that is taken out of a file is deleted. Deleting the file deletes
-// nothing, as in K3s: a folder that is empty by accident must not empty a cluster.
+// Each server has its own folder, and a record in etcd says which version of a file each has. Only the version that
+// was changed last is applied, so copies that differ do not take turns. An object that is taken out of a file is deleted,
+// once no server's copy holds it. Deleting the file deletes nothing, as in K3s: a folder that is empty by accident must
+// not empty a cluster.
 // A file that is broken or over a limit is refused whole, and the others are applied.
 // An edit made with kubectl is undone, but what a controller has set stays until the object's text changes.
 package manifests
@@ -14,9 +16,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rancher/wrangler/v3/pkg/apply"
 	"github.com/sirupsen/logrus"
-	"k8s.io/client-go/discovery"
 
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
@@ -41,33 +41,28 @@ type Controller struct {
 	// Server is this server's ID.
 	Server  string
 	Kube    *kube.Clients
-	Apply   apply.Apply
 	Cluster *cluster.Cluster
-	// Discovery, if set, tells which of a file's former kinds exist.
-	Discovery discovery.DiscoveryInterface
 
 	files map[string]*file
-	// changed is when a file was last seen to change.
+	// scanned is set after the first scan, and changed is when a file was last seen to come, change or go.
+	scanned bool
 	changed time.Time
+	// reportDue is when the records are next compared with the whole folder.
+	reportDue time.Time
 }
 
 // Run applies the files until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	c.files = map[string]*file{}
-	if c.Kube != nil {
-		c.Apply, c.Discovery = c.Kube.Apply, c.Kube.Discovery()
-	}
-	var trouble logging.Once
+	c.files, c.changed = map[string]*file{}, time.Now()
+	var unreadable, trouble logging.Once
 	for {
 		names, err := list(c.Dir)
 		if err != nil {
-			trouble.Warnf("Cannot read all of %s: %v", c.Dir, err)
+			unreadable.Warnf("Cannot read all of %s: %v", c.Dir, err)
+			c.changed = time.Now() // what is missing from the list may still be there
 		}
-		// Before any is applied, and as of now: applying may take longer than pruneDelay.
-		steady := c.scan(names)
-		mayPrune := time.Since(c.changed) >= pruneDelay
-		for _, name := range steady {
-			c.reconcile(ctx, name, mayPrune)
+		if err := c.pass(ctx, c.scan(names)); err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
+			trouble.Warnf("Cannot apply the files in %s yet: %v", c.Dir, err)
 		}
 		if !watched.Pause(ctx, scanInterval, nil) {
 			return
@@ -75,10 +70,62 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
+// pass does what is due.
+func (c *Controller) pass(ctx context.Context, steady []string) error {
+	// Before any is applied, and as of now: applying may take longer than pruneDelay.
+	settled := time.Since(c.changed) >= pruneDelay
+	due := slices.DeleteFunc(steady, func(name string) bool {
+		f := c.files[name]
+		return time.Now().Before(f.due) && (f.pruned || !settled)
+	})
+	if len(due) == 0 && time.Now().Before(c.reportDue) {
+		return nil
+	}
+	s, err := readSurvey(ctx, c.Cluster.Etcd)
+	if err != nil || s.nodes[c.Server] == "" { // the others would take its copies for those of a server that is gone
+		return err
+	}
+	for _, name := range due {
+		c.reconcile(ctx, s, name, settled)
+	}
+	return c.report(ctx, s, settled)
+}
+
+// report takes the files that are gone off the record, and says once that all others are on it.
+func (c *Controller) report(ctx context.Context, s survey, settled bool) error {
+	next := time.Now().Add(reapplyInterval)
+	for name, r := range s.records {
+		if _, had := r.Copies[c.Server]; !had || c.files[name] != nil {
+			continue
+		}
+		if !settled {
+			next = c.changed.Add(pruneDelay)
+		} else if err := s.write(ctx, c.Cluster.Etcd, name, r.keeping(func(server string) bool { return server != c.Server })); err != nil {
+			return err
+		}
+	}
+	node := s.nodes[c.Server]
+	if own, unreported := s.unreported[node]; unreported {
+		for _, f := range c.files {
+			if !f.recorded {
+				return nil
+			}
+		}
+		if err := cluster.Record[report](serversPrefix+node).Put(ctx, c.Cluster.Etcd, own); err != nil {
+			return err
+		}
+	}
+	c.reportDue = next
+	return nil
+}
+
 // scan returns those of the sorted names whose files have not changed since the last scan.
 func (c *Controller) scan(names []string) (steady []string) {
 	maps.DeleteFunc(c.files, func(name string, _ *file) bool {
 		_, listed := slices.BinarySearch(names, name)
+		if !listed {
+			c.changed, c.reportDue = time.Now(), time.Time{}
+		}
 		return !listed
 	})
 	for _, name := range names {
@@ -88,22 +135,21 @@ func (c *Controller) scan(names []string) (steady []string) {
 		if f, seen := c.files[name], stampOf(filepath.Join(c.Dir, name)); seen == f.stamp {
 			steady = append(steady, name)
 		} else {
-			f.stamp, f.due, c.changed = seen, time.Time{}, time.Now()
+			f.stamp, f.due, f.watched, c.changed = seen, time.Time{}, c.scanned, time.Now()
 		}
 	}
+	c.scanned = true
 	return steady
 }
 
-func (c *Controller) reconcile(ctx context.Context, name string, mayPrune bool) {
+func (c *Controller) reconcile(ctx context.Context, s survey, name string, mayPrune bool) {
 	f, path := c.files[name], filepath.Join(c.Dir, name)
-	if time.Now().Before(f.due) && (f.pruned || !mayPrune) {
-		return
-	}
 	objects, err := f.load(path)
 	if stampOf(path) != f.stamp { // it is being written again
 		return
-	} else if err == nil {
-		err = c.apply(ctx, round{name: name, objects: objects, prune: mayPrune, repeat: f.applied})
+	}
+	if f.recorded = f.recorded || len(objects) == 0; err == nil {
+		err = c.apply(ctx, s, round{file: f, name: name, objects: objects, prune: mayPrune})
 	}
 	f.due, f.pruned = time.Now().Add(reapplyInterval), mayPrune
 	switch {
@@ -112,6 +158,11 @@ func (c *Controller) reconcile(ctx context.Context, name string, mayPrune bool) 
 		if !f.applied {
 			logrus.Infof("Applied %s", path)
 		}
+	case errors.Is(err, cluster.ErrConflict):
+		f.due = time.Time{}
+		return
+	case errors.Is(err, errNotCurrent):
+		f.trouble.Warnf("Not applying %s: %v; `quorate status` says what to do", path, err)
 	case errors.Is(err, f.refusal):
 		f.trouble.Warnf("Cannot apply %s: %v", path, err)
 	default:

@@ -26,10 +26,10 @@ import (
 
 // parse returns a file's objects. It checks each document before it converts it, and stops at
 // the first limit that is passed.
-func parse(data []byte) ([]runtime.Object, error) {
+func parse(data []byte) ([]*unstructured.Unstructured, error) {
 	text := &io.LimitedReader{R: transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder()))}
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(text))
-	var objects []runtime.Object
+	var objects []*unstructured.Unstructured
 	var total tally
 	for n := 1; ; n++ {
 		// The reader copies a document several times. One that is cut off here is still too large.
@@ -50,12 +50,12 @@ func parse(data []byte) ([]runtime.Object, error) {
 	}
 }
 
-func parseDocument(document []byte, total *tally) ([]runtime.Object, error) {
+func parseDocument(document []byte, total *tally) ([]*unstructured.Unstructured, error) {
 	values, err := splitJSON(document)
 	if err != nil {
 		return nil, err
 	}
-	var objects []runtime.Object
+	var objects []*unstructured.Unstructured
 	for _, value := range values {
 		if err := total.addDocument(value); err != nil {
 			return nil, err
@@ -99,7 +99,7 @@ func splitJSON(document []byte) (values [][]byte, err error) {
 var serverFields = []string{"resourceVersion", "uid", "creationTimestamp", "generation", "managedFields", "selfLink"}
 
 // appendObject adds an object as it is to be applied, or the items of a List inside a List.
-func appendObject(objects []runtime.Object, object *unstructured.Unstructured, total *tally) ([]runtime.Object, error) {
+func appendObject(objects []*unstructured.Unstructured, object *unstructured.Unstructured, total *tally) ([]*unstructured.Unstructured, error) {
 	if strings.HasSuffix(object.GetKind(), "List") && object.IsList() {
 		err := object.EachListItem(func(item runtime.Object) (err error) {
 			objects, err = appendObject(objects, item.(*unstructured.Unstructured), total)
@@ -112,7 +112,7 @@ func appendObject(objects []runtime.Object, object *unstructured.Unstructured, t
 		for _, field := range []string{"labels", "annotations"} {
 			pairs, _ := metadata[field].(map[string]any)
 			maps.DeleteFunc(pairs, func(key string, _ any) bool {
-				return strings.HasPrefix(key, apply.LabelPrefix) || key == digestAnnotation
+				return strings.HasPrefix(key, apply.LabelPrefix) || key == digestAnnotation || key == guardAnnotation
 			})
 		}
 	}

@@ -15,8 +15,8 @@ func TestOrdinaryManifests(t *testing.T) {
 		`{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Secret", "data": {"a": "&\/*"}}]}`))
 	require.NoError(t, err)
 	require.Len(t, objects, 2)
-	require.Equal(t, map[string]any{"a": "one", "b": "one"}, objects[0].(*unstructured.Unstructured).Object["data"])
-	require.Equal(t, map[string]any{"a": "&/*"}, objects[1].(*unstructured.Unstructured).Object["data"])
+	require.Equal(t, map[string]any{"a": "one", "b": "one"}, objects[0].Object["data"])
+	require.Equal(t, map[string]any{"a": "&/*"}, objects[1].Object["data"])
 }
 
 func TestManifestsOverALimit(t *testing.T) {
@@ -83,5 +83,5 @@ func TestAnObjectSavedFromACluster(t *testing.T) {
 kind: ConfigMap
 metadata: {name: a, uid: "1", resourceVersion: "2", creationTimestamp: null, annotations: null, labels: {objectset.rio.cattle.io/hash: a, own: b}}`))
 	require.NoError(t, err)
-	require.Equal(t, map[string]any{"name": "a", "labels": map[string]any{"own": "b"}}, objects[0].(*unstructured.Unstructured).Object["metadata"])
+	require.Equal(t, map[string]any{"name": "a", "labels": map[string]any{"own": "b"}}, objects[0].Object["metadata"])
 }
