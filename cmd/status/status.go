@@ -86,6 +86,9 @@ func show(w io.Writer, r health.Report, colour bool) {
 	if len(r.Members) > 0 { // a fenced cluster has none
 		out.WriteString("\n" + cmdutil.MemberTable(r.Members))
 	}
+	if len(r.Logs) > 0 {
+		out.WriteString("\n" + logTable(r.Logs))
+	}
 	if r.DesiredVoters > 0 || slices.ContainsFunc(r.Servers, func(s api.Server) bool { return s.Role != api.ServerVoter || s.Version != r.Version }) {
 		rows := [][]string{{"SERVER", "ROLE", "VERSION"}}
 		for _, s := range r.Servers {
@@ -120,4 +123,16 @@ func show(w io.Writer, r health.Report, colour bool) {
 		fmt.Fprintf(&out, "\n%s\n  Next: %s\n", paint(p.What), p.Next)
 	}
 	_, _ = io.WriteString(w, out.String())
+}
+
+func logTable(logs []health.Log) string {
+	rows := [][]string{{"LOG OF", "TERM", "LAST ENTRY", "REVISION"}}
+	for _, l := range logs {
+		revision := "unknown"
+		if l.Revision != 0 {
+			revision = fmt.Sprint(l.Revision)
+		}
+		rows = append(rows, []string{l.Node, fmt.Sprint(l.Term), fmt.Sprint(l.Index), revision})
+	}
+	return cmdutil.Table(rows)
 }

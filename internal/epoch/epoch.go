@@ -29,6 +29,14 @@ type Reset struct {
 	Former []string `json:"former,omitempty"`
 	// Overrules lists the rivals that the operator has decided against with this reset.
 	Overrules []membership.ID `json:"overrules,omitempty"`
+	// From is where the cluster went on from. It is zero if that is not known.
+	From Point `json:"from,omitzero"`
+}
+
+// A Point is a revision of a cluster.
+type Point struct {
+	Cluster  membership.ID `json:"cluster"`
+	Revision int64         `json:"revision"`
 }
 
 // A Rival is another cluster with the same keys.

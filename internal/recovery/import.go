@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -56,20 +57,16 @@ func Import(ctx context.Context, cfg *config.Server, from string, out io.Writer)
 // importTimeout is short, as the API is down meanwhile and the source is often out of reach.
 const importTimeout = time.Second
 
-// checkFirstImport refuses a bundle that has been restored elsewhere. The fenced servers know where to look.
+// checkFirstImport refuses a bundle that was aborted, or has been restored elsewhere. The fenced servers know where to look.
 func (h *host) checkFirstImport(ctx context.Context, data *etcdMigrator) error {
 	if err := identity.CheckClock(data.authorities, time.Now()); err != nil {
 		return err
 	}
 	s, err := takeSurvey(ctx, data.authorities, appendNew(data.servers, h.cfg.JoinURL), importTimeout)
-	switch {
-	case err != nil || s.QuorumAt == "":
+	if err != nil {
 		return err
-	case s.Alive.Origin == data.origin:
-		return fmt.Errorf("export %s has been restored already, and serves at %[2]s; to join it, start this server with --server %[2]s", data.origin, s.QuorumAt)
 	}
-	h.say("Warning: the source serves at %s, so this export was aborted. Starting this server makes a second cluster with the same keys.", s.QuorumAt)
-	return nil
+	return resetplan.CheckImport(data.origin, resetplan.Reach{}, s)
 }
 
 func (h *host) readBundle(ctx context.Context, from string) (*migrate.Bundle, error) {

@@ -57,6 +57,9 @@ func (h *host) reset(ctx context.Context) error {
 	if past, err = h.checkAlone(ctx, own.Secrets.Authorities, past); err != nil {
 		return err
 	}
+	if past, err = h.checkReset(ctx, own, past, db.revision); err != nil {
+		return err
+	}
 	h.say("Kept this member's data, up to revision %d.", db.revision)
 	if err := h.setAsideDamage(); err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 	"sync"
@@ -16,6 +18,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"quorate.dev/quorate/internal/identity"
+	"quorate.dev/quorate/internal/reach"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/pkg/controlplane"
 	"quorate.dev/quorate/pkg/datadir"
@@ -80,6 +83,7 @@ func (s *surveyor) ask(ctx context.Context, url string) {
 		return
 	}
 	s.note(ctx, known.URLs(""), func() { s.Lists = append(s.Lists, known) })
+	s.calls.Go(func() { s.askReach(ctx, url) })
 	_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		alive, err := serverapi.GetStanding.Call(ctx, s.client, url, serverapi.None{})
 		if err == nil {
@@ -87,6 +91,18 @@ func (s *surveyor) ask(ctx context.Context, url string) {
 			s.stop()
 		}
 		return err == nil, nil
+	})
+}
+
+func (s *surveyor) askReach(ctx context.Context, url string) {
+	reaches, err := reach.Route.Call(ctx, s.client, url, serverapi.None{})
+	if serverapi.HasStatus(err, http.StatusNotFound) {
+		err = errors.New("it runs an older release; stop it, or reset there")
+	}
+	s.note(ctx, nil, func() {
+		if s.Reaches = append(s.Reaches, reaches...); err != nil {
+			s.Unread = append(s.Unread, fmt.Errorf("the server at %s does not say how far its log goes (%w)", url, err))
+		}
 	})
 }
 

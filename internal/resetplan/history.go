@@ -24,6 +24,12 @@ type History struct {
 	URLs []string
 	// Overruled are the rivals that a reset decides against.
 	Overruled []membership.ID
+	// Heard is how far the servers that answered go.
+	Heard Evidence
+	// From is where the new cluster goes on from.
+	From epoch.Point
+	// rivals are all that `quorate status` has reported here. To reset this side is to choose against their writes.
+	rivals []membership.ID
 }
 
 // NewHistory gathers what a data dir's identities and some databases know of one cluster.
@@ -45,6 +51,9 @@ func NewHistory(remembered []state.Contents, stored []serverapi.Standing, settle
 	}
 	for _, m := range remembered {
 		for _, rival := range m.Epochs.Rivals {
+			if settles {
+				h.rivals = append(h.rivals, rival.Cluster)
+			}
 			if settles && rival.Epoch == own {
 				h.Overruled = append(h.Overruled, rival.Cluster)
 			} else {
@@ -77,6 +86,7 @@ type Survey struct {
 	Clock error
 	// Strangers answer with a CA that is not among the keys at hand.
 	Strangers []string
+	Evidence
 }
 
 // Check refuses to replace a cluster that is alive, or that may be serving elsewhere.
@@ -97,16 +107,52 @@ func (h History) Check(s Survey) (History, error) {
 	if err := checkNotFenced(serverapi.Migration{}.Merge(h.Last.ClusterID, s.Moves...)); err != nil {
 		return h, err
 	}
-	h.URLs = slices.Clone(h.URLs)
+	h.URLs, h.Heard = slices.Clone(h.URLs), s.Evidence
 	for _, theirs := range s.Lists {
 		h.add(theirs.Epoch, theirs.URLs(""))
 	}
 	return h, nil
 }
 
+// CheckImport refuses the bundle of an export that has been restored already, or that was aborted. end is how far the bundle goes.
+func CheckImport(export string, end Reach, s Survey) error {
+	const instead = "export the cluster again; for a separate cluster, restore one of its backups with --cluster-reset-copy"
+	further := slices.IndexFunc(s.Reaches, func(r Reach) bool { return r.Compare(end) > 0 })
+	switch {
+	case s.QuorumAt != "" && s.Alive.Origin == export:
+		return fmt.Errorf("export %s has been restored already, and serves at %[2]s; to join it, start this server with --server %[2]s", export, s.QuorumAt)
+	case s.QuorumAt != "":
+		return fmt.Errorf("this cluster still has a quorum at %s, so export %s is out of date and would make a second cluster with the same keys; %s", s.QuorumAt, export, instead)
+	case slices.ContainsFunc(s.Moves, func(m serverapi.Migration) bool { return m.Revokes(export) }):
+		return fmt.Errorf("export %s was aborted, so it lacks what its source has accepted since; %s", export, instead)
+	case further >= 0:
+		return fmt.Errorf("%s goes further than export %s, which was aborted or has been restored already; export the cluster again, or restore from that store",
+			s.Reaches[further].name(), export)
+	case s.Clock != nil:
+		return fmt.Errorf("cannot find out whether export %s was aborted: %w", export, s.Clock)
+	}
+	return nil
+}
+
+// GoOn returns the history of a cluster that goes on from the end of kept.
+func (h History) GoOn(kept Reach) History {
+	h.From = epoch.Point{Cluster: kept.Cluster, Revision: kept.Revision}
+	return h
+}
+
+// Beyond returns the history with the epochs of the timelines that are being given up, so that none of them passes for the latest.
+func (h History) Beyond(e Evidence) History {
+	for _, r := range e.Reaches {
+		h.Last.Epoch = max(h.Last.Epoch, r.Epoch)
+	}
+	return h
+}
+
 // Next returns the cluster of one that follows this history, and the record of the reset that makes it.
 func (h History) Next(cluster membership.ID, member membership.Member, now time.Time) (serverapi.Standing, epoch.Reset) {
 	next := h.Last
 	next.Epoch, next.ClusterID, next.Members = next.Epoch+1, cluster, membership.Members{member}
-	return next, epoch.Succeed(cluster, now, h.URLs, h.Overruled)
+	reset := epoch.Succeed(cluster, now, h.URLs, h.Overruled)
+	reset.From = h.From
+	return next, reset
 }

@@ -83,6 +83,8 @@ type Report struct {
 	Backups Backups  `json:"backups,omitzero"`
 	// Probed is the member list with the probes' results.
 	Probed membership.Members `json:"probed,omitempty"`
+	// Logs is set without a quorum. It says how far the logs of the servers that answer go, the furthest first.
+	Logs []Log `json:"logs,omitempty"`
 }
 
 // FencedReport is that of a cluster that has been exported.

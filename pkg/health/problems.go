@@ -35,7 +35,7 @@ func (o Observation) problems(r Report) (problems []Problem) {
 		if slices.ContainsFunc(o.ServerProblems, func(p api.ServerProblem) bool { return p.Reason == api.ProblemCAsOutdated }) {
 			return problems
 		}
-		return append(problems, quorumProblem(r.Probed))
+		return append(problems, quorumProblem(r.Probed, nil))
 	}
 	if o.NoSpace {
 		add("quorate compacts and defragments by itself; if the alarm stays, delete objects or raise `--etcd-arg quota-backend-bytes=...` on every server",
@@ -84,7 +84,7 @@ func (o Observation) problems(r Report) (problems []Problem) {
 	return append(problems, o.Backups.problems()...)
 }
 
-func quorumProblem(members membership.Members) Problem {
+func quorumProblem(members membership.Members, logs []Log) Problem {
 	voters := members.Voters()
 	var down []string
 	for _, m := range voters {
@@ -94,7 +94,11 @@ func quorumProblem(members membership.Members) Problem {
 	}
 	next := "check that port 2380 is open between the servers"
 	if len(down) > 0 {
-		next = fmt.Sprintf("`%s` on %s; if they are lost for good, stop a survivor and run `quorate server --cluster-reset` there", restart, strings.Join(down, ", "))
+		survivor := "a survivor"
+		if i := slices.IndexFunc(logs, func(l Log) bool { return !l.Learner }); i >= 0 {
+			survivor = logs[i].Node + ", whose log goes furthest,"
+		}
+		next = fmt.Sprintf("`%s` on %s; if they are lost for good, stop %s and run `quorate server --cluster-reset` there", restart, strings.Join(down, ", "), survivor)
 	}
 	return Problem{
 		What: fmt.Sprintf("No quorum: %d of %d voters answer, and %d must reach each other.", len(voters)-len(down), len(voters), membership.Majority(len(voters))),

@@ -198,9 +198,29 @@ func (s Source) Abort(ctx context.Context) (serverapi.Export, Reports, error) {
 	if err != nil || m.Export.ID == "" {
 		return serverapi.Export{}, nil, err
 	}
+	if err := s.checkNotServing(ctx, m.Export); err != nil {
+		return m.Export, nil, err
+	}
 	reports := s.Tell(ctx, serverapi.Migration{Revoked: append(m.Revoked, m.Export.ID)})
 	if len(reports) == 0 {
 		err = errors.New("no server answered; run this again")
 	}
 	return m.Export, reports, err
+}
+
+// checkNotServing refuses to go back beside a destination that is in reach and runs.
+func (s Source) checkNotServing(ctx context.Context, export serverapi.Export) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	anyCluster, err := serverapi.NewClient(s.Dir)
+	if err != nil {
+		return err
+	}
+	defer anyCluster.Close()
+	for url, where := range serverapi.Locate.CallAll(ctx, anyCluster, export.NewServers, "") {
+		if where.Origin == export.ID {
+			return fmt.Errorf("export %s has been restored, and runs at %s; nothing was aborted; to move back, export the cluster there", export.ID, url)
+		}
+	}
+	return nil
 }

@@ -137,11 +137,13 @@ func (c *Client) Report(ctx context.Context) health.Report {
 	return c.explain(ctx, report)
 }
 
-// explain puts first what only looks like a lost quorum: a wrong clock, or a cluster that has gone on without this data dir.
+// explain adds the servers' logs to a lost quorum. It puts first what only looks like one: a wrong
+// clock, or a cluster that has gone on without this data dir.
 func (c *Client) explain(ctx context.Context, report health.Report) health.Report {
 	if report.Verdict != health.NoQuorum {
 		return report
 	}
+	report = report.WithLogs(c.logs(ctx))
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	urls := c.Known.URLs("")

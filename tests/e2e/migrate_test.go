@@ -129,6 +129,7 @@ func TestMigrationSurvivesAKillAtEveryStep(t *testing.T) {
 			s.WaitFenced(t, x)
 			require.Error(t, harness.Put(s.Kube(t)).Err)
 		}
+		require.NoError(t, c.Exits(1, abort, "has been restored, and runs at", "nothing was aborted")(t.Context()))
 		require.NoError(t, c.Exits(2, status, "etcd is fenced", x.URL(harness.ServerPort))(t.Context()))
 		fenced, err := c.Try(t.Context(), status...)
 		require.NoError(t, err)
@@ -164,12 +165,19 @@ func TestAbortLiftsTheFenceAndRevokesTheBundle(t *testing.T) {
 	require.Equal(t, "kept", c.GetKey(t, "key"))
 	require.Contains(t, a.Quorate(t, abort...), "No move is under way")
 
-	// At an address that the others remember, its higher epoch would otherwise draw them.
 	c.Stop(t)
 	x.IP, x.Flags = c.IP, s3.Flags("x")
+	require.NoError(t, x.Exits(1, x.ImportArgs(bundle), "still has a quorum", "nothing was changed")(t.Context()))
+	b.Stop(t)
+	require.NoError(t, x.Exits(1, x.ImportArgs(bundle), "was aborted", "nothing was changed")(t.Context()))
+	require.NoFileExists(t, x.Path("server/state.json"))
+
+	// With the whole source off, nothing can tell. At an address that the others remember, its higher epoch must not draw them.
+	a.Stop(t)
 	x.Quorate(t, x.ImportArgs(bundle)...)
 	x.Start(t)
-	a.Restart(t)
+	b.Launch(t)
+	a.Start(t)
 	a.PutKey(t, "key", "at the source")
 	require.NoError(t, a.Lists(members)(t.Context()))
 	require.Equal(t, "kept", x.GetKey(t, "key"))

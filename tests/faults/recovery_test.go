@@ -100,6 +100,11 @@ func (w *world) replaceCluster(s, from *harness.Server) bool {
 	}
 	w.judge.expectNewCluster()
 	result := s.RunWith(t, flags...)
+	// Leases are renewed until the last moment, so the log of s is usually ahead of any backup.
+	if from != nil && result.Code != 0 {
+		require.Contains(t, result.Stderr, "goes further than the backup store")
+		result = s.RunWith(t, append(flags, "--cluster-reset-accept-loss")...)
+	}
 	require.Zero(t, result.Code, result.Stderr)
 	w.launch(s)
 	harness.Eventually(t, "the new cluster answers", func(context.Context) error {
@@ -131,9 +136,10 @@ func (j *judge) probeWrites(ctx context.Context, s *harness.Server) error {
 	return err
 }
 
-// isDroppedFromACopy reports whether a key is one of those by which a cluster knows its hosts and keys.
+// isDroppedFromACopy reports whether a key is one of those by which a cluster knows its hosts, its Pods and its keys.
 func isDroppedFromACopy(key string) bool {
 	return slices.ContainsFunc([]string{
+		"/quorate/copy", "/quorate/vip/", "/registry/pods/",
 		"/quorate/bootstrap", "/quorate/epoch", "/quorate/server", "/registry/minions/", "/registry/leases/", "/registry/masterleases/",
 		"/registry/services/endpoints/default/kubernetes", "/registry/endpointslices/default/kubernetes",
 		"/registry/configmaps/kube-system/extension-apiserver-authentication",

@@ -33,6 +33,8 @@ type contents struct {
 	spec   membership.Declaration
 	specOf membership.ID
 	epoch  uint64
+	// index counts the commits. It stands for both the log's last entry and the revision.
+	index uint64
 }
 
 // member is a running one.
@@ -46,7 +48,7 @@ type member struct {
 // newCluster makes a cluster of one on a host, from what another cluster held.
 func (h *host) newCluster(name string, keys uint64, from contents) *data {
 	first := membership.Member{ID: h.newID(), Name: name, PeerURL: h.peerURL}
-	from.members = membership.Members{first}
+	from.members, from.index = membership.Members{first}, from.index+1
 	c := &etcd{id: h.newID(), keys: keys, contents: &from}
 	h.clusters = append(h.clusters, c)
 	return &data{cluster: c, id: first.ID, contents: c.contents}
@@ -99,6 +101,7 @@ func (w *world) commit(c *etcd, change func(*contents)) {
 	next.records.Servers = cloneMap(next.records.Servers)
 	next.records.Extra = cloneMap(next.records.Extra)
 	change(&next)
+	next.index++
 	next.servers = nil
 	for _, node := range slices.Sorted(maps.Keys(next.records.Servers)) {
 		entry := next.records.Servers[node].Value

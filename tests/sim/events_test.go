@@ -96,8 +96,8 @@ var events = map[string]func(h *host, n int){
 	}),
 	"back up": withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
 
-	"reset":             func(h *host, _ int) { _ = h.reset(); h.start() },
-	"stop all, reset":   func(h *host, _ int) { h.stopAll(); _ = h.reset(); h.start() },
+	"reset":             func(h *host, n int) { _ = h.reset(n%2 == 0); h.start() },
+	"stop all, reset":   func(h *host, n int) { h.stopAll(); _ = h.reset(n%2 == 0); h.start() },
 	"restore":           onceBackedUp(func(h *host, n int) { h.restoreAndStart(n, false) }),
 	"stop all, restore": onceBackedUp(func(h *host, n int) { h.stopAll(); h.restoreAndStart(n, false) }),
 	"wipe, restore":     onceBackedUp(func(h *host, n int) { h.wipe(); h.joinURL = ""; h.restoreAndStart(n, false) }),

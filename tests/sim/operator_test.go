@@ -135,10 +135,13 @@ func (w *world) checkQuorumIsLostForGood() {
 	}
 }
 
-// recoverQuorum stops all servers, and resets the first candidate that can be. Failing that, it restores a backup.
+// recoverQuorum stops all servers, and resets the first candidate that can be, if need be with a loss. Failing that, it restores a backup.
 func (w *world) recoverQuorum(candidates []*host) {
 	w.stopAll()
-	i := slices.IndexFunc(candidates, func(h *host) bool { return h.reset() == nil })
+	i := slices.IndexFunc(candidates, func(h *host) bool { return h.reset(false) == nil })
+	if i < 0 {
+		i = slices.IndexFunc(candidates, func(h *host) bool { return h.reset(true) == nil })
+	}
 	if i < 0 && len(w.backups) == 0 { // the founding has failed, and nothing is lost by doing it again
 		i = 0
 		candidates[0].wipe()

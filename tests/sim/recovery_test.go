@@ -13,13 +13,30 @@ import (
 	"quorate.dev/quorate/pkg/serverapi"
 )
 
-// A backup is a lone snapshot, which knows nothing of later times.
+// A backup is restored as a lone snapshot, which knows nothing of later times. A reset finds all of them in a store.
 type backup struct {
 	*contents
 	keys uint64
+	// end is its place in that store.
+	end resetplan.Reach
 }
 
-func (w *world) backUp(c *etcd) { w.backups = append(w.backups, backup{c.contents, c.keys}) }
+func (s *server) backUp(c *etcd) {
+	end := resetplan.Reach{Store: "store", Epoch: s.peers.Peers.Epoch, Cluster: c.id, Revision: int64(c.index)}
+	s.backups = append(s.backups, backup{c.contents, c.keys, end})
+}
+
+// logReach returns how far a host's log goes in the cluster that it knows.
+func (h *host) logReach(known serverapi.Standing) (resetplan.Reach, bool) {
+	own := h.disk.folder.data
+	if own == nil || own.corrupt || h.disk.folder.tombstone || own.cluster.id != known.ClusterID {
+		return resetplan.Reach{}, false
+	}
+	self, listed := own.contents.members.ByID(own.id)
+	return resetplan.Reach{
+		Node: h.node, Epoch: known.Epoch, Cluster: known.ClusterID, Index: own.contents.index, Revision: int64(own.contents.index), Learner: self.Learner,
+	}, listed
+}
 
 func (c *contents) list() serverapi.Standing {
 	return serverapi.Standing{ClusterID: c.ledger.Cluster, Epoch: c.epoch, Servers: c.servers}
@@ -38,8 +55,8 @@ func (h *host) command(name string, do func() error) (err error) {
 }
 
 // reset is `quorate server --cluster-reset`.
-func (h *host) reset() error {
-	return h.command("reset", func() error {
+func (h *host) reset(acceptLoss bool) error {
+	return h.command(fmt.Sprint("reset ", acceptLoss), func() error {
 		stored := h.read(h.disk.identity)
 		if stored.Restoring || !stored.Established {
 			return errors.New("there is no cluster to reset")
@@ -55,12 +72,27 @@ func (h *host) reset() error {
 		if self, listed := own.contents.members.ByID(own.id); !listed || self.Learner {
 			return errors.New("the member is no voter")
 		}
-		from := backup{own.contents, h.disk.keys}
+		from := backup{contents: own.contents, keys: h.disk.keys}
 		past, err := h.checkAlone(from, true)
-		if err == nil {
-			h.replaceMember(stored.Server, past, from)
+		if err != nil {
+			return err
 		}
-		return err
+		evidence := past.Heard
+		for _, b := range h.backups {
+			if b.keys == from.keys {
+				evidence.Reaches = append(evidence.Reaches, b.end)
+			}
+		}
+		if acceptLoss {
+			past = past.Beyond(evidence)
+		} else if kept, known := h.logReach(stored.Peers); known {
+			if err := past.CheckLoss(kept, evidence); err != nil {
+				return err
+			}
+			h.checkNothingIsDropped(own)
+		}
+		h.replaceMember(stored.Server, past, from)
+		return nil
 	})
 }
 
@@ -75,7 +107,7 @@ func (h *host) restore(index int, copying bool) error {
 		}
 		var past resetplan.History
 		if copying {
-			from = backup{withoutHosts(from.contents), h.next()}
+			from = backup{contents: withoutHosts(from.contents), keys: h.next()}
 		} else if past, err = h.checkAlone(from, false); err != nil {
 			return err
 		}
@@ -122,6 +154,9 @@ func (h *host) survey(keys uint64, urls []string) (s resetplan.Survey) {
 			continue
 		}
 		s.Lists, urls = append(s.Lists, other.peers.Peers), append(urls, other.peers.Peers.URLs("")...)
+		if log, ok := other.logReach(other.peers.Peers); ok {
+			s.Reaches = append(s.Reaches, log)
+		}
 		if c := other.quorum(); c != nil {
 			s.QuorumAt, s.Alive = urls[i], other.list(c)
 		}
@@ -198,7 +233,7 @@ func (s *server) export(to *host) {
 	})
 	if len(fenced) >= membership.Majority(len(voters)) {
 		w.logf("the bundle of %s is written", export.ID)
-		w.move.bundle, c.exported = &backup{withoutHosts(c.contents), c.keys}, true
+		w.move.bundle, c.exported = &backup{contents: withoutHosts(c.contents), keys: c.keys}, true
 	}
 }
 
@@ -230,4 +265,20 @@ func (s *server) abort() {
 	}
 	s.logf("%s is aborted", m.ID)
 	s.tell(serverapi.Migration{Revoked: []string{m.ID}})
+}
+
+// A reset that accepts no loss keeps every commit of its cluster that a backup holds, or a server that answers and that its data names.
+func (h *host) checkNothingIsDropped(own *data) {
+	for _, b := range h.backups {
+		h.require(b.end.Cluster != own.cluster.id || b.index <= own.contents.index, "%s drops commits that a backup holds", h.node)
+	}
+	for _, entry := range own.contents.servers {
+		other := h.at(entry.URL, h, h.disk.keys)
+		if other == nil || other.fenced() {
+			continue
+		}
+		if log, ok := other.logReach(other.peers.Peers); ok && log.Cluster == own.cluster.id && log.Epoch >= h.read(h.disk.identity).Peers.Epoch {
+			h.require(log.Index <= own.contents.index, "%s drops commits that %s holds", h.node, other.node)
+		}
+	}
 }
