@@ -1,15 +1,20 @@
 package recovery
 
 import (
+	"cmp"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/clustercopy"
 	"quorate.dev/quorate/internal/identity"
 	"quorate.dev/quorate/internal/keyring"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/failpoint"
 	"quorate.dev/quorate/pkg/pki"
@@ -23,7 +28,9 @@ func (h *host) makeCopy(source cluster.Sealed, from database) error {
 	if err != nil {
 		return err
 	}
-	file, revision, err := h.withSecrets(from, own, func(db *offline.DB) error { return forgetHosts(db, belongsToSource) })
+	file, revision, err := h.withSecrets(from, own, func(db *offline.DB) error {
+		return cmp.Or(clustercopy.Isolate(db), forgetHosts(db, belongsToSource))
+	})
 	if err != nil {
 		return err
 	}
@@ -33,8 +40,28 @@ func (h *host) makeCopy(source cluster.Sealed, from database) error {
 			return err
 		}
 		failpoint.Reach("restore-keys")
-		return h.replaceCluster(state.Server{Node: h.cfg.Name, Settings: own.Settings, Copied: true}, resetplan.History{}, database{file.Path(), revision})
+		server := state.Server{Node: h.cfg.Name, Settings: own.Settings, Copied: true}
+		// Until the first start, commands would otherwise go by the config file, and so to the source's stores.
+		stores := identity.Stored{Server: server, Secrets: own.Secrets}.Stores(h.cfg.Backup)
+		if err := cmp.Or(datadir.WriteJSON(h.dir.BackupSettings(), stores), h.setAsideStaticPods()); err != nil {
+			return err
+		}
+		return h.replaceCluster(server, resetplan.History{}, database{file.Path(), revision})
 	})
+}
+
+// setAsideStaticPods keeps the kubelet on a cloned disk from running them, which it does without asking an API server.
+func (h *host) setAsideStaticPods() error {
+	folder := h.dir.Agent("pod-manifests")
+	if entries, _ := os.ReadDir(folder); len(entries) == 0 {
+		return nil
+	}
+	aside := fmt.Sprintf("%s.source-%d", folder, time.Now().UnixNano())
+	if err := datadir.Rename(folder, aside); err != nil {
+		return err
+	}
+	h.say("This host's static Pods are now in %s. Move back those that the copy should run.", aside)
+	return nil
 }
 
 // copyOf returns new secrets for a copy. Only the keys that its Secrets are encrypted with stay.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"quorate.dev/quorate/internal/clustercopy"
 	"quorate.dev/quorate/internal/resetplan"
 	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/etcd"
@@ -47,6 +48,7 @@ func (h *host) replaceCluster(server state.Server, past resetplan.History, db da
 	}
 	if h.cfg.Restore.Copy {
 		h.say("It is a copy, with keys and tokens of its own. Start it without the --cluster-reset flags. Other hosts join it with the token in %s.", h.dir.Token())
+		h.say("Its workloads are held until you run `%s`.", clustercopy.Command)
 		return nil
 	}
 	h.say("Start it without --cluster-reset, and then the other servers, which rejoin by themselves.")

@@ -29,6 +29,8 @@ type Values struct {
 	Candidate bool
 	// Ready returns nil if the server can take traffic.
 	Ready func() error
+	// MayTake, if set, reports whether an address is this cluster's to hold at all. It may wait until it knows.
+	MayTake func(context.Context, netip.Addr) bool
 }
 
 // Keepers is one server's part in keeping the addresses. Each address moves by itself.
@@ -49,7 +51,11 @@ func New(v Values) (all Keepers) {
 func (all Keepers) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, k := range all {
-		running.Go(func() { k.run(ctx) })
+		running.Go(func() {
+			if k.MayTake == nil || k.MayTake(ctx, k.ip) {
+				k.run(ctx)
+			}
+		})
 	}
 	running.Wait()
 }

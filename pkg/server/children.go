@@ -2,7 +2,9 @@ package server
 
 import (
 	"context"
+	"maps"
 
+	"quorate.dev/quorate/internal/clustercopy"
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/internal/selfcheck"
 	"quorate.dev/quorate/pkg/cluster"
@@ -17,6 +19,16 @@ func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) 
 			return
 		}
 	}
+	p.copyHold().Follow(ctx, func(ctx context.Context, held bool) {
+		program := program
+		if program.Flags = maps.Clone(program.Flags); held {
+			program.Flags[clustercopy.HoldFlag] = "true"
+		}
+		p.followRetirement(ctx, program)
+	})
+}
+
+func (p *parts) followRetirement(ctx context.Context, program controlplane.Program) {
 	const reconciler = "endpoint-reconciler-type"
 	if program.Flags[reconciler] != "" {
 		program.Run(ctx)

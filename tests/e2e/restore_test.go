@@ -131,6 +131,7 @@ func TestACopyLeavesItsSourceAlone(t *testing.T) {
 		for _, s := range []*harness.Server{x, a} {
 			harness.Eventually(t, s.Name+" is healthy", s.Exits(0, status))
 		}
+		harness.Eventually(t, "a server that joined knows of the hold", y.Exits(0, status, "its workloads are held"))
 	})
 	harness.Step(t, "it keeps out of the source's backups", func(t *testing.T) {
 		spans := x.WaitBackedUp(t, inFolder, x.PutKey(t, "key", "the copy's")).Spans
