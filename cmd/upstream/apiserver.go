@@ -26,11 +26,12 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 	"k8s.io/kubernetes/pkg/controlplane/reconcilers"
 
+	"quorate.dev/quorate/internal/clustercopy"
 	"quorate.dev/quorate/internal/metricsapi"
 	"quorate.dev/quorate/pkg/controlplane"
 )
 
-// serversAPIServer is kube-apiserver as a server runs it, with two more flags. Upstream always puts the port that it
+// serversAPIServer is kube-apiserver as a server runs it, with more flags. Upstream always puts the port that it
 // listens on into the Endpoints of the kubernetes Service, and reaches an aggregated API only through a Service.
 // Its command gives no way to the parts that do so.
 func serversAPIServer() *cobra.Command {
@@ -38,6 +39,7 @@ func serversAPIServer() *cobra.Command {
 	globals := settings.GenericServerRunOptions.ComponentGlobalsRegistry
 	var port uint16
 	var socket string
+	var held bool
 	cmd := &cobra.Command{
 		Use: controlplane.APIServer, Args: cobra.NoArgs, SilenceUsage: true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return globals.Set() },
@@ -49,7 +51,7 @@ func serversAPIServer() *cobra.Command {
 			}
 			gates.(featuregate.MutableFeatureGate).AddMetrics()
 			globals.AddMetrics()
-			return serveAPI(genericapiserver.SetupSignalContext(), settings, port, strings.TrimPrefix(socket, "unix://"))
+			return serveAPI(genericapiserver.SetupSignalContext(), settings, port, strings.TrimPrefix(socket, "unix://"), held)
 		},
 	}
 	sets := settings.Flags()
@@ -60,10 +62,11 @@ func serversAPIServer() *cobra.Command {
 	globalflag.AddGlobalFlags(cmd.Flags(), cmd.Name(), logs.SkipLoggingConfigurationFlags())
 	cmd.Flags().Uint16Var(&port, controlplane.AdvertisePortFlag, 0, "The port in the Endpoints of the kubernetes Service.")
 	cmd.Flags().StringVar(&socket, metricsapi.SocketFlag, "", "The socket on which the server answers the metrics API.")
+	cmd.Flags().BoolVar(&held, clustercopy.HoldFlag, false, "Create no Pod, and call no webhook or aggregated API.")
 	return cmd
 }
 
-func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint16, socket string) error {
+func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint16, socket string, held bool) error {
 	opts, err := settings.Complete(ctx)
 	if err != nil {
 		return err
@@ -72,7 +75,7 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 	if err := errors.Join(append(opts.Validate(), err)...); err != nil {
 		return err
 	}
-	config, err := apiserverapp.NewConfig(opts)
+	config, err := newConfig(opts, held)
 	if err != nil {
 		return err
 	}
