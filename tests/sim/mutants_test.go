@@ -25,6 +25,9 @@ func TestFindsFaultsThatArePutIn(t *testing.T) {
 		"a restore does not ask the servers in its backup": {[]edit{
 			{"internal/resetplan/history.go", `h.add(s.Epoch, s.URLs(""))`, `h.add(s.Epoch, nil)`},
 		}, "replaces a cluster that has a quorum"},
+		"a reset does not compare with what goes further": {[]edit{
+			{"internal/resetplan/further.go", "if len(further) > 0 {", "if false {"},
+		}, "drops commits that"},
 		"the fourth move aside deletes the first": {[]edit{
 			{"internal/aside/aside.go", "switch {\n\tcase unserved:", "switch {\n\tcase true:\n\t\treturn Served\n\tcase unserved:"},
 		}, "deletes (a voter's data|the data from before)"},
