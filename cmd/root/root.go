@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/cmd/certificate"
 	"quorate.dev/quorate/cmd/checkconfig"
 	"quorate.dev/quorate/cmd/completion"
+	"quorate.dev/quorate/cmd/copycluster"
 	"quorate.dev/quorate/cmd/history"
 	"quorate.dev/quorate/cmd/member"
 	"quorate.dev/quorate/cmd/migrate"
@@ -55,6 +56,7 @@ func newApp(stdout io.Writer, installer string) *cli.App {
 			snapshot.Command(),
 			history.Command(),
 			migrate.Command(),
+			copycluster.Command(),
 			takeover.Command(installer),
 			certificate.Command(),
 			token.Command(),

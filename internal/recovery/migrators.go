@@ -46,11 +46,9 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 			own, err := identity.Read(dir)
 			return own.Settings, err
 		}, func(settings serverapi.Settings) error {
-			return identity.CheckSettings(cfg, settings)
-		}, func(settings serverapi.Settings) error {
 			etcdState.server = state.Server{Node: cfg.Name, Settings: settings}
-			return nil
-		}),
+			return identity.CheckSettings(cfg, settings)
+		}, func(serverapi.Settings) error { return nil }),
 
 		component.Folder("manifests", dir.Manifests()),
 		component.Optional{Migrator: component.Folder("static", dir.Static()), Empty: !datadir.Exists(dir.Static())},
@@ -58,10 +56,10 @@ func migrators(dir datadir.Dir, cfg *config.Server, etcdState *etcdMigrator) []c
 		component.Value("backup-position", func() (position, error) {
 			known, err := state.Open(dir).Peers()
 			return position{known.Epoch}, err
-		}, func(position) error { return nil }, func(p position) error {
-			etcdState.epoch = p.Epoch
+		}, func(p position) error {
+			etcdState.end.Epoch = p.Epoch
 			return nil
-		}),
+		}, func(position) error { return nil }),
 
 		etcdState,
 	}
@@ -76,9 +74,9 @@ type etcdMigrator struct {
 	// authorities and servers are the source's, once the bundle has been verified.
 	authorities pki.Authorities
 	servers     []string
-	// server and epoch come from the parts before this one, and are written with the new member.
+	// server, and the epoch in end, come from the parts before this one. They are written with the new member.
 	server state.Server
-	epoch  uint64
+	end    resetplan.Reach
 }
 
 func (*etcdMigrator) Name() string { return "etcd" }
@@ -105,7 +103,7 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 		if err := release.Check(source.Reached(), release.Own()); err != nil {
 			return fmt.Errorf("this binary cannot follow the source's: %w", err)
 		}
-		m.servers = source.URLs("")
+		m.servers, m.end.Cluster, m.end.Revision = source.URLs(""), source.ClusterID, db.Revision()
 		return forgetHosts(db, func(string) bool { return false })
 	})
 	if err != nil {
@@ -113,7 +111,7 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 	}
 	context.AfterFunc(ctx, file.Close)
 	return func() error {
-		past := resetplan.History{Last: serverapi.Standing{Epoch: m.epoch, Origin: m.origin}, URLs: m.servers}
+		past := resetplan.History{Last: serverapi.Standing{Epoch: m.end.Epoch, Origin: m.origin}, URLs: m.servers}.GoOn(m.end)
 		_, _, err := h.replaceMember(m.server, past, database{file.Path(), revision})
 		return err
 	}, nil

@@ -165,7 +165,11 @@ func (h *host) approve(ctx context.Context, found backup.Found, src source, reme
 		}
 		past := remembered.history(stored, false)
 		past.RotatedSince = src.rotatedLater
-		return h.checkAlone(ctx, src.newest.Authorities, past)
+		past, err := h.checkAlone(ctx, src.newest.Authorities, past)
+		if err != nil {
+			return past, err
+		}
+		return h.checkRestore(ctx, found, src, past)
 	}
 	if past, err = check(); err != nil {
 		return past, err

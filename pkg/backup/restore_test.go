@@ -20,8 +20,10 @@ import (
 	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.uber.org/zap"
 
+	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/datadir"
 )
 
 // threeDeltas returns a snapshot at revision 1, and deltas that end at 11, 21 and 31.
@@ -209,9 +211,12 @@ func TestClustersAndTimelinesInOneStoreStayApart(t *testing.T) {
 	require.EqualValues(t, 7, reached(first.settings.Dir, "abc", 7))
 	require.EqualValues(t, 31, reached(first.path(testTimeline.dir()), "", 0))
 
+	next.DataDir = datadir.Dir(t.TempDir())
+	reset := epoch.Reset{Cluster: next.Timeline.Cluster, From: epoch.Point{Cluster: testTimeline.Cluster, Revision: 31}}
+	require.NoError(t, datadir.WriteJSON(next.DataDir.Epochs(), epoch.Record{Reset: reset}))
 	_, err = next.Prune(t.Context())
 	require.NoError(t, err)
-	require.Empty(t, first.chain().Spans(), "an earlier timeline ages out")
+	require.Empty(t, first.chain().Spans(), "an earlier timeline that ends at the reset ages out")
 	require.Len(t, stranger.chain().Spans(), 1)
 }
 

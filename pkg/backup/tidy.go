@@ -20,7 +20,7 @@ var errMayNotDelete = errors.New("deleting is not allowed there; allow it, or ha
 
 // Prune deletes what retention no longer keeps, and returns the names.
 func (w Writer) Prune(ctx context.Context) ([]string, error) {
-	catalog, err := ReadCatalog(ctx, w.Store)
+	catalog, _, err := w.readSparing(ctx)
 	if err != nil {
 		return nil, err
 	}

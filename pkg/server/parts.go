@@ -116,7 +116,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 
 	p.vips = vip.New(vip.Values{
 		Cluster: c, Self: h.self, Addresses: h.cfg.APIVIPs, Port: h.cfg.ServerPort, Interface: h.cfg.APIVIPInterface,
-		Candidate: !h.cfg.Disable.APIServer, Ready: p.ready,
+		Candidate: !h.cfg.Disable.APIServer, Ready: p.ready, MayTake: h.copyHold().MayTake,
 	})
 	apiReady := func() bool { return p.balancer.Current.Get() != "" }
 	p.checker = selfcheck.New(selfcheck.Values{Node: h.cfg.Name, Dir: h.dir, Probes: p.probes(), Member: p.memberFigures})

@@ -42,6 +42,8 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	p.hashes.Serve(ctx, mux)
 	p.members.Serve(mux)
 	p.rollback.Serve(mux)
+	p.serveReach(mux)
+	p.copyHold().Serve(mux, p.kube)
 	p.vips.Serve(mux)
 	p.rotation.Serve(mux)
 	p.addons.Serve(mux)
@@ -106,7 +108,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 func (p *parts) report(ctx context.Context) health.Report {
 	report := p.health.Report(ctx)
 	report.Addons, report.Notes = p.addons.Describe(ctx, p.cluster.Seen.Get().Serving && p.balancer.Current.Get() != "")
-	report.Notes = slices.Concat(report.Notes, p.encryption.Notes(), report.Backups.Notes())
+	report.Notes = slices.Concat(p.copyHold().Notes(p.cfg.APIVIPs), report.Notes, p.encryption.Notes(), report.Backups.Notes())
 	if p.cluster.Seen.Get().Serving {
 		report.Notes = append(report.Notes, manifests.Notes(ctx, p.cluster.Etcd)...)
 	}

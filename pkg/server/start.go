@@ -53,7 +53,7 @@ func runParts(ctx context.Context, h *host) error {
 				return nil
 			})
 		} else {
-			t.controllers.Run(run.After(&p.balancer.Current, p.isOwnAPI, program.Run))
+			t.controllers.Run(run.After(&p.balancer.Current, p.isOwnAPI, p.controller(program)))
 		}
 	}
 	p.startControllers(t.controllers)
