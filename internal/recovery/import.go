@@ -35,7 +35,7 @@ func Import(ctx context.Context, cfg *config.Server, from string, out io.Writer)
 			h.say("Export %s has been restored into %s already.", bundle.ID, h.dir)
 			return nil
 		} else if stored.Established || datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData() {
-			return fmt.Errorf("data dir %s is in use by another server or an agent; give an empty --data-dir", h.dir)
+			return fmt.Errorf("data dir %s is in use by another server or an agent; give another --data-dir", h.dir)
 		}
 	}
 	data := &etcdMigrator{destination: h, origin: bundle.ID}

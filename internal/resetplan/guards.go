@@ -36,7 +36,7 @@ func CheckRestore(own state.Contents, request string, intact, copying bool) erro
 // checkNotFenced refuses to bring a cluster back to life here that may be serving elsewhere.
 func checkNotFenced(m serverapi.Migration) error {
 	if m.Export.Fenced {
-		return fmt.Errorf("%s; run `quorate migrate abort` first, or use an empty --data-dir", m.Export.Explain())
+		return fmt.Errorf("%s; use the new servers, or if they have never served, run `quorate migrate abort` first", m.Export.Explain())
 	}
 	return nil
 }
