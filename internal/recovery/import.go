@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/migrate"
+	"quorate.dev/quorate/pkg/serverapi"
 	"quorate.dev/quorate/pkg/token"
 )
 
@@ -66,7 +67,13 @@ func (h *host) checkFirstImport(ctx context.Context, data *etcdMigrator) error {
 	if err != nil {
 		return err
 	}
-	return resetplan.CheckImport(data.origin, resetplan.Reach{}, s)
+	// A source that is out of reach may have gone on backing up to the same store. One that does not
+	// answer is passed over, as the API is down meanwhile and a bundle is normally the latest state.
+	ctx, cancel := context.WithTimeout(ctx, 3*importTimeout)
+	defer cancel()
+	source := identity.Stored{Server: data.server, Secrets: serverapi.Secrets{Authorities: data.authorities}}
+	s.Evidence = h.withStores(ctx, source, resetplan.Evidence{})
+	return resetplan.CheckImport(data.origin, data.end, s)
 }
 
 func (h *host) readBundle(ctx context.Context, from string) (*migrate.Bundle, error) {
