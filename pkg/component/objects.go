@@ -37,6 +37,11 @@ var sizePolicy []byte
 // SizePolicy returns the admission policy that warns of an even size.
 func SizePolicy(clients *kube.Clients) Component { return objects{clients, "size-policy", sizePolicy} }
 
+// Objects returns a fixed set of objects, from YAML. Its name must never change.
+func Objects(clients *kube.Clients, name string, yaml []byte) Component {
+	return objects{clients, name, yaml}
+}
+
 // render fills in one of this package's templates. Only a bug can make it fail.
 func render[T any](text string, values T) []byte {
 	var out bytes.Buffer

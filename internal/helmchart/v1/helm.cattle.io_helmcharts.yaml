@@ -193,13 +193,22 @@ spec:
                   type: object
                 type: array
               version:
-                description: Version is the chart's. Without it, the latest is taken
-                  whenever this object changes.
+                description: Version is the chart's. Without it, the latest is installed,
+                  and kept until repo or chart changes.
                 type: string
             type: object
           status:
             description: Status says how the last run of Helm went.
             properties:
+              chart:
+                description: Chart is the one that was last installed.
+                properties:
+                  source:
+                    description: Source is a digest of where it came from.
+                    type: string
+                  version:
+                    type: string
+                type: object
               conditions:
                 description: Conditions are JobCreated, which is true once Helm has
                   been run, and Failed.

@@ -63,7 +63,7 @@ type Spec struct {
 	Chart string `json:"chart,omitempty"`
 	// Repo is the URL of a chart repository.
 	Repo string `json:"repo,omitempty"`
-	// Version is the chart's. Without it, the latest is taken whenever this object changes.
+	// Version is the chart's. Without it, the latest is installed, and kept until repo or chart changes.
 	Version string `json:"version,omitempty"`
 	// ChartContent is an archive in base64. It is used in place of chart.
 	ChartContent string `json:"chartContent,omitempty"`
@@ -174,10 +174,19 @@ type Status struct {
 	Release *Place `json:"release,omitempty"`
 	// Digest is that of the chart and the values that were last installed.
 	Digest string `json:"digest,omitempty"`
+	// Chart is the one that was last installed.
+	Chart Chart `json:"chart,omitempty,omitzero"`
 	// Conditions are JobCreated, which is true once Helm has been run, and Failed.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []Condition `json:"conditions,omitempty"`
+}
+
+// A Chart is one that has been installed.
+type Chart struct {
+	// Source is a digest of where it came from.
+	Source  string `json:"source,omitempty"`
+	Version string `json:"version,omitempty"`
 }
 
 // The types of condition.
