@@ -29,7 +29,7 @@ import (
 const (
 	// The runtime announces nothing, so it is asked: often while a Pod waits for its rules, and otherwise as the kubelet does.
 	startingInterval, steadyInterval = 100 * time.Millisecond, time.Second
-	// checkInterval is how soon a table that someone has deleted is back.
+	// checkInterval is how soon a table that someone has deleted is back, if the kernel has not told of that.
 	checkInterval = 3 * time.Second
 	// firstRulesLimit is how long the kubelet is held back for the first rules.
 	firstRulesLimit = 10 * time.Second
@@ -105,8 +105,12 @@ type term struct {
 	bell     watched.Bell
 	policies cached.List[*networkingv1.NetworkPolicy]
 	watch    *podsAndNamespaces
+	// stopWatching ends that watch, and the one on the table.
+	stopWatching context.CancelFunc
 	// stale is set if something has changed since script was made.
-	stale     atomic.Bool
+	stale atomic.Bool
+	// damaged is set if someone may have deleted the table, or its rules, since it was checked.
+	damaged   atomic.Bool
 	sandboxes Sandboxes
 	starting  bool
 	// script is what the table should be, and written what it was last made.
@@ -146,13 +150,20 @@ func (t *term) changed() {
 	t.bell.Ring()
 }
 
+// watchTable has the table written again as soon as a firewall's reload has deleted it.
+func (t *term) watchTable(ctx context.Context) {
+	if err := firewall.OnDeletion(ctx, table, func() { t.damaged.Store(true); t.bell.Ring() }); err != nil {
+		logrus.Warnf("Cannot watch nftables, so NetworkPolicies are back only %s after a flush: %v", checkInterval, err)
+	}
+}
+
 func (t *term) reconcile(ctx context.Context) error {
 	unobserved := t.observe(ctx)
 	if t.script == "" {
 		return unobserved
 	}
-	if t.watch != nil && t.script == t.written && time.Since(t.checked) > checkInterval {
-		if t.checked = time.Now(); !hasTable(ctx) {
+	if t.watch != nil && t.script == t.written && (t.damaged.Swap(false) || time.Since(t.checked) > checkInterval) {
+		if t.checked = time.Now(); !firewall.HasGoto(ctx, table, "to-pods") {
 			t.written = ""
 		}
 	}
@@ -172,13 +183,16 @@ func (t *term) reconcile(ctx context.Context) error {
 func (t *term) observe(ctx context.Context) error {
 	if len(t.policies.All()) == 0 {
 		if t.watch != nil {
-			t.watch.stop()
+			t.stopWatching()
 		}
 		t.watch, t.script, t.starting = nil, RemoveTable, false
 		return nil
 	}
 	if t.watch == nil {
-		t.watch = watchPods(ctx, t.Client, t.changed)
+		watching, stop := context.WithCancel(ctx)
+		t.watch = watchPods(watching, t.Client, t.changed)
+		t.stopWatching = stop
+		go t.watchTable(watching)
 		t.stale.Store(true)
 		if !cached.Await(ctx, t.watch.pods.Synced, t.watch.namespaces.Synced) {
 			return ctx.Err()

@@ -26,7 +26,6 @@ type Sandboxes = map[cri.Pod][]netip.Addr
 type podsAndNamespaces struct {
 	pods       cached.List[*corev1.Pod]
 	namespaces cached.List[*corev1.Namespace]
-	stop       context.CancelFunc
 }
 
 func watchPolicies(ctx context.Context, client kubernetes.Interface, changed func()) cached.List[*networkingv1.NetworkPolicy] {
@@ -39,9 +38,7 @@ func watchPolicies(ctx context.Context, client kubernetes.Interface, changed fun
 }
 
 func watchPods(ctx context.Context, client kubernetes.Interface, changed func()) *podsAndNamespaces {
-	ctx, stop := context.WithCancel(ctx)
 	return &podsAndNamespaces{
-		stop: stop,
 		pods: cached.Source[*corev1.Pod]{
 			Client: client.CoreV1().RESTClient(), Resource: "pods", Trim: trimPod,
 			Same: func(a, b *corev1.Pod) bool {
