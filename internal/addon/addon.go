@@ -32,6 +32,20 @@ type Addon struct {
 	component.Component
 	// Disabled is set if its objects are to be removed.
 	Disabled bool
+	// Replaced, if set, reports whether the operator runs their own in its place. It is then not deployed.
+	Replaced func(context.Context) (bool, error)
+}
+
+func (a Addon) reconcile(ctx context.Context) error {
+	if a.Disabled {
+		return a.Destroy(ctx)
+	}
+	if a.Replaced != nil {
+		if replaced, err := a.Replaced(ctx); replaced || err != nil {
+			return err
+		}
+	}
+	return a.Deploy(ctx)
 }
 
 // basics lists what every cluster has, in order.
@@ -76,11 +90,7 @@ func Deploy(ctx context.Context, table []Addon) {
 	_ = wait.PollUntilContextCancel(ctx, deployPause, true, func(ctx context.Context) (bool, error) {
 		var err error
 		for _, a := range table {
-			if a.Disabled {
-				err = errors.Join(err, a.Destroy(ctx))
-			} else {
-				err = errors.Join(err, a.Deploy(ctx))
-			}
+			err = errors.Join(err, a.reconcile(ctx))
 		}
 		if err != nil && ctx.Err() == nil {
 			trouble.Warnf("Cannot deploy quorate's own objects yet: %v", err)

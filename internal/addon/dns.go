@@ -1,13 +1,19 @@
 package addon
 
 import (
+	"context"
 	"fmt"
 	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"quorate.dev/quorate/internal/listing"
 	"quorate.dev/quorate/pkg/component"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/health"
+	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/node/payload"
 	"quorate.dev/quorate/pkg/serverapi"
 )
@@ -53,5 +59,19 @@ func (m *Manager) dnsRows(wish dnsWish) []Addon {
 		return nil
 	}
 	values := component.DNSValues{Image: payload.CoreDNSImage, Domain: m.Config.Network.ClusterDomain, IPs: m.Config.Network.ClusterDNS}
-	return []Addon{{Component: component.DNS(m.Kube, values), Disabled: wish == dnsRemoved}}
+	return []Addon{{Component: component.DNS(m.Kube, values), Disabled: wish == dnsRemoved, Replaced: m.hasOtherDNS}}
+}
+
+// hasOtherDNS finds an operator's own CoreDNS, which has the same names. A server may lack --disable coredns by
+// mistake, as after a restore on another host, and must not overwrite their Corefile then.
+func (m *Manager) hasOtherDNS(ctx context.Context) (bool, error) {
+	live, _, err := m.Kube.Live(ctx, appsv1.SchemeGroupVersion.WithKind("Deployment"), cache.NewObjectName(metav1.NamespaceSystem, string(coreDNS)))
+	if err != nil {
+		return false, kube.IgnoreNotFound(err)
+	}
+	theirs := !component.OwnsDNS(live)
+	if theirs {
+		m.otherDNS.Warnf("CoreDNS is not deployed, because Deployment kube-system/coredns is not quorate's; give all servers --disable coredns, or delete it")
+	}
+	return theirs, nil
 }

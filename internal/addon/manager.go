@@ -42,7 +42,8 @@ type Manager struct {
 	volumes *localpath.Controller
 	metrics *metricsapi.API
 	// view stays as it was while etcd is away.
-	view watched.Value[view]
+	view     watched.Value[view]
+	otherDNS logging.Once
 }
 
 type view struct {

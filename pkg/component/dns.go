@@ -4,6 +4,8 @@ import (
 	_ "embed" // for the manifests
 	"net/netip"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -23,8 +25,13 @@ type DNSValues struct {
 
 // DNS returns CoreDNS.
 func DNS(clients *kube.Clients, v DNSValues) Component {
-	return objects{clients, "coredns", render(coreDNS, v)}
+	return objects{clients, dnsName, render(coreDNS, v)}
 }
+
+const dnsName = "coredns"
+
+// OwnsDNS reports whether DNS has deployed an object.
+func OwnsDNS(live *unstructured.Unstructured) bool { return objects{name: dnsName}.owns(live) }
 
 // FlannelAccess returns the role with which flannel reads all Nodes.
 func FlannelAccess(clients *kube.Clients) Component {
