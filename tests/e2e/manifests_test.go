@@ -46,6 +46,12 @@ func TestManifestsAreKeptApplied(t *testing.T) {
 	a.Restart(t)
 	harness.Eventually(t, "CoreDNS is gone", isGone("-n", "kube-system", "deployment/coredns"))
 	require.NoError(t, isBlue(t.Context()), "deleting a file deletes nothing")
+
+	a.Quorate(t, "kubectl", "-n", "kube-system", "create", "deployment", "coredns", "--image", "own")
+	a.Flags = nil
+	a.Restart(t)
+	a.WaitLog(t, "Deployment kube-system/coredns is not quorate's")
+	require.NoError(t, a.Lacks("-n kube-system configmap/coredns")(t.Context()), "an operator's own CoreDNS is not replaced")
 }
 
 func TestManifestsBesideControllersAndTools(t *testing.T) {
@@ -74,7 +80,7 @@ spec: {ttlSecondsAfterFinished: 1, template: {spec: {restartPolicy: Never, conta
 	a.Quorate(t, "kubectl", "delete", "configmap/saved")
 	write("saved.yaml", saved)
 	write("web.yaml", web, job)
-	write("a.yaml", configMap("moves"), configMap("leaves"), configMap("stays"))
+	write("a.yaml", configMap("moves"), configMap("mistyped"), configMap("leaves"), configMap("stays"))
 	write("typo.yaml", strings.Replace(configMap("typo"), "ConfigMap", "Configmap", 1))
 	write("widget.yaml", "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}")
 	harness.Eventually(t, "an object that was saved from a cluster is applied", get("configmap/saved", "{.data.a}", "b"))
@@ -103,8 +109,10 @@ spec:
 		uid := a.Quorate(t, "kubectl", "get", "configmap/moves", "-o", "jsonpath={.metadata.uid}")
 		write("a.yaml", configMap("stays"))
 		write("b.yaml", configMap("moves"))
+		write("c.yaml", configMap("mistyped")+"\ndata: [")
 		harness.Eventually(t, "the other is", a.Exits(1, []string{"kubectl", "get", "configmap/leaves"}, "NotFound"))
 		require.NoError(t, get("configmap/moves", "{.metadata.uid}", uid)(t.Context()))
+		harness.Consistently(t, "nor if that file is broken", reactionTime, get("configmap/mistyped", "{.metadata.name}"))
 	})
 
 	harness.Step(t, "scaling stays, until the object's text changes", func(t *testing.T) {

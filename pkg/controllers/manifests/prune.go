@@ -1,9 +1,11 @@
 package manifests
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,6 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
+	"quorate.dev/quorate/internal/limited"
 	"quorate.dev/quorate/pkg/kube"
 )
 
@@ -73,12 +76,11 @@ func (c *Controller) prune(ctx context.Context, name string, v version) error {
 		return err
 	}
 	left, held := r.Copies[c.Server].Left, s.held()
+	live = slices.DeleteFunc(live, func(o liveObject) bool { return !left.holds(o.Unstructured) || keptByItsAuthor(o.Unstructured) })
+	named := c.namedInBrokenFiles(live)
 	var waiting keys
 	for _, o := range live {
-		if !left.holds(o.Unstructured) || keptByItsAuthor(o.Unstructured) {
-			continue
-		}
-		if held.holds(o.Unstructured) {
+		if held.holds(o.Unstructured) || named[o.GetName()] {
 			waiting = append(waiting, left.matching(o.Unstructured)...)
 		} else {
 			err = errors.Join(err, o.delete(ctx, name))
@@ -88,6 +90,21 @@ func (c *Controller) prune(ctx context.Context, name string, v version) error {
 		return err
 	}
 	return s.write(ctx, c.Cluster.Etcd, name, r.withCopy(c.Server, fileCopy{v, waiting.with(nil)}))
+}
+
+// namedInBrokenFiles returns the objects' names that occur in a file which cannot be parsed. They may have been moved there.
+func (c *Controller) namedInBrokenFiles(objects []liveObject) map[string]bool {
+	named := map[string]bool{}
+	for name, f := range c.files {
+		if f.refusal == nil || len(objects) == 0 {
+			continue
+		}
+		text, _ := limited.ReadFile(filepath.Join(c.Dir, name), limited.MaxManifest) // applying it reports the error
+		for _, o := range objects {
+			named[o.GetName()] = named[o.GetName()] || bytes.Contains(text, []byte(o.GetName()))
+		}
+	}
+	return named
 }
 
 // keptByItsAuthor holds for an object whose file had wrangler's label against pruning.
