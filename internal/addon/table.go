@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"quorate.dev/quorate/internal/clustercopy"
 	"quorate.dev/quorate/internal/helmchart"
 	"quorate.dev/quorate/internal/localpath"
 	"quorate.dev/quorate/internal/metricsapi"
@@ -35,12 +36,13 @@ func fixed(objects string) func([]serverapi.Server) string {
 func (m *Manager) table() []row {
 	charts := &helmchart.Controller{Kube: m.Kube, Static: m.static(), Kubeconfig: m.dir().AdminKubeconfig(), Scratch: m.dir().Path("server", "run", "helm")}
 	balancers := &servicelb.Controller{Kube: m.Kube, Servers: func() []serverapi.Server { return m.view.Get().servers }}
+	hold := clustercopy.Hold{Cluster: m.Cluster, Settings: m.Settings}
 	return []row{
 		{word: config.NetworkPolicy, objects: fixed(netpol.Objects)},
-		{word: config.LocalStorage, objects: fixed(localpath.Objects), onServers: m.runVolumes},
+		{word: config.LocalStorage, objects: fixed(localpath.Objects), onServers: hold.After(m.runVolumes)},
 		{word: config.ServiceLB, objects: servicelb.Objects, onLeader: balancers.Run, withdraw: servicelb.Withdraw},
 		{word: config.MetricsServer, objects: fixed(metricsapi.Objects), blocker: metricsBlocker, onServers: m.scrape},
-		{word: config.HelmController, objects: fixed(helmchart.Objects), onLeader: charts.Run, withdraw: helmchart.Withdraw},
+		{word: config.HelmController, objects: fixed(helmchart.Objects), onLeader: hold.After(charts.Run), withdraw: helmchart.Withdraw},
 	}
 }
 
