@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/internal/helmchart"
 	"quorate.dev/quorate/internal/nodehosts"
 	"quorate.dev/quorate/internal/run"
 	"quorate.dev/quorate/pkg/component"
@@ -54,6 +55,8 @@ func basics(clients *kube.Clients) []Addon {
 		{Component: component.NodePolicy(clients)},
 		{Component: component.CRDs(clients)},
 		{Component: component.SizePolicy(clients)},
+		// Also with helm-controller off: what was written meanwhile would count as an administrator's.
+		{Component: component.Objects(clients, "helm-authors", helmchart.Policies)},
 		{Component: component.FlannelAccess(clients)},
 	}
 }
