@@ -1,7 +1,6 @@
 package helmchart
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -114,106 +113,25 @@ func (c *Controller) reconcile(ctx context.Context, name cache.ObjectName) (exis
 	if err != nil {
 		return false, kube.IgnoreNotFound(err)
 	}
+	in := &inputs{Controller: c, chart: chart, written: map[string][]string{}}
 	switch {
 	case metav1.HasAnnotation(chart.ObjectMeta, AnnotationUnmanaged):
 		return false, setFinalizer(ctx, c.Kube, chart, false)
 	case chart.DeletionTimestamp != nil:
-		err = c.uninstall(ctx, chart)
+		err = c.uninstall(ctx, in)
 	default:
-		err = c.install(ctx, chart)
+		err = in.explain(c.install(ctx, in))
 	}
 	if err == nil || ctx.Err() != nil || apierrors.IsConflict(err) {
 		return true, err
 	}
-	// The message stays out of the log: Helm's errors can quote values.
+	// The message stays out of the log and of Events, which more users can read: Helm's errors can quote values.
+	pointer := fmt.Sprintf("`kubectl -n %s describe helmchart %s` says why", name.Namespace, name.Name)
 	if !HasFailed(chart.Status) {
-		logrus.Warnf("HelmChart %s has failed; `kubectl -n %s describe helmchart %s` says why", name, name.Namespace, name.Name)
+		logrus.Warnf("HelmChart %s has failed; %s", name, pointer)
 	}
-	message := fmt.Sprintf("%.2000s", err)
-	c.event(chart, corev1.EventTypeWarning, v1.Failed, message)
-	return true, errors.Join(err, c.setStatus(ctx, chart, chart.Status, metav1.ConditionTrue, v1.Failed, message))
-}
-
-func (c *Controller) install(ctx context.Context, chart *v1.HelmChart) error {
-	config, err := get[v1.HelmChartConfig](ctx, c.Kube, v1.Configs, cache.MetaObjectToName(chart))
-	if kube.IgnoreNotFound(err) != nil {
-		return err
-	}
-	core := c.Kube.CoreV1()
-	j, err := Plan(chart, config.Spec, Lookup{
-		Secret: func(name string) (*corev1.Secret, error) {
-			return core.Secrets(chart.Namespace).Get(ctx, name, metav1.GetOptions{})
-		},
-		ConfigMap: func(name string) (*corev1.ConfigMap, error) {
-			return core.ConfigMaps(chart.Namespace).Get(ctx, name, metav1.GetOptions{})
-		},
-		Static: func(path string) ([]byte, error) { return c.Static.Read(ctx, path) },
-	})
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(c.checkPlace(ctx, chart, j.Place), setFinalizer(ctx, c.Kube, chart, true)); err != nil {
-		return err
-	}
-	status := chart.Status
-	if status.Digest != j.Digest {
-		if status.Release = &j.Place; !j.AsIs {
-			status.Digest = unfinished
-		}
-		// A failure stays on show while it is tried again.
-		if !HasFailed(status) {
-			err = c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Installing", "")
-		} else {
-			err = c.patchStatus(ctx, chart, status)
-		}
-		if err != nil {
-			return err
-		}
-		done, err := runChild(ctx, j, c.Kubeconfig, c.Scratch)
-		if err != nil {
-			return err
-		}
-		logrus.Infof("HelmChart %s: %s", cache.MetaObjectToName(chart), done)
-		c.event(chart, corev1.EventTypeNormal, "Deployed", done)
-		status.Digest = j.Digest
-	} else if exists, err := c.hasRecord(ctx, j.Name, j.Place, ",status!=superseded"); !exists {
-		// Installing it unasked would undo someone's `helm uninstall`, or get in the way of recovering its namespace.
-		return cmp.Or(err, errors.New("the release is gone; to install it again, change the HelmChart's values, or delete it and make it again"))
-	}
-	return c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Deployed", "")
-}
-
-// checkPlace refuses to install a second release while the first is still there.
-func (c *Controller) checkPlace(ctx context.Context, chart *v1.HelmChart, wanted v1.Place) error {
-	old := chart.Status.Release
-	if old == nil || *old == wanted {
-		return nil
-	}
-	exists, err := c.hasRecord(ctx, chart.Name, *old, "")
-	if exists {
-		err = fmt.Errorf("the release is in namespace %s, with driver %s, and cannot move; undo the change, or delete the HelmChart and make it again", old.Namespace, old.Driver)
-	}
-	return err
-}
-
-// hasRecord reports whether Helm has stored a revision of a release. more is appended to the label selector.
-func (c *Controller) hasRecord(ctx context.Context, name string, place v1.Place, more string) (bool, error) {
-	records, err := c.Kube.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource(string(place.Driver)+"s")).Namespace(place.Namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm,name=" + name + more})
-	return err == nil && len(records.Items) > 0, kube.IgnoreNotFound(err)
-}
-
-func (c *Controller) uninstall(ctx context.Context, chart *v1.HelmChart) error {
-	if place := chart.Status.Release; place != nil && slices.Contains(chart.Finalizers, Finalizer) {
-		j := baseJob(chart)
-		j.Place, j.Uninstall = *place, true
-		done, err := runChild(ctx, j, c.Kubeconfig, c.Scratch)
-		if err != nil {
-			return fmt.Errorf("%w; to delete the HelmChart and keep the release, annotate it with %s=true", err, AnnotationUnmanaged)
-		}
-		logrus.Infof("HelmChart %s: %s", cache.MetaObjectToName(chart), done)
-	}
-	return setFinalizer(ctx, c.Kube, chart, false)
+	c.event(chart, corev1.EventTypeWarning, v1.Failed, "It has failed; "+pointer)
+	return true, errors.Join(err, c.setStatus(ctx, chart, chart.Status, metav1.ConditionTrue, v1.Failed, fmt.Sprintf("%.3000s", err)))
 }
 
 func (c *Controller) event(chart *v1.HelmChart, kind, reason, message string) {

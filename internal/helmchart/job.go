@@ -31,6 +31,9 @@ const (
 	// AnnotationAdopt with the value "true" gives a HelmChart the release of its name that someone else has installed.
 	AnnotationAdopt = "quorate.dev/adopt-release"
 
+	// LabelOwner on a release's records holds the namespace of its HelmChart.
+	LabelOwner = "quorate.dev/helmchart-namespace"
+
 	staticPrefix   = "https://%{KUBERNETES_API}%/static/"
 	defaultTimeout = 5 * time.Minute
 )
@@ -47,6 +50,10 @@ type Job struct {
 	Uninstall bool
 	// Digest changes with everything that calls for an upgrade.
 	Digest string
+	// Authors have written its inputs.
+	Authors Authors
+	// Installed is the chart of the last Job that succeeded, as far as that is known.
+	Installed v1.Chart
 
 	Source Source
 	Access Access
@@ -64,6 +71,14 @@ type Job struct {
 type Source struct {
 	Archive              []byte
 	Repo, Chart, Version string
+	// Static is the archive's name, if it is from the servers' folder.
+	Static string
+}
+
+// Digest tells one chart from another, whatever their versions.
+func (s Source) Digest() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", s.Repo, s.Chart))
+	return fmt.Sprintf("%.8x", sum[:])
 }
 
 // Access is what it takes to fetch a chart.
@@ -83,9 +98,10 @@ type Values struct {
 
 // A Lookup reads what a HelmChart refers to.
 type Lookup struct {
-	Secret    func(name string) (*corev1.Secret, error)
-	ConfigMap func(name string) (*corev1.ConfigMap, error)
-	Static    func(path string) ([]byte, error)
+	// Secret reads one with values, and Credentials one for a repository.
+	Secret, Credentials func(name string) (*corev1.Secret, error)
+	ConfigMap           func(name string) (*corev1.ConfigMap, error)
+	Static              func(path string) ([]byte, error)
 }
 
 // baseJob has all that an uninstall needs.
@@ -111,7 +127,9 @@ func Plan(chart *v1.HelmChart, config v1.Settings, lookup Lookup) (Job, error) {
 	j.Digest = digestOf(j)
 
 	j.FailurePolicy = cmp.Or(config.FailurePolicy, spec.FailurePolicy, v1.Retry)
-	j.AsIs = j.Adopt && chart.Status.Digest == DigestAsIs(chart.Generation)
+	mark, _ := recoveredOf(chart)
+	j.AsIs = mark.Deployed || j.Adopt && chart.Status.Digest == DigestAsIs(chart.Generation)
+	j.Installed = cmp.Or(chart.Status.Chart, mark.Chart)
 	j.Access, accessErr = accessOf(spec, lookup)
 	return j, errors.Join(sourceErr, accessErr, ownErr, overridesErr)
 }
@@ -147,6 +165,7 @@ func sourceOf(spec v1.Spec, lookup Lookup) (s Source, err error) {
 			err = fmt.Errorf("chartContent: %w; give it the output of `base64 CHART.tgz`", err)
 		}
 	case isStatic:
+		s.Static = path
 		s.Archive, err = lookup.Static(path)
 	case isWeb(chart) || strings.HasPrefix(chart, "oci://"):
 		s.Chart = chart
@@ -176,14 +195,14 @@ func accessOf(spec v1.Spec, lookup Lookup) (Access, error) {
 		}
 	}
 	if ref := spec.AuthSecret; ref != nil && ref.Name != "" {
-		secret, err := lookup.secretWith(ref.Name, corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey)
+		secret, err := secretWith(lookup.Credentials, ref.Name, corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey)
 		if err != nil {
 			return a, fmt.Errorf("authSecret: %w", err)
 		}
 		a.Username, a.Password = strings.TrimRight(string(secret.Data[corev1.BasicAuthUsernameKey]), "\r\n"), strings.TrimRight(string(secret.Data[corev1.BasicAuthPasswordKey]), "\r\n")
 	}
 	if ref := spec.DockerRegistrySecret; ref != nil && ref.Name != "" {
-		secret, err := lookup.secretWith(ref.Name, corev1.DockerConfigJsonKey)
+		secret, err := secretWith(lookup.Credentials, ref.Name, corev1.DockerConfigJsonKey)
 		if err != nil {
 			return a, fmt.Errorf("dockerRegistrySecret: %w", err)
 		}
@@ -192,10 +211,12 @@ func accessOf(spec v1.Spec, lookup Lookup) (Access, error) {
 	return a, nil
 }
 
-func (l Lookup) secretWith(name string, keys ...string) (*corev1.Secret, error) {
-	secret, err := l.Secret(name)
-	if err != nil {
+func secretWith(get func(name string) (*corev1.Secret, error), name string, keys ...string) (*corev1.Secret, error) {
+	secret, err := get(name)
+	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("%w; it must be in the HelmChart's namespace", err)
+	} else if err != nil {
+		return nil, err
 	}
 	for _, key := range keys {
 		if _, has := secret.Data[key]; !has {
@@ -217,7 +238,7 @@ func valuesOf(whose string, s v1.Settings, lookup Lookup) (values []Values, err 
 		if ref.IgnoreUpdates {
 			required = nil
 		}
-		secret, err := lookup.secretWith(ref.Name, required...)
+		secret, err := secretWith(lookup.Secret, ref.Name, required...)
 		if ref.IgnoreUpdates && apierrors.IsNotFound(err) {
 			continue
 		} else if err != nil {

@@ -14,13 +14,14 @@ func TestOnlyWhatIsInstalledChangesTheDigest(t *testing.T) {
 		chart := &v1.HelmChart{Spec: v1.Spec{Chart: "c", Repo: "https://charts.example", AuthSecret: &v1.Reference{Name: "login"}}}
 		chart.Spec.ValuesSecrets = []v1.ValuesSecret{{Name: "watched", Keys: []string{"password"}}, {Name: "ignored", Keys: []string{"password"}, IgnoreUpdates: true}}
 		change(&chart.Spec)
-		j, err := Plan(chart, v1.Settings{}, Lookup{Secret: func(name string) (*corev1.Secret, error) {
+		get := func(name string) (*corev1.Secret, error) {
 			secret := &corev1.Secret{Data: map[string][]byte{"username": nil, "password": nil}}
 			if name == changed {
 				secret.Data["password"] = []byte("new")
 			}
 			return secret, nil
-		}})
+		}
+		j, err := Plan(chart, v1.Settings{}, Lookup{Secret: get, Credentials: get})
 		require.NoError(t, err)
 		return j.Digest
 	}

@@ -1,6 +1,7 @@
 package helmchart
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -40,6 +41,16 @@ func (s Static) Read(ctx context.Context, path string) ([]byte, error) {
 		return data, nil
 	}
 	return nil, fmt.Errorf("no server has server/static/%s in its data dir; put the chart there", path)
+}
+
+// Agree fails if a server that answers has another file of that name. Otherwise each change of leader could upgrade a release, or downgrade it.
+func (s Static) Agree(ctx context.Context, path string, data []byte) error {
+	for url, theirs := range getStatic.CallAll(ctx, s.Cluster.API, s.Cluster.Known().URLs(""), path) {
+		if !bytes.Equal(data, theirs) {
+			return fmt.Errorf("the server at %s has another server/static/%s; make the copies equal, or keep only one", url, path)
+		}
+	}
+	return nil
 }
 
 // readOwn follows no link out of the folder.

@@ -2,6 +2,7 @@ package helmrun
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -25,15 +26,18 @@ import (
 
 const fetchTimeout = 2 * time.Minute
 
-// prepare returns a Job's chart and values, once they are known to fit.
-func prepare(j helmchart.Job, settings *cli.EnvSettings) (*chart.Chart, map[string]any, error) {
+// prepare returns a Job's chart and values, once they are known to fit. kept is the version to fetch if the Job names none.
+func prepare(j helmchart.Job, kept string) (*chart.Chart, map[string]any, error) {
 	values, err := merge(j)
 	if err != nil {
 		return nil, nil, err
 	}
 	archive := j.Source.Archive
 	if j.Source.Chart != "" {
-		if archive, err = fetch(j.Source, j.Access, settings); err != nil {
+		j.Source.Version = cmp.Or(j.Source.Version, kept)
+		if archive, err = fetch(j.Source, j.Access); err != nil && kept != "" {
+			return nil, nil, fmt.Errorf("cannot fetch the chart at the installed version %s: %w; if that is gone, set a version", kept, err)
+		} else if err != nil {
 			return nil, nil, fmt.Errorf("cannot fetch the chart: %w", err)
 		}
 	}
@@ -59,7 +63,7 @@ func prepare(j helmchart.Job, settings *cli.EnvSettings) (*chart.Chart, map[stri
 }
 
 // fetch is given only URLs. Helm would take anything else for a path on this host.
-func fetch(s helmchart.Source, access helmchart.Access, settings *cli.EnvSettings) ([]byte, error) {
+func fetch(s helmchart.Source, access helmchart.Access) ([]byte, error) {
 	// LocateChart takes its registry client only from an action.
 	a := action.NewInstall(action.NewConfiguration())
 	a.RepoURL, a.Version, a.Username, a.Password = s.Repo, s.Version, access.Username, access.Password
@@ -78,7 +82,7 @@ func fetch(s helmchart.Source, access helmchart.Access, settings *cli.EnvSetting
 		return nil, err
 	}
 	a.SetRegistryClient(client)
-	path, err := a.LocateChart(s.Chart, settings)
+	path, err := a.LocateChart(s.Chart, cli.New())
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,9 @@ package helmrun
 
 import (
 	"fmt"
+	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	"helm.sh/helm/v4/pkg/release/common"
@@ -14,7 +16,7 @@ import (
 
 // The labels on a release's records. Helm copies them to later revisions, so labelRevision tells which ones a Job made.
 const (
-	labelOwner    = "quorate.dev/helmchart-namespace"
+	labelOwner    = helmchart.LabelOwner
 	labelDigest   = "quorate.dev/digest"
 	labelRevision = "quorate.dev/revision"
 )
@@ -66,4 +68,19 @@ func decide(j helmchart.Job, last *release.Release, installed bool, now time.Tim
 		return nil, fmt.Errorf("%s; as failurePolicy is abort, it stays so until the HelmChart changes", last.Info.Description)
 	}
 	return []step{again}, nil
+}
+
+// keptVersion returns the version to fetch for a Job that names none, or "" for the latest. deployed is the latest revision that has been, or nil.
+func keptVersion(j helmchart.Job, deployed *release.Release) string {
+	source, name := j.Source, path.Base(j.Source.Chart)
+	untagged := strings.HasPrefix(source.Chart, "oci://") && !strings.ContainsAny(name, ":@")
+	known := j.Installed.Source != ""
+	switch {
+	case source.Version != "", source.Repo == "" && !untagged, known && j.Installed.Source != source.Digest():
+		return ""
+	// A release that was adopted does not say where it came from.
+	case deployed != nil && deployed.Chart != nil && deployed.Chart.Name() == name:
+		return deployed.Chart.Metadata.Version
+	}
+	return j.Installed.Version
 }

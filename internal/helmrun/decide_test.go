@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	chart "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -52,6 +53,30 @@ func TestDecide(t *testing.T) {
 		} else {
 			require.Equal(t, c.want, fmt.Sprint(steps), name)
 		}
+	}
+}
+
+func TestTheInstalledVersionIsKept(t *testing.T) {
+	deployed := &release.Release{Chart: &chart.Chart{Metadata: &chart.Metadata{Name: "app", Version: "1.1.0"}}}
+	inRepo := helmchart.Source{Repo: "https://charts.example", Chart: "app"}
+	installed := v1.Chart{Source: inRepo.Digest(), Version: "1.0.0"}
+	for name, c := range map[string]struct {
+		source    helmchart.Source
+		installed v1.Chart
+		deployed  *release.Release
+		want      string
+	}{
+		"new":                   {inRepo, v1.Chart{}, nil, ""},
+		"upgraded by hand":      {inRepo, installed, deployed, "1.1.0"},
+		"uninstalled":           {inRepo, installed, nil, "1.0.0"},
+		"adopted":               {inRepo, v1.Chart{}, deployed, "1.1.0"},
+		"adopted, another name": {helmchart.Source{Repo: inRepo.Repo, Chart: "other"}, v1.Chart{}, deployed, ""},
+		"another repository":    {helmchart.Source{Repo: "https://other.example", Chart: "app"}, installed, deployed, ""},
+		"with a version":        {helmchart.Source{Repo: inRepo.Repo, Chart: "app", Version: "*"}, installed, deployed, ""},
+		"in a registry":         {helmchart.Source{Chart: "oci://example:5000/app"}, v1.Chart{}, deployed, "1.1.0"},
+		"with a tag":            {helmchart.Source{Chart: "oci://example/app:2"}, v1.Chart{Version: "1.0.0"}, deployed, ""},
+	} {
+		require.Equal(t, c.want, keptVersion(helmchart.Job{Source: c.source, Installed: c.installed}, c.deployed), name)
 	}
 }
 

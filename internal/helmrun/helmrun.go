@@ -12,9 +12,7 @@ import (
 
 	"helm.sh/helm/v4/pkg/action"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
-	"helm.sh/helm/v4/pkg/cli"
 	"helm.sh/helm/v4/pkg/kube"
-	releases "helm.sh/helm/v4/pkg/release"
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
 	"helm.sh/helm/v4/pkg/storage/driver"
@@ -39,10 +37,10 @@ func Main() int {
 	}
 	results := json.NewEncoder(os.Stdout)
 	os.Stdout = os.Stderr // the SDK prints warnings there
-	done, err := run(j)
-	result := helmchart.Result{Done: done}
+	limit := &rights{authors: j.Authors}
+	result, err := run(j, limit)
 	if err != nil {
-		result.Failure = err.Error()
+		result = helmchart.Result{Failure: redact(err.Error(), j), Forbidden: limit.refused.Load()}
 	}
 	if results.Encode(result) != nil {
 		return 1
@@ -57,68 +55,71 @@ type runner struct {
 	values map[string]any
 }
 
-func run(j helmchart.Job) (done string, err error) {
+func run(j helmchart.Job, limit *rights) (none helmchart.Result, err error) {
 	// Under any other name, the helm command would find its fields held by a stranger.
 	kube.ManagedFieldsManager = "helm"
-	settings := cli.New()
-	settings.SetNamespace(j.Namespace)
-	r := runner{Job: j, helm: action.NewConfiguration()}
-	if err := r.helm.Init(settings.RESTClientGetter(), j.Namespace, string(j.Driver)); err != nil {
-		return "", err
+	r := runner{Job: j}
+	if r.helm, err = connect(j, limit); err != nil {
+		return none, err
 	}
-	last, err := r.last()
+	last, deployed, err := r.revisions()
 	if err != nil {
-		return "", err
+		return none, err
 	}
-	r.helm.Releases.MaxHistory = maxHistory
-	history, err := r.helm.Releases.History(j.Name)
-	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
-		return "", err
-	}
-	steps, err := decide(j, last, slices.ContainsFunc(history, wasDeployed), time.Now())
+	steps, err := decide(j, last, deployed != nil, time.Now())
 	if err != nil {
-		return "", err
+		return none, err
+	}
+	if len(j.Authors) > 0 && len(steps) > 0 && last != nil {
+		if err := r.checkReach(last, deployed, slices.Contains(steps, uninstall)); err != nil {
+			return none, err
+		}
+		limit.refused.Store(false)
 	}
 	// Unlocking comes first, so that a repository which is away keeps no release locked. Nothing is uninstalled without a chart in hand.
 	if slices.Contains(steps, unlock) {
 		last.SetStatus(common.StatusFailed, interrupted)
 		if err := r.helm.Releases.Update(last); err != nil {
-			return "", err
+			return none, err
 		}
 	}
 	if slices.Contains(steps, install) || slices.Contains(steps, upgrade) {
-		if r.chart, r.values, err = prepare(j, settings); err != nil {
-			return "", err
+		if r.chart, r.values, err = prepare(j, keptVersion(j, deployed)); err != nil {
+			return none, err
 		}
 	}
 	for _, s := range steps {
 		if err := r.do(s); err != nil {
-			return "", err
+			return none, err
 		}
 	}
 	return r.describe()
 }
 
-func wasDeployed(revision releases.Releaser) bool {
-	known, ok := revision.(*release.Release)
-	return ok && (known.Info.Status == common.StatusDeployed || known.Info.Status == common.StatusSuperseded)
-}
-
-func (r runner) last() (*release.Release, error) {
-	last, err := r.helm.Releases.Last(r.Name)
-	if errors.Is(err, driver.ErrReleaseNotFound) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+// revisions returns the release's latest, and the latest that has been deployed. Either may be nil.
+func (r runner) revisions() (last, deployed *release.Release, err error) {
+	history, err := r.helm.Releases.History(r.Name)
+	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
+		return nil, nil, err
 	}
-	if known, ok := last.(*release.Release); ok {
-		return known, nil
+	for _, stored := range history {
+		revision, known := stored.(*release.Release)
+		if !known {
+			return nil, nil, errors.New("the release is in a later Helm's format; upgrade quorate")
+		}
+		if last == nil || revision.Version > last.Version {
+			last = revision
+		}
+		wasDeployed := revision.Info.Status == common.StatusDeployed || revision.Info.Status == common.StatusSuperseded
+		if wasDeployed && (deployed == nil || revision.Version > deployed.Version) {
+			deployed = revision
+		}
 	}
-	return nil, errors.New("the release is in a later Helm's format; upgrade quorate")
+	return last, deployed, nil
 }
 
 func (r runner) do(s step) error {
-	last, err := r.last()
+	last, _, err := r.revisions()
 	if err != nil {
 		return err
 	}
@@ -149,10 +150,14 @@ func (r runner) do(s step) error {
 	return err
 }
 
-func (r runner) describe() (string, error) {
-	last, err := r.last()
+func (r runner) describe() (helmchart.Result, error) {
+	last, _, err := r.revisions()
 	if last == nil {
-		return fmt.Sprintf("release %s/%s is uninstalled", r.Namespace, r.Name), err
+		return helmchart.Result{Done: fmt.Sprintf("release %s/%s is uninstalled", r.Namespace, r.Name)}, err
 	}
-	return fmt.Sprintf("release %s/%s is %s: revision %d, chart %s %s", r.Namespace, r.Name, last.Info.Status, last.Version, last.Chart.Name(), last.Chart.Metadata.Version), nil
+	version := last.Chart.Metadata.Version
+	return helmchart.Result{
+		Done:    fmt.Sprintf("release %s/%s is %s: revision %d, chart %s %s", r.Namespace, r.Name, last.Info.Status, last.Version, last.Chart.Name(), version),
+		Version: version,
+	}, nil
 }

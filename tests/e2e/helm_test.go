@@ -99,6 +99,13 @@ func TestHelmCharts(t *testing.T) {
 		require.NotContains(t, a.Log(), "open-sesame")
 	})
 
+	harness.Step(t, "the servers' copies of a chart must be equal", func(t *testing.T) {
+		harness.WriteFile(t, a.Path("server/static/charts/settings.tgz"), settingsChart(t, "0.9.0"))
+		a.Quorate(t, "kubectl", "annotate", "helmchart/static", "example.com/look=now")
+		harness.Eventually(t, "it is refused", state("static", "make the copies equal"))
+		require.NoError(t, a.Shows("configmap/static", "{.data.version}", "1.0.0")(t.Context()))
+	})
+
 	harness.Step(t, "values are merged in K3s's order", func(t *testing.T) {
 		a.Quorate(t, "kubectl", "create", "secret", "generic", "values", "--from-literal=v={c: secret, d: secret, e: secret}")
 		a.Apply(t, helmChart("app", inline(chart)+`, valuesContent: "{a: text, b: text}", values: {b: object, c: object},
