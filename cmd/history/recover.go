@@ -4,21 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 	"k8s.io/cli-runtime/pkg/printers"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/internal/past"
 	"quorate.dev/quorate/internal/undo"
 	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/operator"
 )
 
 func recoverCommand() *cli.Command {
@@ -28,25 +24,18 @@ func recoverCommand() *cli.Command {
 			&cli.StringFlag{Name: "at", Usage: "`WHEN` (default: just before its deletion began)"},
 			boolFlag("dry-run", "print the plan, and change nothing"),
 			boolFlag("overwrite", "also replace the objects that exist and differ"),
-			&cli.DurationFlag{Name: "timeout", Value: 2 * time.Minute, Usage: "how long to wait for a deletion to end, or for a webhook"},
+			boolFlag("allow-empty-volumes", "let claims whose data is gone start empty"),
+			&cli.DurationFlag{Name: "timeout", Value: 2 * time.Minute, Usage: "how long to wait for a deletion to end, for a volume's files, or for a webhook"},
 		),
 		Action: run(true, recoverObject),
 	}
 }
 
 func connect(c call) (undo.Cluster, error) {
-	dir, err := cmdutil.DataDir(c.Context)
+	admin, err := cmdutil.AdminConfig(c.Context)
 	if err != nil {
 		return undo.Cluster{}, err
 	}
-	if _, err := operator.Open(dir); err != nil {
-		return undo.Cluster{}, err
-	}
-	admin, err := clientcmd.BuildConfigFromFlags("", dir.AdminKubeconfig())
-	if err != nil {
-		return undo.Cluster{}, err
-	}
-	admin.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
 	cluster, err := undo.Connect(admin, c.Duration("timeout"))
 	if err != nil {
 		return cluster, err
@@ -114,7 +103,7 @@ func recoverObject(c call) error {
 			return err
 		}
 	}
-	steps := undo.NewPlan(selection, live, c.Bool("overwrite"))
+	steps := undo.NewPlan(selection, live, undo.Options{Overwrite: c.Bool("overwrite"), AllowEmptyVolumes: c.Bool("allow-empty-volumes")})
 	rows := [][]string{{"ACTION", "NAMESPACE", "OBJECT", "NOTE"}}
 	for _, s := range steps {
 		rows = append(rows, []string{string(s.Action), cmp.Or(s.Namespace, "-"), printers.EscapeTerminal(s.String()), notes(s)})

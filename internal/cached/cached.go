@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
@@ -16,8 +17,10 @@ type Source[T runtime.Object] struct {
 	// Client is the REST client of the resource's group. It must have no timeout.
 	Client   cache.Getter
 	Resource string
-	// Only, if set, names the one object to copy.
+	// Only, if set, names the one object to copy. Without a name, it limits the copy to a namespace.
 	Only cache.ObjectName
+	// Labels, if set, selects the objects to copy.
+	Labels string
 	// Trim, if set, returns as much of an object as is worth its memory.
 	Trim func(T) T
 	// Same, if set, reports whether an update is of no interest.
@@ -38,8 +41,10 @@ func (s Source[T]) Start(ctx context.Context, example T, changed func()) List[T]
 		selector = fields.OneTermEqualSelector("metadata.name", s.Only.Name)
 	}
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(s.Client, s.Resource, s.Only.Namespace, selector),
-		ObjectType:    example,
+		ListerWatcher: cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Only.Namespace, func(options *metav1.ListOptions) {
+			options.FieldSelector, options.LabelSelector = selector.String(), s.Labels
+		}),
+		ObjectType: example,
 		Transform: func(object any) (any, error) {
 			if typed, ok := object.(T); ok && s.Trim != nil {
 				return s.Trim(typed), nil

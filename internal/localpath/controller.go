@@ -4,15 +4,12 @@ import (
 	"context"
 	_ "embed" // for the objects
 	"errors"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 	helpers "k8s.io/component-helpers/storage/volume"
 
@@ -48,6 +45,7 @@ type copies struct {
 	volumes cached.List[*corev1.PersistentVolume]
 	classes cached.List[*storagev1.StorageClass]
 	config  cached.List[*corev1.ConfigMap]
+	records cached.List[*corev1.ConfigMap]
 }
 
 // Run lets hosts have tasks until ctx ends. While leads is true, it also sees to the claims and volumes that no host will.
@@ -60,8 +58,11 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 		config: cached.Source[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.NewObjectName(metav1.NamespaceSystem, configMap),
 		}.Start(ctx, &corev1.ConfigMap{}, bell.Ring),
+		records: cached.Source[*corev1.ConfigMap]{
+			Client: core, Resource: "configmaps", Only: cache.ObjectName{Namespace: metav1.NamespaceSystem}, Labels: LabelRecord,
+		}.Start(ctx, &corev1.ConfigMap{}, bell.Ring),
 	}
-	if !cached.Await(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, c.Kube.Nodes.Informer().HasSynced) {
+	if !cached.Await(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, all.records.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
 	defer c.copies.Set(nil)
@@ -80,8 +81,13 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 
 func (c *Controller) sweep(ctx context.Context, all *copies) (err error) {
 	for _, volume := range all.volumes.All() {
-		if isDue(volume) && c.isGone(ctx, volume.Annotations[AnnotationNode]) {
+		if (isDue(volume) || awaitsFolder(volume)) && c.isGone(ctx, volume.Annotations[AnnotationNode]) {
 			err = errors.Join(err, c.deleteVolume(ctx, volume))
+		}
+	}
+	for _, record := range parseRecords(all.records.All()) {
+		if c.isGone(ctx, record.Node) {
+			err = errors.Join(err, c.records().remove(ctx, record))
 		}
 	}
 	for _, claim := range all.claims.All() {
@@ -117,111 +123,6 @@ func (all *copies) paths() string {
 	return ""
 }
 
-// A job is a Task with what the server does about it.
-type job struct {
-	Task
-	// subject is the claim or the volume that Events are about.
-	subject runtime.Object
-	// volume is to be created or deleted once the Task is done.
-	volume *corev1.PersistentVolume
-}
-
-// Answer serves Route for the host of a Node.
-func (c *Controller) Answer(ctx context.Context, node string, report Report) ([]Task, error) {
-	waiting, cancel := context.WithTimeout(ctx, pollTime)
-	defer cancel()
-	// done holds what this call has finished, which the copies may not show yet.
-	done, refused := map[Task]bool{}, map[runtime.Object]bool{}
-	for {
-		all, changed := c.copies.Watch()
-		var tasks []Task
-		for _, j := range c.jobs(all, node, report, refused) {
-			if done[j.Task] {
-				continue
-			}
-			due, err := c.confirm(ctx, &j)
-			if due && err == nil {
-				done[j.Task], err = c.settle(ctx, j, report.Results)
-			}
-			if err != nil {
-				c.warn(j.subject, err.Error())
-			} else if due && !done[j.Task] {
-				tasks = append(tasks, j.Task)
-			}
-		}
-		if len(tasks) > 0 || !watched.Pause(waiting, pollTime, changed) {
-			return tasks, ctx.Err()
-		}
-	}
-}
-
-// jobs returns a host's. It explains each refusal once, and notes that in refused.
-func (c *Controller) jobs(all *copies, node string, report Report, refused map[runtime.Object]bool) (jobs []job) {
-	if all == nil {
-		return nil
-	}
-	host, badConfig := HostOf(node, all.paths(), report.Configured, c.Configured, report.Default)
-	add := func(j job, err error) {
-		if err = errors.Join(badConfig, err); err == nil {
-			jobs = append(jobs, j)
-		} else if !refused[j.subject] {
-			refused[j.subject] = true
-			c.warn(j.subject, err.Error())
-		}
-	}
-	volumes, classes := all.volumes.All(), all.classes.All()
-	for _, claim := range all.claims.All() {
-		if !awaitsVolume(claim, node) || slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return v.Name == volumeName(claim) }) {
-			continue
-		}
-		i := slices.IndexFunc(classes, func(class *storagev1.StorageClass) bool {
-			return class.Name == helpers.GetPersistentVolumeClaimClass(claim)
-		})
-		if i >= 0 && classes[i].Provisioner == Provisioner {
-			nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
-			volume, folder, err := host.Plan(claim, classes[i], nodes, volumes)
-			add(job{Task{Volume: volumeName(claim), Folder: folder}, claim, volume}, err)
-		}
-	}
-	for _, volume := range volumes {
-		if isDue(volume) && volume.Annotations[AnnotationNode] == node {
-			folder, err := host.Locate(volume, volumes)
-			add(job{Task{Volume: volume.Name, Folder: folder, Delete: true}, volume, volume}, err)
-		}
-	}
-	return jobs
-}
-
-// confirm reads a volume afresh before its data is deleted: it may just have been set to Retain, or given to another claim.
-func (c *Controller) confirm(ctx context.Context, j *job) (due bool, err error) {
-	if !j.Delete {
-		return true, nil
-	}
-	live, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, j.Volume, metav1.GetOptions{})
-	return err == nil && live.ResourceVersion == j.volume.ResourceVersion && live.DeletionTimestamp == nil, kube.IgnoreNotFound(err)
-}
-
-// settle finishes a job whose Task the host has done.
-func (c *Controller) settle(ctx context.Context, j job, results []Result) (done bool, err error) {
-	i := slices.IndexFunc(results, func(r Result) bool { return r.Task == j.Task })
-	switch {
-	case i < 0:
-		return false, nil
-	case results[i].Failure != "":
-		c.warn(j.subject, results[i].Failure)
-		return false, nil
-	case j.Delete:
-		return true, c.deleteVolume(ctx, j.volume)
-	}
-	_, err = c.Kube.CoreV1().PersistentVolumes().Create(ctx, j.volume, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		return true, nil
-	} else if err == nil {
-		c.Kube.Events.Eventf(j.subject, corev1.EventTypeNormal, "ProvisioningSucceeded", "Made volume %s at %s", j.Volume, j.Folder)
-	}
-	return true, err
-}
-
 func (c *Controller) deleteVolume(ctx context.Context, volume *corev1.PersistentVolume) error {
 	err := c.Kube.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewRVDeletionPrecondition(volume.ResourceVersion))
 	if apierrors.IsConflict(err) {
@@ -230,10 +131,12 @@ func (c *Controller) deleteVolume(ctx context.Context, volume *corev1.Persistent
 	return kube.IgnoreNotFound(err)
 }
 
-func (c *Controller) warn(subject runtime.Object, message string) {
-	reason := "ProvisioningFailed"
-	if _, isVolume := subject.(*corev1.PersistentVolume); isVolume {
-		reason = "VolumeFailedDelete"
+// Roots returns the paths that the cluster's ConfigMap names for a Node's volumes.
+func Roots(ctx context.Context, clients *kube.Clients, node string) ([]string, error) {
+	config, err := clients.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, configMap, metav1.GetOptions{})
+	if err != nil {
+		return nil, kube.IgnoreNotFound(err)
 	}
-	c.Kube.Events.Eventf(subject, corev1.EventTypeWarning, reason, "%.1000s", message)
+	host, err := HostOf(node, config.Data[configKey])
+	return host.Former, err
 }

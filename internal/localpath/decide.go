@@ -1,7 +1,10 @@
 // Package localpath provisions volumes that are folders on the Nodes, under the names of K3s's local-path provisioner.
 //
-// Servers decide, and write all objects. A host only asks what to do, makes or deletes a folder, and says
+// Servers decide, and write all objects. A host only asks what to do, makes or moves a folder, and says
 // that it has. So an agent needs no right to volumes, and cannot make one for another host.
+//
+// A deleted volume's folder goes into the host's trash. It comes out again whenever that volume is back in the
+// cluster, whether by `quorate history recover`, by a restore, or by a claim that took it at the last moment.
 package localpath
 
 import (
@@ -18,6 +21,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	helpers "k8s.io/component-helpers/storage/volume"
+
+	"quorate.dev/quorate/internal/trash"
 )
 
 const (
@@ -27,6 +32,8 @@ const (
 	LabelOwn = "quorate.dev/local-volume"
 	// AnnotationNode names the Node that has a volume's folder.
 	AnnotationNode = "local.path.provisioner/selected-node"
+	// AnnotationAwaitsFolder marks a recovered volume until its folder is back. If that is gone, the volume is deleted again.
+	AnnotationAwaitsFolder = "quorate.dev/awaits-folder"
 
 	configMap, configKey = "local-path-config", "config.json"
 	otherNodes           = "DEFAULT_PATH_FOR_NON_LISTED_NODES"
@@ -127,6 +134,9 @@ func (h Host) folderFor(claim *corev1.PersistentVolumeClaim, class *storagev1.St
 			return f, fmt.Errorf("the pathPattern of StorageClass %s: %w", class.Name, err)
 		}
 	}
+	if trash.Holds(f.Path) || h.holdsRoot(f.String()) {
+		return f, fmt.Errorf("%s is kept for other volumes; change the pathPattern of StorageClass %s", f, class.Name)
+	}
 	return f, nil
 }
 
@@ -215,6 +225,11 @@ func isDue(v *corev1.PersistentVolume) bool {
 		v.Status.Phase == corev1.VolumeReleased && v.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }
 
+// awaitsFolder reports whether a volume has been recovered, and its folder has not.
+func awaitsFolder(v *corev1.PersistentVolume) bool {
+	return v.Labels[LabelOwn] == "true" && v.Annotations[AnnotationAwaitsFolder] != ""
+}
+
 // PathOf returns the folder of a local or hostPath volume, and "" for any other.
 func PathOf(v *corev1.PersistentVolume) string {
 	switch {
@@ -228,19 +243,40 @@ func PathOf(v *corev1.PersistentVolume) string {
 
 // Locate returns the folder to delete with a volume, or why it must stay.
 func (h Host) Locate(volume *corev1.PersistentVolume, volumes []*corev1.PersistentVolume) (Folder, error) {
+	folder, inside := h.folderOf(volume)
+	if !inside {
+		return folder, fmt.Errorf("%s is outside Node %s's paths for volumes, so it stays; delete the folder and the volume yourself", PathOf(volume), h.Node)
+	}
+	if other := h.overlapping(folder, slices.DeleteFunc(slices.Clone(volumes), func(v *corev1.PersistentVolume) bool { return v.Name == volume.Name || isDue(v) })); other != nil {
+		return folder, fmt.Errorf("volume %s uses %s too, so it stays; delete this volume with kubectl", other.Name, folder)
+	}
+	return folder, nil
+}
+
+// Destination returns where a volume's folder goes when it leaves the trash, or why it cannot.
+func (h Host) Destination(volume *corev1.PersistentVolume, volumes []*corev1.PersistentVolume) (Folder, error) {
+	folder, inside := h.folderOf(volume)
+	if !inside {
+		return folder, fmt.Errorf("%s is outside Node %s's paths for volumes; add its path in ConfigMap kube-system/%s", PathOf(volume), h.Node, configMap)
+	}
+	if other := h.overlapping(folder, slices.DeleteFunc(slices.Clone(volumes), func(v *corev1.PersistentVolume) bool { return v.Name == volume.Name })); other != nil {
+		return folder, fmt.Errorf("volume %s uses %s now, so this one's files cannot come back; delete the claim of that volume", other.Name, folder)
+	}
+	return folder, nil
+}
+
+func (h Host) folderOf(volume *corev1.PersistentVolume) (f Folder, inside bool) {
 	path := PathOf(volume)
 	for _, root := range h.Former {
-		rest, inside := strings.CutPrefix(path, root+"/")
-		if !inside || slices.ContainsFunc(h.Former, func(other string) bool { return contains(path, other) }) {
-			continue
+		if rest, inside := strings.CutPrefix(path, root+"/"); inside && !h.holdsRoot(path) && !trash.Holds(rest) {
+			return Folder{root, rest}, true
 		}
-		folder := Folder{root, rest}
-		if other := h.overlapping(folder, slices.DeleteFunc(slices.Clone(volumes), func(v *corev1.PersistentVolume) bool { return v.Name == volume.Name || isDue(v) })); other != nil {
-			return folder, fmt.Errorf("volume %s uses %s too, so it stays; delete this volume with kubectl", other.Name, folder)
-		}
-		return folder, nil
 	}
-	return Folder{}, fmt.Errorf("%s is outside Node %s's paths for volumes, so it stays; delete the folder and the volume yourself", path, h.Node)
+	return f, false
+}
+
+func (h Host) holdsRoot(path string) bool {
+	return slices.ContainsFunc(h.Former, func(root string) bool { return contains(path, root) })
 }
 
 // overlapping returns a volume in or around a folder. One that does not say which Node it is on may be on this one.

@@ -9,6 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/internal/trash"
+	"quorate.dev/quorate/pkg/datadir"
 )
 
 func nodeNamed(name, hostname string) *corev1.Node {
@@ -37,6 +40,7 @@ func TestPlan(t *testing.T) {
 		"not one of Node a's paths": {"nodePath": "/etc"},
 		"not a folder below":        {"pathPattern": "{{.PVC.Annotations.folder}}"},
 		"overlaps volume other":     {"pathPattern": "taken"},
+		"kept for other volumes":    {"pathPattern": ".deleted"},
 	} {
 		_, err := plan(parameters, nodeNamed("a", "a"))
 		require.ErrorContains(t, err, refusal)
@@ -50,7 +54,7 @@ func TestPlan(t *testing.T) {
 func TestOnlyAVolumesOwnFolderIsDeleted(t *testing.T) {
 	host := Host{Node: "a", Former: []string{"/disk", "/disk/nested/root"}}
 	others := []*corev1.PersistentVolume{volumeAt("other", "/disk/shared/inner")}
-	for _, path := range []string{"/disk", "/disk2/x", "/disk/../etc", "/disk/nested", "/disk/shared"} {
+	for _, path := range []string{"/disk", "/disk2/x", "/disk/../etc", "/disk/nested", "/disk/shared", "/disk/.deleted"} {
 		_, err := host.Locate(volumeAt("v", path), others)
 		require.ErrorContains(t, err, "so it stays", path)
 	}
@@ -61,7 +65,8 @@ func TestOnlyAVolumesOwnFolderIsDeleted(t *testing.T) {
 
 func TestNoLinkLeadsOutOfTheRoot(t *testing.T) {
 	root, outside := filepath.Join(t.TempDir(), "root"), t.TempDir()
-	require.NoError(t, Task{Folder: Folder{root, "volume"}}.Do())
+	bin := trash.Of(datadir.Dir(t.TempDir()))
+	require.NoError(t, Task{Folder: Folder{root, "volume"}}.Do(t.Context(), bin))
 	for path, mode := range map[string]os.FileMode{root: 0o700, root + "/volume": 0o777} {
 		info, err := os.Stat(path)
 		require.NoError(t, err)
@@ -69,7 +74,61 @@ func TestNoLinkLeadsOutOfTheRoot(t *testing.T) {
 	}
 	require.NoError(t, os.Mkdir(outside+"/kept", 0o700))
 	require.NoError(t, os.Symlink(outside, root+"/link"))
-	require.Error(t, Task{Folder: Folder{root, "link/kept"}, Delete: true}.Do())
-	require.Error(t, Task{Folder: Folder{root, "link/new"}}.Do())
+	require.Error(t, Task{Folder: Folder{root, "link/kept"}, Delete: true}.Do(t.Context(), bin))
+	require.Error(t, Task{Folder: Folder{root, "link/new"}}.Do(t.Context(), bin))
 	require.DirExists(t, outside+"/kept")
+}
+
+func TestNoClaimGetsADeletedVolumesFiles(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	bin, folder := trash.Of(dir), Folder{dir.Storage(), "shop/data"}
+	require.NoError(t, Task{Volume: "old", Folder: folder}.Do(t.Context(), bin))
+	require.NoError(t, os.WriteFile(folder.String()+"/secret", nil, 0o666))
+	require.NoError(t, Task{Volume: "old", Folder: folder, Delete: true}.Do(t.Context(), bin))
+
+	require.NoError(t, Task{Volume: "new", Folder: folder}.Do(t.Context(), bin))
+	require.NoError(t, Task{Volume: "new", Folder: folder, Restore: true}.Do(t.Context(), bin))
+	require.NoFileExists(t, folder.String()+"/secret")
+
+	// A server of v0.1 does not know which paths to refuse.
+	kept := ".deleted/" + bin.List()[0].ID + "/files"
+	require.NoError(t, os.Symlink(kept, filepath.Join(folder.Root, "link")))
+	for _, path := range []string{".deleted", kept, "link"} {
+		require.Error(t, Task{Volume: "new", Folder: Folder{folder.Root, path}}.Do(t.Context(), bin), path)
+	}
+}
+
+func TestTasksOfAVolume(t *testing.T) {
+	host := Host{Node: "a", Former: []string{"/disk"}}
+	folder := Folder{"/disk", "data"}
+	volume := volumeAt("v", folder.String())
+	volume.Labels, volume.Annotations = map[string]string{LabelOwn: "true"}, map[string]string{AnnotationNode: "a"}
+	volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "1"}
+	volume.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	older, empty, keeping := Report{}, Report{HasTrash: true}, Report{HasTrash: true, Trash: []trash.Entry{{Volume: "v"}}}
+	taskFor := func(report Report) Task {
+		task, err := host.taskFor(volume, []*corev1.PersistentVolume{volume}, report)
+		require.NoError(t, err)
+		return task
+	}
+	restore := Task{Volume: "v", Folder: folder, Restore: true}
+	require.Zero(t, taskFor(empty))
+	require.Equal(t, restore, taskFor(keeping), "it was bound again at the last moment, or the cluster was restored")
+
+	volume.Status.Phase = corev1.VolumeReleased
+	require.Equal(t, Task{Volume: "v", Folder: folder, Delete: true, Claim: "shop/data"}, taskFor(keeping))
+	require.Equal(t, Task{Volume: "v", Folder: folder, Delete: true}, taskFor(older), "its result would lack any other field, and never match")
+
+	volume.Status.Phase, volume.Annotations[AnnotationAwaitsFolder] = corev1.VolumeAvailable, "true"
+	require.Equal(t, restore, taskFor(empty))
+	require.Zero(t, taskFor(older), "it would make an empty folder")
+	_, err := host.taskFor(volume, []*corev1.PersistentVolume{volume, volumeAt("later", folder.String())}, keeping)
+	require.ErrorContains(t, err, "volume later uses /disk/data now")
+}
+
+func TestEmptyVolumesCrowdNoneOutOfAReport(t *testing.T) {
+	entries := append([]trash.Entry{{Volume: "oldest", Size: 1}}, make([]trash.Entry, maxRecords)...)
+	entries = reported(entries)
+	require.Len(t, entries, maxRecords)
+	require.Equal(t, "oldest", entries[0].Volume)
 }

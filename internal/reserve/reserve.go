@@ -40,6 +40,9 @@ func (d Disk) Lacks(size int64) int64 {
 	return max(0, d.Reserve()+size-d.Free)
 }
 
+// DatabaseFile returns the path of the database of dir's member.
+func DatabaseFile(dir datadir.Dir) string { return filepath.Join(dir.Etcd(), "member", "snap", "db") }
+
 // Measure returns the file system that holds, or would hold, the folder at path.
 // It follows links and mounts, for that folder and for those of dir's member.
 func Measure(dir datadir.Dir, path string) Disk {
@@ -47,7 +50,7 @@ func Measure(dir datadir.Dir, path string) Disk {
 		return Disk{}
 	}
 	var file unix.Stat_t
-	if unix.Stat(filepath.Join(dir.Etcd(), "member", "snap", "db"), &file) != nil { // no member, so nothing to keep free
+	if unix.Stat(DatabaseFile(dir), &file) != nil { // no member, so nothing to keep free
 		return Disk{}
 	}
 	database := min(file.Size, file.Blocks*512) // it ends in a hole of up to 16 MiB
@@ -56,7 +59,7 @@ func Measure(dir datadir.Dir, path string) Disk {
 	}
 	var fs unix.Statfs_t
 	for _, folder := range []string{"snap", "wal"} {
-		if sameDevice(path, filepath.Join(dir.Etcd(), "member", folder)) && unix.Statfs(path, &fs) == nil {
+		if SameDevice(path, filepath.Join(dir.Etcd(), "member", folder)) && unix.Statfs(path, &fs) == nil {
 			block := uint64(fs.Frsize)
 			return Disk{Size: int64(fs.Blocks * block), Free: int64(fs.Bavail * block), Database: database}
 		}
@@ -64,7 +67,8 @@ func Measure(dir datadir.Dir, path string) Disk {
 	return Disk{}
 }
 
-func sameDevice(a, b string) bool {
+// SameDevice reports whether two paths exist on one file system.
+func SameDevice(a, b string) bool {
 	var one, other unix.Stat_t
 	return unix.Stat(a, &one) == nil && unix.Stat(b, &other) == nil && one.Dev == other.Dev
 }

@@ -16,9 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
+	"quorate.dev/quorate/internal/localpath"
 	"quorate.dev/quorate/internal/objects"
 )
 
@@ -34,7 +36,8 @@ const (
 type Cluster struct {
 	client    dynamic.Interface
 	discovery discovery.DiscoveryInterface
-	// Patience bounds each wait: for a deletion to end, a CRD to be served, or a webhook to answer.
+	records   localpath.Records
+	// Patience bounds each wait: for a deletion to end, a CRD to be served, a volume to get its files, or a webhook to answer.
 	Patience time.Duration
 }
 
@@ -45,6 +48,9 @@ func Connect(config *rest.Config, patience time.Duration) (c Cluster, err error)
 	c.Patience = patience
 	if c.client, err = dynamic.NewForConfig(config); err == nil {
 		c.discovery, err = discovery.NewDiscoveryClientForConfig(config)
+	}
+	if err == nil {
+		c.records.Core, err = corev1client.NewForConfig(config)
 	}
 	return c, err
 }
@@ -95,7 +101,9 @@ func (c Cluster) Look(ctx context.Context, s Selection) (Live, error) {
 			return live, fmt.Errorf("list %s: %w", batch.Resource, err)
 		}
 	}
-	return live, nil
+	// After the volumes, as one is deleted only once its folder is on record.
+	live.trash, err = c.records.List(ctx)
+	return live, err
 }
 
 func (c Cluster) list(ctx context.Context, batch objects.Ref, version string, wanted []objects.Ref, into Live) error {
@@ -134,6 +142,8 @@ func (c Cluster) AwaitGone(ctx context.Context, s Selection, live Live) (Live, e
 		// So it gets a short wait, after those that are terminating.
 		next, limit := going[0], collectorPatience
 		if i := slices.IndexFunc(going, live.isTerminating); i >= 0 {
+			next, limit = going[i], c.Patience
+		} else if i := slices.IndexFunc(going, live.isReleased); i >= 0 {
 			next, limit = going[i], c.Patience
 		}
 		old := live.objects[next]

@@ -14,23 +14,32 @@ import (
 	"quorate.dev/quorate/internal/objects"
 )
 
+// Options are what an operator has allowed.
+type Options struct {
+	// Overwrite changes the objects that exist and differ.
+	Overwrite bool
+	// AllowEmptyVolumes lets a claim whose data is gone start empty.
+	AllowEmptyVolumes bool
+}
+
 type planner struct {
 	Selection
-	live      Live
-	taken     taken
-	overwrite bool
-	steps     map[objects.Ref]Step
+	Options
+	live  Live
+	taken taken
+	steps map[objects.Ref]Step
 }
 
 // NewPlan decides what to do with each selected object, and returns the steps in the order in which they are taken.
-func NewPlan(s Selection, live Live, overwrite bool) []Step {
-	p := &planner{Selection: s, live: live, taken: takenBy(live.objects), overwrite: overwrite, steps: map[objects.Ref]Step{}}
+func NewPlan(s Selection, live Live, o Options) []Step {
+	p := &planner{Selection: s, live: live, taken: takenBy(live.objects), Options: o, steps: map[objects.Ref]Step{}}
 	for r, err := range s.unreadable {
 		p.add(Step{Ref: r, Action: Refuse, Notes: []string{err.Error()}})
 	}
 	for r, stored := range s.objects {
 		p.add(p.decide(r, stored))
 	}
+	p.holdBack()
 	return slices.SortedFunc(maps.Values(p.steps), func(a, b Step) int { return cmp.Or(a.stage()-b.stage(), a.Compare(b.Ref)) })
 }
 
@@ -61,7 +70,7 @@ func (p *planner) decide(r objects.Ref, stored *objects.Object) Step {
 		return step
 	}
 	switch differs := string(step.patch) != "{}"; {
-	case differs && (p.overwrite || (isBlankDefaultAccount(r, live) && live.GetUID() != stored.GetUID())):
+	case differs && (p.Overwrite || (isBlankDefaultAccount(r, live) && live.GetUID() != stored.GetUID())):
 		step.Action = Overwrite
 	case isUnfinished(live):
 		step.Action, step.Notes = Finish, []string{"an earlier run was interrupted"}
@@ -151,6 +160,9 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 			p.add(p.create(crd, p.related[crd]))
 		}
 	}
+	if p.objects[r] != nil {
+		step.needs = append(step.needs, p.claimsUnder(r)...)
+	}
 	step.body.SetFinalizers(stored.GetFinalizers())
 	if _, builtIn := objects.BuiltIn(r.Resource); !builtIn && stored.Object["status"] != nil {
 		step.body.Object["status"] = stored.Object["status"] // it is kept only where it is no subresource, and so the user's
@@ -162,8 +174,6 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 		p.bind(&step, stored)
 	case objects.Volumes:
 		p.reserve(&step, stored)
-	case objects.StatefulSets:
-		step.needs = append(step.needs, p.claimsOf(r, stored)...)
 	case objects.Jobs:
 		step.warn("it had not finished, and starts from the beginning")
 	case objects.Secrets:

@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
+	"quorate.dev/quorate/internal/localpath"
 	"quorate.dev/quorate/internal/objects"
+	"quorate.dev/quorate/internal/trash"
 )
 
 type world map[objects.Ref]*objects.Object
@@ -51,6 +53,7 @@ func parseWorld(t *testing.T, input string) world {
 }
 
 // "then" and "now" set the stored and the live objects. "recover" prints the plan, and with show= what one step writes.
+// trash=NODE/VOLUME says that a deleted volume's folder is kept.
 func TestPlans(t *testing.T) {
 	var then, now world
 	datadriven.RunTest(t, "testdata/plans.txt", func(t *testing.T, d *datadriven.TestData) string {
@@ -81,11 +84,17 @@ func TestPlans(t *testing.T) {
 				live.objects[r] = o
 			}
 		}
+		if node, volume, kept := strings.Cut(args["trash"], "/"); kept {
+			live.trash = []localpath.Record{{Node: node, Entry: trash.Entry{Volume: volume}}}
+		}
 		var out strings.Builder
 		for _, r := range live.Going(s) {
 			fmt.Fprintln(&out, "await", r)
 		}
-		for _, step := range NewPlan(s, live, d.HasArg("overwrite")) {
+		if d.HasArg("dry-run") {
+			live = live.Without(live.Going(s))
+		}
+		for _, step := range NewPlan(s, live, Options{Overwrite: d.HasArg("overwrite"), AllowEmptyVolumes: d.HasArg("allow-empty")}) {
 			fmt.Fprintln(&out, strings.TrimSpace(fmt.Sprint(step.Action, " ", step.Ref, " ", strings.Join(step.Notes, "; "))))
 			if step.Ref != parseRef(args["show"]) {
 				continue

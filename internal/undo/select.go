@@ -43,6 +43,8 @@ type Selection struct {
 	// related holds the CRDs and the volumes that those objects need.
 	related map[objects.Ref]*objects.Object
 	byUID   map[types.UID]objects.Ref
+	// dependents holds what each object owns, and what else has to come back with it.
+	dependents map[types.UID][]objects.Ref
 	// finished holds the Jobs that finished, even after the moment.
 	finished sets.Set[types.UID]
 }
@@ -50,14 +52,15 @@ type Selection struct {
 // ErrMissing says that the object did not exist at that moment.
 var ErrMissing = errors.New("there was no such object")
 
-// Select finds what goes with root: a namespace's contents, a CRD's objects, and all that those own.
+// Select finds what goes with root: a namespace's contents, a CRD's objects, a StatefulSet's claims, and all that those own.
 func Select(stored Stored, root objects.Ref, finished sets.Set[types.UID]) (Selection, error) {
 	s := Selection{
 		root: root, finished: finished, byUID: map[types.UID]objects.Ref{},
 		objects: map[objects.Ref]*objects.Object{}, related: map[objects.Ref]*objects.Object{}, unreadable: map[objects.Ref]error{},
 	}
 	dependents := map[types.UID][]objects.Ref{}
-	queue := []objects.Ref{root}
+	queue, claims := []objects.Ref{root}, slices.DeleteFunc(slices.Clone(stored.Refs()), func(r objects.Ref) bool { return r.Resource != objects.Claims })
+	s.dependents = dependents
 	for _, r := range stored.Refs() {
 		if slices.Contains(containers(r), root) {
 			queue = append(queue, r)
@@ -66,6 +69,9 @@ func Select(stored Stored, root objects.Ref, finished sets.Set[types.UID]) (Sele
 			s.byUID[o.GetUID()] = r
 			for _, owner := range o.GetOwnerReferences() {
 				dependents[owner.UID] = append(dependents[owner.UID], r)
+			}
+			if r.Resource == objects.StatefulSets {
+				dependents[o.GetUID()] = append(dependents[o.GetUID()], claimsOf(r, o, claims)...)
 			}
 			if r.Resource == objects.Secrets && isAccountToken(o) { // it goes with its account, though that does not own it
 				account := types.UID(o.GetAnnotations()[corev1.ServiceAccountUIDKey])
@@ -142,6 +148,12 @@ func (s Selection) lookups() []objects.Ref {
 		}
 	}
 	return slices.SortedFunc(maps.Keys(refs), objects.Ref.Compare)
+}
+
+// knowsClaimOf reports whether the claim that a volume has now is one that is looked up.
+func (s Selection) knowsClaimOf(r objects.Ref, volume *objects.Object) bool {
+	claim := claimOf(r, volume)
+	return (s.objects[claim] != nil && s.leftOut(claim) == "") || (s.objects[r] != nil && claim == claimOf(r, s.objects[r]))
 }
 
 func text(o *objects.Object, path ...string) string {

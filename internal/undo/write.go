@@ -45,6 +45,9 @@ func (a *applier) write(ctx context.Context, p *progress) (err error) {
 	default:
 		o, err = client.Get(ctx, p.Name, metav1.GetOptions{})
 	}
+	if p.Resource == objects.Volumes {
+		err = checkFolder(p, o, err)
+	}
 	if err == nil && p.Resource == objects.CRDs {
 		err = a.awaitServed(ctx, *p)
 	}

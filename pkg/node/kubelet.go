@@ -19,6 +19,7 @@ import (
 
 	"quorate.dev/quorate/internal/cri"
 	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/process"
 )
@@ -29,6 +30,7 @@ func (n *node) kubelet(ctx context.Context) (process.Program, error) {
 		return process.Program{}, err
 	}
 	serving := n.dir.NodeCert(datadir.KubeletServing)
+	evictionShare := strconv.Itoa(reserve.EvictionPercent) + "%"
 	c := kubeletconfig.KubeletConfiguration{
 		TypeMeta:                 metav1.TypeMeta{APIVersion: kubeletconfig.SchemeGroupVersion.String(), Kind: "KubeletConfiguration"},
 		ContainerRuntimeEndpoint: "unix://" + n.socket(),
@@ -43,7 +45,7 @@ func (n *node) kubelet(ctx context.Context) (process.Program, error) {
 		FailCgroupV1:             new(false),
 		ProtectKernelDefaults:    n.cfg.Runtime.ProtectKernelDefaults,
 		// K3s's: upstream's would evict Pods from a large disk with gigabytes free.
-		EvictionHard:           map[string]string{"imagefs.available": "5%", "nodefs.available": "5%"},
+		EvictionHard:           map[string]string{"imagefs.available": evictionShare, "nodefs.available": evictionShare},
 		EvictionMinimumReclaim: map[string]string{"imagefs.available": "10%", "nodefs.available": "10%"},
 		// Its rules are for kube-proxy's iptables mode, and would need that program.
 		MakeIPTablesUtilChains: new(false),

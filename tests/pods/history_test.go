@@ -1,10 +1,13 @@
 package pods
 
 import (
+	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,17 +31,20 @@ spec:
 kind: StatefulSet
 metadata: {name: web}
 spec:
+  replicas: 2
+  podManagementPolicy: Parallel
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
     spec:
-      containers: [{name: web, image: %q, imagePullPolicy: Never, volumeMounts: [{name: orders, mountPath: /orders}]}]
+      affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}
+      containers: [{name: web, image: %q, imagePullPolicy: Never, volumeMounts: [{name: orders, mountPath: /data}]}]
   volumeClaimTemplates: [{metadata: {name: orders}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]
 ---
 apiVersion: v1
 kind: Service
 metadata: {name: web}
-spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}
+spec: {type: NodePort, externalTrafficPolicy: Local, selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}
 ---
 apiVersion: example.com/v1
 kind: Teapot
@@ -48,36 +54,36 @@ spec:
 `, appImage),
 }
 
-const retainedVolume = `apiVersion: v1
-kind: PersistentVolume
-metadata: {name: orders}
-spec: {storageClassName: local-path, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: Retain, hostPath: {path: %q}}
-`
-
-// The commands are the README's.
+// The commands are the README's. The shop has a volume of the default class on a server, and one on an agent.
 func TestADeletedNamespaceServesAgain(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNetwork(t, false)
-	a, chart := n.Add(t, harness.Full), filepath.Join(n.Dir, "chart")
-	a.Pods = true
-	buildImage(t).place(t, a)
-	a.Start(t)
+	a, b, chart, app := n.Add(t, harness.Full), n.Add(t, harness.Agent), filepath.Join(n.Dir, "chart"), buildImage(t)
+	for _, s := range n.Servers {
+		app.place(t, s)
+		s.Pods = true
+		s.Start(t)
+	}
 	for name, text := range shopChart {
 		harness.WriteFile(t, filepath.Join(chart, name), text)
 	}
-	volume := filepath.Join(n.Dir, "volume.yaml")
-	harness.WriteFile(t, volume, fmt.Sprintf(retainedVolume, t.TempDir()))
-	env := []string{"KUBECONFIG=" + a.Path(harness.FileKubeconfig), "HELM=" + harness.Tool(t, "helm"), "CHART=" + chart, "VOLUME=" + volume}
+	env := []string{"KUBECONFIG=" + a.Path(harness.FileKubeconfig), "HELM=" + harness.Tool(t, "helm"), "CHART=" + chart}
 	sh := func(line string) string {
 		r, err := a.Shell(t.Context(), `helm() { "$HELM" "$@"; }; kubectl() { quorate kubectl "$@"; }; `+line, env...)
 		require.NoError(t, err)
 		require.Zero(t, r.Code, "%s: %s%s", line, r.Stdout, r.Stderr)
 		return r.Stdout
 	}
-	sh(`kubectl create -f "$VOLUME" && helm install shop "$CHART" --namespace shop --create-namespace`)
+	sh(`helm install shop "$CHART" --namespace shop --create-namespace`)
 	port := sh(`kubectl -n shop get service web -o 'jsonpath={.spec.ports[0].nodePort}'`)
-	serves := lab.Answers("http://"+a.IP.String()+":"+port, "hello from web-0")
-	harness.Eventually(t, "the shop serves", serves)
+	shop := func(s *harness.Server) string { return "http://" + s.IP.String() + ":" + port }
+	orders := func(s *harness.Server) harness.Check { return lab.Answers(shop(s)+"/note", "ordered on "+s.Name) }
+	for _, s := range n.Servers {
+		harness.Eventually(t, "the shop serves", lab.Answers(shop(s), "hello from web-"))
+		require.NoError(t, lab.Answers(shop(s)+"/note?add=ordered+on+"+s.Name, "ordered")(t.Context()))
+	}
+	const claims = `kubectl -n shop get pvc -o 'jsonpath={.items[*].status.phase} {.items[*].spec.volumeName}'`
+	bound := sh(claims)
 	before := a.Revision(t)
 
 	writer := a.StartWriter(t, 20)
@@ -87,12 +93,15 @@ func TestADeletedNamespaceServesAgain(t *testing.T) {
 	}
 	require.Regexp(t, `deleted +shop +statefulset/web`, output)
 	require.Contains(t, output, "refused 0")
-	harness.Eventually(t, "the shop serves again, on the same port", serves)
+	for _, s := range n.Servers {
+		harness.Eventually(t, "the shop serves its orders again, on the same port", orders(s))
+	}
 	writer.WaitMore(t, 5)
 	writes := writer.Stop()
 	require.Empty(t, writes.Failed())
 	a.RequireStored(t, writes...)
-	require.Equal(t, "Bound orders", sh(`kubectl -n shop get pvc orders-web-0 -o 'jsonpath={.status.phase} {.spec.volumeName}'`))
+	require.Equal(t, bound, sh(claims))
+	require.JSONEq(t, "[]", a.Quorate(t, "volume", "list", "-o", "json"))
 
 	// Helm applies on the server, and would report a conflict if it no longer managed that field.
 	sh(`helm upgrade shop "$CHART" --namespace shop --set cups=8`)
@@ -101,4 +110,33 @@ func TestADeletedNamespaceServesAgain(t *testing.T) {
 
 	past := a.OpenHistory(t, "--at", before)
 	require.Contains(t, sh(`helm get manifest shop --namespace shop --kubeconfig `+past.Kubeconfig), "cups: 6")
+
+	harness.Step(t, "a volume that was purged starts empty only when that is allowed", func(t *testing.T) {
+		sh(`kubectl delete namespace shop`)
+		harness.Eventually(t, "the volumes are gone", a.Exits(0, []string{"kubectl", "get", "pv"}, "No resources"))
+		var kept []struct {
+			Volume, Claim, Node string
+			Size                int64
+			Deleted, Expires    time.Time
+		}
+		require.NoError(t, json.Unmarshal([]byte(a.Quorate(t, "volume", "list", "--node", b.Name, "-o", "json")), &kept))
+		require.Len(t, kept, 1)
+		require.Contains(t, kept[0].Claim, "shop/orders-web-")
+		require.Positive(t, kept[0].Size)
+		require.Equal(t, 7*24*time.Hour, kept[0].Expires.Sub(kept[0].Deleted))
+
+		require.NoError(t, a.Exits(1, []string{"volume", "purge", kept[0].Volume, "mistyped"}, "nothing was erased")(t.Context()))
+		require.Contains(t, a.Quorate(t, "volume", "purge", kept[0].Claim), "Erased 1.")
+		left, err := os.ReadDir(b.Path("storage/.deleted"))
+		require.NoError(t, err)
+		require.Empty(t, left)
+
+		recoverShop := []string{"history", "recover", "namespace/shop"}
+		require.NoError(t, a.Exits(1, recoverShop, "THE DATA IS GONE", "--allow-empty-volumes", "refused 2")(t.Context()))
+		require.NoError(t, a.Lacks("-n shop statefulset/web")(t.Context()))
+		a.Quorate(t, append(recoverShop, "--allow-empty-volumes")...)
+		harness.Eventually(t, "the other volume has its orders", orders(a))
+		harness.Eventually(t, "the purged one is new", lab.Answers(shop(b), "hello from web-"))
+		require.Error(t, orders(b)(t.Context()))
+	})
 }
