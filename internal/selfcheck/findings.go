@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"quorate.dev/quorate/internal/diskguard"
 	"quorate.dev/quorate/internal/expiry"
 	"quorate.dev/quorate/internal/reserve"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
@@ -26,6 +27,8 @@ type findings struct {
 	// disk holds etcd's folder, at path. It is the zero value on a server without a member.
 	disk reserve.Disk
 	path string
+	// held lists the volumes that have filled that disk.
+	held diskguard.Hold
 }
 
 // problems keeps figures that change out of its messages, as each change is a write to EtcdCluster.
@@ -35,6 +38,10 @@ func (f findings) problems(node string, now time.Time) (problems []api.ServerPro
 	}
 	if f.disk.Lacks(0) > 0 {
 		add(api.ProblemLowDiskSpace, f.path, "the %s disk that holds %s has less free space than etcd needs", humanize.IBytes(uint64(f.disk.Size)), f.path)
+	}
+	for _, folder := range f.held.Folders {
+		add(api.ProblemLowDiskSpace, folder, "the volume in %s was filling etcd's disk, so its Pods are stopped, and the Node takes no new ones, "+
+			"until %s are free or that volume is deleted", folder, humanize.IBytes(uint64(f.held.Until)))
 	}
 	for _, c := range f.certificates {
 		reason, notice, kind := api.ProblemCertificateExpiring, leafNotice, "certificate"

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/internal/diskguard"
 	"quorate.dev/quorate/internal/expiry"
 	"quorate.dev/quorate/internal/reserve"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
@@ -95,10 +96,10 @@ func (c *Checker) readFiles() {
 	if _, ok := c.findings().programs[node.Kubelet]; ok { // until it starts, its certificates may be missing
 		certificates = append(certificates, expiry.OfNode(c.v.Dir, time.Now())...)
 	}
-	disk := reserve.Measure(c.v.Dir, c.v.Dir.Etcd())
+	disk, held := reserve.Measure(c.v.Dir, c.v.Dir.Etcd()), diskguard.Held(c.v.Dir)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.found.certificates, c.found.disk = certificates, disk
+	c.found.certificates, c.found.disk, c.found.held = certificates, disk, held
 }
 
 func (c *Checker) findings() findings {

@@ -65,12 +65,30 @@ func cover(cuts []cut, size int64) (all cut) {
 	return all
 }
 
+// coverAll is cover, but returns nothing if the cuts free too little.
+func coverAll(cuts []cut, size int64) cut {
+	if all := cover(cuts, size); all.size >= size {
+		return all
+	}
+	return cut{}
+}
+
+// coverAhead picks what goes ahead of the next snapshot, which lacks needed bytes, and would like wanted. renew says that
+// the newest span has to go too, which takes another snapshot. Nothing goes if not even that makes the room that is needed.
+func coverAhead(cuts []cut, tail cut, needed, wanted, database int64) (oldest cut, renew bool) {
+	oldest = cover(cuts, wanted)
+	renew = oldest.size < wanted && tail.size > database && oldest.size+tail.size >= needed
+	switch {
+	case renew || oldest.size >= wanted:
+		return oldest, renew
+	default:
+		return coverAll(cuts, needed), false
+	}
+}
+
 // coverSnapshot is cover for the room that a new snapshot lacks. The tail goes as well if
 // nothing else makes that room, as the backups would else stop for good. If that is still
 // too little, nothing goes.
 func coverSnapshot(cuts []cut, tail cut, size int64) cut {
-	if all := cover(append(slices.Clone(cuts), tail), size); all.size >= size {
-		return all
-	}
-	return cut{}
+	return coverAll(append(slices.Clone(cuts), tail), size)
 }

@@ -86,3 +86,22 @@ func TestOnlyAsMuchGoesAsIsNeeded(t *testing.T) {
 	require.Equal(t, []string{"a", "b", "tail"}, coverSnapshot(cuts, tail, 21).names)
 	require.Empty(t, coverSnapshot(cuts, tail, 31).names, "the snapshot would not fit anyway")
 }
+
+func TestNothingGoesUnlessThatMakesRoom(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.Int64Range(0, 100)
+		var cuts []cut
+		for _, s := range rapid.SliceOfN(size, 0, 5).Draw(t, "spans") {
+			cuts = append(cuts, cut{[]string{"span"}, s + 1})
+		}
+		tail, needed := cut{[]string{"tail"}, size.Draw(t, "tail")}, rapid.Int64Range(0, 700).Draw(t, "needed")
+		gone, renew := coverAhead(cuts, tail, needed, needed+1+size.Draw(t, "early"), size.Draw(t, "database"))
+		if renew {
+			gone.size += tail.size
+		}
+		require.True(t, gone.size == 0 || gone.size >= needed, "%d bytes go", gone.size)
+		if cover(cuts, needed).size >= needed {
+			require.GreaterOrEqual(t, gone.size, needed, "the room can be made")
+		}
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/internal/reserve"
+	"quorate.dev/quorate/internal/trash"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/logging"
@@ -74,21 +75,21 @@ func (k *Keeper) lookAtDisk(ctx context.Context) error {
 	if reserve.Borrowed(k.DataDir) || !k.copying.TryLock() {
 		return nil
 	}
-	d := k.folderDisk()
-	k.copying.Unlock()
 	// A little early, so that the snapshot which may be needed below still fits.
-	lack := d.Lacks(k.snapshotRoom(d) + d.Reserve()/4)
+	d, lack := k.lacks(func(d reserve.Disk) int64 { return k.snapshotRoom(d) + d.Reserve()/4 })
+	k.copying.Unlock()
 	if lack == 0 {
 		if d.Size == 0 || d.Free >= k.shortened.Get().Enough {
 			k.endShortening()
 		}
 		return nil
 	}
+	if reserve.BackupsSpared(k.DataDir) {
+		return nil
+	}
 	renew := false
-	if err := k.giveUp(ctx, d, func(cuts []cut, tail cut) cut {
-		oldest := cover(cuts, lack)
-		// Only the newest span is left, and another snapshot lets it go too.
-		renew = oldest.size < lack && tail.size > d.Database && oldest.size+tail.size >= d.Lacks(k.snapshotRoom(d))
+	if err := k.giveUp(ctx, d, func(cuts []cut, tail cut) (oldest cut) {
+		oldest, renew = coverAhead(cuts, tail, d.Lacks(k.snapshotRoom(d)), lack, d.Database)
 		return oldest
 	}); err != nil || !renew {
 		return err
@@ -101,11 +102,11 @@ func (k *Keeper) lookAtDisk(ctx context.Context) error {
 
 // roomForDelta gives up what it must for size bytes to fit, short of the newest span.
 func (k *Keeper) roomForDelta(ctx context.Context, size int64) error {
-	d := k.folderDisk()
-	if d.Lacks(size) == 0 {
+	d, lack := k.lacks(func(reserve.Disk) int64 { return size })
+	if lack == 0 {
 		return nil
 	}
-	if err := k.giveUp(ctx, d, func(cuts []cut, _ cut) cut { return cover(cuts, d.Lacks(size)) }); err != nil {
+	if err := k.giveUp(ctx, d, func(cuts []cut, _ cut) cut { return coverAll(cuts, lack) }); err != nil {
 		return err
 	}
 	return k.fits(size)
@@ -113,16 +114,30 @@ func (k *Keeper) roomForDelta(ctx context.Context, size int64) error {
 
 // roomForSnapshot gives up what it must for a snapshot to fit.
 func (k *Keeper) roomForSnapshot(ctx context.Context) error {
-	d := k.folderDisk()
-	lack := d.Lacks(k.snapshotRoom(d))
+	d, lack := k.lacks(k.snapshotRoom)
 	if lack == 0 {
 		return nil
 	}
 	return k.giveUp(ctx, d, func(cuts []cut, tail cut) cut { return coverSnapshot(cuts, tail, lack) })
 }
 
+// lacks returns the folder's disk, and what that lacks for a write once the folders of deleted volumes have made way.
+func (k *Keeper) lacks(size func(reserve.Disk) int64) (reserve.Disk, int64) {
+	d := k.folderDisk()
+	if d.Lacks(size(d)) > 0 {
+		folder, _ := k.Store.(store.Folder) // no other store has a disk
+		trash.Of(k.DataDir).MakeRoom(string(folder), func() int64 { return k.folderDisk().Lacks(size(d)) })
+		d = k.folderDisk()
+	}
+	return d, d.Lacks(size(d))
+}
+
 // giveUp deletes what choose picks, and reports it.
 func (k *Keeper) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []cut, tail cut) cut) error {
+	// Old backups make way for new ones, but do not pay back what a volume has taken of the reserve.
+	if d.Lacks(0) > 0 && reserve.BackupsSpared(k.DataDir) {
+		return nil
+	}
 	k.cutting.Lock()
 	defer k.cutting.Unlock()
 	catalog, err := ReadCatalog(ctx, k.Store)

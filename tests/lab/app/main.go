@@ -2,6 +2,8 @@
 //
 //	app              answers HTTP with its host name; /note keeps what ?add= gives in /data, and shows it
 //	app URL          prints what a URL answers
+//	app fill         writes to /data at up to 100 MiB a second, without end, and goes on when the disk is full
+//	app grab         allocates all the room of /data at once, again and again
 //	app URL... loop  asks for the URLs again and again, without waiting for the answers
 package main
 
@@ -11,6 +13,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -18,6 +21,8 @@ func main() {
 	switch args := os.Args[1:]; {
 	case len(args) == 0:
 		serve()
+	case args[0] == "fill", args[0] == "grab":
+		fill(args[0] == "grab")
 	case args[len(args)-1] == "loop":
 		for ; ; time.Sleep(50 * time.Millisecond) {
 			for _, url := range args[:len(args)-1] {
@@ -27,6 +32,20 @@ func main() {
 	default:
 		if err := fetch(args[0], 3*time.Second, os.Stdout); err != nil {
 			log.Fatal(err)
+		}
+	}
+}
+
+func fill(atOnce bool) {
+	file, err := os.OpenFile("/data/fill", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for block := make([]byte, 1<<20); ; time.Sleep(10 * time.Millisecond) {
+		if atOnce {
+			_ = syscall.Fallocate(int(file.Fd()), 0, 0, 1<<40) // ext4 keeps what it got before it failed
+		} else {
+			_, _ = file.Write(block)
 		}
 	}
 }
