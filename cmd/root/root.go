@@ -25,6 +25,7 @@ import (
 	"quorate.dev/quorate/cmd/status"
 	"quorate.dev/quorate/cmd/takeover"
 	"quorate.dev/quorate/cmd/token"
+	"quorate.dev/quorate/cmd/volume"
 	"quorate.dev/quorate/internal/drill"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
@@ -55,6 +56,7 @@ func newApp(stdout io.Writer, installer string) *cli.App {
 			member.Command(),
 			snapshot.Command(),
 			history.Command(),
+			volume.Command(),
 			migrate.Command(),
 			copycluster.Command(),
 			takeover.Command(installer),

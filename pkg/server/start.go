@@ -99,6 +99,7 @@ func (p *parts) startControllers(g *process.Group) {
 	g.Run(p.whileLeading(p.leadEncryption))
 	g.Run(p.notify)
 	g.Run(p.checker.Run)
+	g.Run(p.guardDisk)
 	g.Run(p.members.Run)
 	g.Run(p.members.Upkeep)
 	g.Run(p.members.StepDownWhenImpaired)
