@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"quorate.dev/quorate/internal/helmchart"
+	helm "quorate.dev/quorate/internal/helmchart/v1"
 	"quorate.dev/quorate/internal/objects"
 )
 
@@ -53,6 +55,8 @@ func clean(r objects.Ref, stored *objects.Object) *objects.Object {
 			remove("data.token")
 			dropAnnotations(o, corev1.ServiceAccountUIDKey)
 		}
+	case helm.Charts.GroupResource():
+		dropAnnotations(o, helmchart.AnnotationRecovered)
 	case objects.Deployments:
 		dropAnnotations(o, "deployment.kubernetes.io/revision")
 	}

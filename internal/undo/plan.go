@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 
+	helm "quorate.dev/quorate/internal/helmchart/v1"
 	"quorate.dev/quorate/internal/objects"
 )
 
@@ -174,6 +175,8 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 		p.bind(&step, stored)
 	case objects.Volumes:
 		p.reserve(&step, stored)
+	case helm.Charts.GroupResource():
+		p.keepRelease(&step, stored)
 	case objects.Jobs:
 		step.warn("it had not finished, and starts from the beginning")
 	case objects.Secrets:
