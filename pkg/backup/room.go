@@ -140,11 +140,11 @@ func (k *Keeper) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []
 	}
 	k.cutting.Lock()
 	defer k.cutting.Unlock()
-	catalog, err := ReadCatalog(ctx, k.Store)
+	catalog, spared, err := k.readSparing(ctx)
 	if err != nil {
 		return err
 	}
-	gone := choose(catalog.cuts(k.Timeline))
+	gone := choose(catalog.cutsSparing(k.Timeline, spared))
 	if len(gone.names) == 0 {
 		return nil
 	}
