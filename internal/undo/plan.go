@@ -10,10 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	helm "quorate.dev/quorate/internal/helmchart/v1"
 	"quorate.dev/quorate/internal/objects"
 )
+
+var networkPolicies = schema.GroupResource{Group: "networking.k8s.io", Resource: "networkpolicies"}
 
 // Options are what an operator has allowed.
 type Options struct {
@@ -29,11 +32,19 @@ type planner struct {
 	live  Live
 	taken taken
 	steps map[objects.Ref]Step
+	// policies holds the selected NetworkPolicies by namespace. Pods that started without them would be open to all.
+	policies map[string][]objects.Ref
 }
 
 // NewPlan decides what to do with each selected object, and returns the steps in the order in which they are taken.
 func NewPlan(s Selection, live Live, o Options) []Step {
 	p := &planner{Selection: s, live: live, taken: takenBy(live.objects), Options: o, steps: map[objects.Ref]Step{}}
+	p.policies = map[string][]objects.Ref{}
+	for _, r := range slices.SortedFunc(maps.Keys(sets.KeySet(s.objects).Union(sets.KeySet(s.unreadable))), objects.Ref.Compare) {
+		if r.Resource == networkPolicies {
+			p.policies[r.Namespace] = append(p.policies[r.Namespace], r)
+		}
+	}
 	for r, err := range s.unreadable {
 		p.add(Step{Ref: r, Action: Refuse, Notes: []string{err.Error()}})
 	}
@@ -163,6 +174,9 @@ func (p *planner) create(r objects.Ref, stored *objects.Object) Step {
 	}
 	if p.objects[r] != nil {
 		step.needs = append(step.needs, p.claimsUnder(r)...)
+	}
+	if step.stage() == workloadStage {
+		step.needs = append(step.needs, p.policies[r.Namespace]...)
 	}
 	step.body.SetFinalizers(stored.GetFinalizers())
 	if _, builtIn := objects.BuiltIn(r.Resource); !builtIn && stored.Object["status"] != nil {

@@ -57,13 +57,17 @@ var stages = [][]string{
 	{"namespaces", "customresourcedefinitions"},
 	{"persistentvolumes", "storageclasses", "priorityclasses", "runtimeclasses", "serviceaccounts", "roles", "clusterroles", "networkpolicies"},
 	{"secrets", "configmaps", "persistentvolumeclaims", "rolebindings", "clusterrolebindings", "services"},
-	otherStage: nil,
-	{"pods", "replicationcontrollers", "replicasets", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs"},
+	otherStage:    nil,
+	workloadStage: {"pods", "replicationcontrollers", "replicasets", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs"},
 	{"resourcequotas", "apiservices", "mutatingwebhookconfigurations", "validatingwebhookconfigurations"},
 }
 
-// otherStage is that of custom resources, and of all that stages does not name.
-const otherStage = 3
+const (
+	// otherStage is that of custom resources, and of all that stages does not name.
+	otherStage = 3
+	// workloadStage is that of Pods, and of what makes them.
+	workloadStage = 4
+)
 
 func (s Step) stage() int {
 	stage := slices.IndexFunc(stages, func(resources []string) bool { return slices.Contains(resources, s.Resource.Resource) })
