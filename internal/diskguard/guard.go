@@ -131,10 +131,10 @@ func (g *guard) look(ctx context.Context) {
 		g.trouble.Warnf("Cannot stop the containers that fill etcd's disk: %v", err)
 	}
 	g.order(g.orders.Get().with(len(held) > 0, pods))
-	if room.Free < room.Floor && err == nil {
-		g.ballast.release()
-	} else {
+	if room.Free >= 2*ballastSize(room) {
 		g.ballast.take(g.Dir, folders[0], room)
+	} else if len(pods) == 0 && err == nil {
+		g.ballast.yield(room)
 	}
 	g.setHold(Hold{Folders: held, Until: room.Free + room.Wants()})
 	g.spareBackups(len(held) > 0 || !room.Short())

@@ -51,10 +51,13 @@ func TestAVolumeCostsNeitherEtcdNorTheBackups(t *testing.T) {
 		backups, _ = filepath.Glob(a.Path("server/db/snapshots/etcd-snapshot-*"))
 		return harness.Expect(len(backups) > 1, "%q", backups)
 	})
-	requireUnharmed := func(t *testing.T) {
+	freeMiB := func(t *testing.T) int64 {
 		var disk syscall.Statfs_t
 		require.NoError(t, syscall.Statfs(a.DataDir, &disk))
-		t.Logf("%d of %d MiB are free", int64(disk.Bavail)*disk.Bsize>>20, int64(disk.Blocks)*disk.Bsize>>20)
+		return int64(disk.Bavail) * disk.Bsize >> 20
+	}
+	requireUnharmed := func(t *testing.T) {
+		t.Logf("%d MiB are free", freeMiB(t))
 		require.NotContains(t, a.Log(), "Giving up the oldest")
 		for _, path := range backups {
 			require.FileExists(t, path)
@@ -80,6 +83,9 @@ func TestAVolumeCostsNeitherEtcdNorTheBackups(t *testing.T) {
 	harness.Step(t, "etcd outlasts a Pod that takes all at once", func(t *testing.T) {
 		a.Apply(t, withVolume("sudden", "grab"))
 		harness.Eventually(t, "the status names its volume", a.Exits(1, []string{"status"}, "default_data-sudden-0 was filling etcd's disk"))
+		harness.Eventually(t, "etcd gets room that was set aside", func(context.Context) error {
+			return harness.Expect(freeMiB(t) >= 16, "%d MiB are free", freeMiB(t))
+		})
 		writer.WaitMore(t, 20)
 		requireUnharmed(t)
 	})
