@@ -21,6 +21,8 @@ type Fate struct {
 	Before backup.Point
 	// Gaps lists those that were passed. If one begins at Before, the deletion lies in it.
 	Gaps []Gap
+	// Tail is the gap from the end of the store to the running cluster. It is zero if there is none.
+	Tail Gap
 	// Finished holds the Jobs that have finished, whenever that was.
 	Finished sets.Set[types.UID]
 }
@@ -81,6 +83,9 @@ func (s *Source) follow(ctx context.Context, q objects.Query, since config.Targe
 	}
 	if !s.current() || end.Revision < s.live {
 		s.warn(s.tail(end).String())
+	}
+	if end.Revision < s.live {
+		fate.Tail = s.tail(end)
 	}
 	if fate.Ref, err = matcher.Ref(); err == nil && deletions[fate.Ref] != nil {
 		fate.Before = deletions[fate.Ref].before
