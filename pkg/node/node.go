@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/internal/firewall"
 	"quorate.dev/quorate/internal/noproxy"
 	"quorate.dev/quorate/internal/run"
+	"quorate.dev/quorate/internal/trash"
 	"quorate.dev/quorate/pkg/config"
 	"quorate.dev/quorate/pkg/datadir"
 	"quorate.dev/quorate/pkg/node/payload"
@@ -73,6 +74,9 @@ func Run(ctx context.Context, v Values) (err error) {
 		return err
 	}
 	warnOfHost(n.cfg)
+	tidying := process.NewGroup(nil)
+	defer tidying.Stop()
+	tidying.Run(func(ctx context.Context) { trash.Of(n.dir).Tidy(ctx, n.cfg.StoragePath) })
 	rules := n.firewall()
 	if needsNFT(n.cfg, n.settings.Flannel) {
 		rules.Ensure(ctx) // before the first Pod
