@@ -6,28 +6,35 @@ import (
 	"quorate.dev/quorate/pkg/membership"
 )
 
-// A Hash sums up a member's contents at one revision. It is empty if the member cannot read them, or lacks that revision.
-type Hash string
+// A witness is what one member says of its contents.
+type witness struct {
+	hash membership.Hash
+	// copied is set if it has had its database from another member, and has not been found sound since.
+	copied bool
+}
 
 // An outcome is what one comparison shows.
 type outcome struct {
-	// agreed are a majority of the voters with the same contents, or none.
+	// agreed have the same contents. They are all the voters, or a majority even without the copies among them, or none.
 	agreed membership.Members
 	// odd differ from that majority. Without one, they are all that answered, unless those are all alike.
 	odd membership.Members
 }
 
-// compare leaves out the voters that have given no hash.
-func compare(voters membership.Members, hashes map[membership.ID]Hash) (o outcome) {
+// compare leaves out the voters that have given no hash. A copy cannot help to outvote a member:
+// it would agree with the one that it was copied from, right or wrong.
+func compare(voters membership.Members, heard map[membership.ID]witness) (o outcome) {
 	answered := voters.Filter(func(m membership.Member) bool {
-		_, ok := hashes[m.ID]
+		_, ok := heard[m.ID]
 		return ok
 	})
 	for _, m := range answered {
+		hash := heard[m.ID].hash
 		// Two members that cannot read their data have nothing in common.
-		alike := answered.Filter(func(other membership.Member) bool { return hashes[m.ID] != "" && hashes[other.ID] == hashes[m.ID] })
-		if len(alike) >= membership.Majority(len(voters)) {
-			return outcome{agreed: alike, odd: answered.Filter(func(other membership.Member) bool { return hashes[other.ID] != hashes[m.ID] })}
+		alike := answered.Filter(func(other membership.Member) bool { return hash != "" && heard[other.ID].hash == hash })
+		independent := alike.Filter(func(other membership.Member) bool { return !heard[other.ID].copied })
+		if len(independent) >= membership.Majority(len(voters)) || len(alike) == len(voters) {
+			return outcome{agreed: alike, odd: answered.Filter(func(other membership.Member) bool { return heard[other.ID].hash != hash })}
 		} else if len(alike) == len(answered) {
 			return outcome{}
 		}

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership"
 	"quorate.dev/quorate/pkg/watched"
 )
 
@@ -22,9 +23,9 @@ type contents interface {
 	Page(ctx context.Context, from []byte, limit, revision int64) ([]*mvccpb.KeyValue, error)
 }
 
-// hashAt hashes every key that a client would read at a revision, with at most half of a core.
+// hashAt hashes every key that a client would read at a revision, with at most half of a core unless it is in a hurry.
 // etcd's own HashKV would hold up the member's writes for as long as it reads.
-func hashAt(ctx context.Context, c contents, revision int64) (Hash, error) {
+func hashAt(ctx context.Context, c contents, revision int64, hurry bool) (membership.Hash, error) {
 	sum := sha256.New()
 	for from, working := []byte{0}, time.Now(); ; {
 		page, err := c.Page(ctx, from, pageKeys, revision)
@@ -33,7 +34,7 @@ func hashAt(ctx context.Context, c contents, revision int64) (Hash, error) {
 		} else if err != nil {
 			return "", err
 		} else if len(page) == 0 {
-			return Hash(hex.EncodeToString(sum.Sum(nil))), nil
+			return membership.Hash(hex.EncodeToString(sum.Sum(nil))), nil
 		}
 		for _, kv := range page {
 			_, _ = fmt.Fprintf(sum, "%q %d %d %d %d %d\n", kv.Key, kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease, len(kv.Value))
@@ -44,7 +45,7 @@ func hashAt(ctx context.Context, c contents, revision int64) (Hash, error) {
 			return "", nil
 		}
 		from = []byte(last + "\x00")
-		if worked := time.Since(working); worked > 5*time.Millisecond {
+		if worked := time.Since(working); !hurry && worked > 5*time.Millisecond {
 			watched.Pause(ctx, worked, nil)
 			working = time.Now()
 		}

@@ -2,13 +2,17 @@
 //
 // The leader regularly has every voter hash its contents at one revision. It never raises etcd's
 // CORRUPT alarm, which would stop the sound members too. Without a majority that agrees, it only reports.
+// It also compares whenever a change of membership waits for that.
 package hashcheck
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -27,13 +31,15 @@ const (
 	firstCheck = 20 * time.Second
 	// hashTimeout is less than the five minutes of history that the API server leaves.
 	hashTimeout = 4 * time.Minute
+	// freshFor is how long a comparison allows a change of membership. It outlasts etcd's five seconds of settling.
+	freshFor = 10 * time.Second
 )
 
 // Values configures a Checker.
 type Values struct {
 	Cluster *cluster.Cluster
 	Folder  etcd.Folder
-	// Interval is the time between two comparisons, or zero for none.
+	// Interval is the time between two comparisons. With zero only joins are checked, and no member is replaced.
 	Interval time.Duration
 	// GiveUp takes the server's own member out of service, for a cause. It was last found sound at agreed.
 	GiveUp func(m *etcd.Member, cause string, agreed time.Time)
@@ -48,80 +54,152 @@ type Checker struct {
 	// unresolved is what the leader has found, and cannot heal.
 	unresolved watched.Value[[]api.ServerProblem]
 	trouble    logging.Once
+
+	wanted watched.Bell
+	latest watched.Value[finished]
+	// reading is the revision that is being compared, or zero.
+	reading atomic.Int64
+}
+
+type finished struct {
+	membership.Comparison
+	at time.Time
+}
+
+// A round is one comparison. Its outcome is the voters' alone.
+type round struct {
+	outcome
+	membership.Comparison
+	revision int64
 }
 
 // New returns a Checker that has yet to Run.
-func New(v Values) *Checker { return &Checker{v: v} }
+func New(v Values) *Checker { return &Checker{v: v, wanted: watched.NewBell()} }
+
+// Latest returns the last comparison that this server has made since it began to lead.
+func (c *Checker) Latest() membership.Comparison {
+	latest := c.latest.Get()
+	latest.Stale = time.Since(latest.at) > freshFor
+	return latest.Comparison
+}
+
+// Compare asks for a comparison at once, and does not wait for it. Whoever still lacks one afterwards asks again.
+func (c *Checker) Compare() { c.wanted.Ring() }
+
+// Reading returns the revision that is being compared, or zero.
+func (c *Checker) Reading() int64 { return c.reading.Load() }
 
 // Problems names the members that differ and are not being replaced. Only the leader knows of any.
 func (c *Checker) Problems() []api.ServerProblem { return c.unresolved.Get() }
 
-// Run compares the voters whenever this server leads, until ctx ends.
+// Run compares the members whenever this server leads, until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
-	if c.v.Interval == 0 {
-		return
-	}
 	run.WhileLeading(ctx, &c.v.Cluster.Local, func(ctx context.Context, local *etcd.Member) {
 		defer c.unresolved.Set(nil)
-		for pause := min(firstCheck, c.v.Interval); watched.Pause(ctx, pause, nil); pause = c.v.Interval {
-			c.check(ctx, local)
+		defer c.latest.Set(finished{})
+		interval := cmp.Or(c.v.Interval, math.MaxInt64)
+		for pause := cmp.Or(min(firstCheck, c.v.Interval), interval); ctx.Err() == nil; pause = interval {
+			differed := len(c.unresolved.Get()) > 0
+			if differed { // so that status soon shows what an operator has done about it
+				pause = min(pause, firstCheck)
+			}
+			select {
+			case <-ctx.Done():
+			case <-c.wanted:
+				began := time.Now()
+				if r := c.check(ctx, local, !differed); len(r.Hashes) < len(r.Members.Filter(membership.Member.Dependable)) {
+					watched.Pause(ctx, max(time.Since(began), 100*time.Millisecond), nil) // it will be asked for again
+				}
+			case <-time.After(pause):
+				if len(local.Listed()) > 1 || differed {
+					c.check(ctx, local, false)
+				}
+			}
 		}
 	})
 }
 
-func (c *Checker) check(ctx context.Context, local *etcd.Member) {
-	first, revision := c.compare(ctx, local)
+func (c *Checker) check(ctx context.Context, local *etcd.Member, hurry bool) round {
+	first := c.compare(ctx, local, hurry)
 	latest := first
-	if len(first.odd) > 0 {
-		latest, revision = c.compare(ctx, local)
+	if len(first.problems()) > 0 {
+		latest = c.compare(ctx, local, hurry)
 	}
 	// One at a time: a learner may be the replacement of the last.
 	members := local.Listed()
-	if odd, ok := toReplace(first, latest); ok && len(members.Voters()) == len(members) {
-		logrus.Warnf("The contents of member %s differ from those of a majority at revision %d, so it is told to rejoin", odd, revision)
+	if odd, ok := toReplace(first.outcome, latest.outcome); ok && len(members.Voters()) == len(members) && c.v.Interval > 0 {
+		logrus.Warnf("The contents of member %s differ from those of a majority at revision %d, so it is told to rejoin", odd, latest.revision)
 		c.v.Event(odd.Node(), "MemberCorrupt", fmt.Sprintf("The contents of member %s differ from those of a majority", odd))
-		if c.tell(ctx, odd, verdict{ID: odd.ID, Revision: revision}) {
+		if c.tell(ctx, odd, verdict{ID: odd.ID, Revision: latest.revision}) {
 			latest.odd = latest.odd.Without(odd.ID)
 		}
 	}
 	var telling sync.WaitGroup
-	for _, m := range latest.agreed {
-		telling.Go(func() { c.tell(ctx, m, verdict{ID: m.ID, Revision: revision, Agreed: true}) })
+	for _, m := range latest.Members.Filter(latest.isSound) {
+		telling.Go(func() { c.tell(ctx, m, verdict{ID: m.ID, Revision: latest.revision, Agreed: true, Independent: true}) })
 	}
 	telling.Wait()
+	c.latest.Set(finished{latest.Comparison, time.Now()})
+	select {
+	case <-c.wanted: // that was most likely for this one
+	default:
+	}
 	problems := latest.problems()
 	if c.unresolved.Set(problems); len(problems) > 0 && ctx.Err() == nil {
 		c.trouble.Warnf("The members' contents differ, and that cannot be healed now; run `quorate status`")
 	}
+	return latest
 }
 
-// compare has the voters hash their contents, all at once.
-func (c *Checker) compare(ctx context.Context, local *etcd.Member) (outcome, int64) {
-	voters, probes := c.v.Cluster.Pool.Probe(ctx, local.Listed().Voters(), local.Settled())
+// compare has the members hash their contents, all at once.
+func (c *Checker) compare(ctx context.Context, local *etcd.Member, hurry bool) round {
+	members, probes := c.v.Cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
+	r := round{Comparison: membership.Comparison{Members: members, Hashes: map[membership.ID]membership.Hash{}}}
 	var reached []int64
-	for _, answer := range probes {
-		reached = append(reached, answer.Header.Revision)
+	for _, m := range members.Voters() {
+		if answer := probes[m.ID]; answer != nil {
+			reached = append(reached, answer.Header.Revision)
+		}
 	}
-	revision, ok := commonRevision(reached, len(voters))
-	if !ok || len(voters) < 2 {
-		return outcome{}, 0
+	var ok bool
+	if r.revision, ok = commonRevision(reached, len(members.Voters())); !ok {
+		return r
 	}
+	c.reading.Store(r.revision)
+	defer c.reading.Store(0)
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
 	defer cancel()
-	hashes := map[membership.ID]Hash{}
+	heard := map[membership.ID]witness{}
 	var mu sync.Mutex
 	var asking sync.WaitGroup
-	for _, m := range voters.Filter(membership.Member.Dependable) {
+	for _, m := range members.Filter(membership.Member.Dependable) {
 		asking.Go(func() {
-			if hash, err := c.ask(ctx, m, revision); err == nil {
+			if w, err := c.ask(ctx, m, r.revision, hurry); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				hashes[m.ID] = hash
+				heard[m.ID], r.Hashes[m.ID] = w, w.hash
 			}
 		})
 	}
 	asking.Wait()
-	return compare(voters, hashes), revision
+	r.outcome = compare(members.Voters(), heard)
+	return r
+}
+
+// isSound reports whether a voter or a learner has the contents on which the voters agree. One member alone shows nothing.
+func (r round) isSound(m membership.Member) bool {
+	return len(r.agreed) > 0 && len(r.Hashes) > 1 && r.Hashes[m.ID] == r.Hashes[r.agreed[0].ID]
+}
+
+func (r round) problems() []api.ServerProblem {
+	problems := r.outcome.problems()
+	for _, m := range r.Members {
+		if _, answered := r.Hashes[m.ID]; answered && m.Learner && len(r.agreed) > 0 && !r.isSound(m) {
+			message := fmt.Sprintf("the contents of learner %s differ from the voters', so it does not vote, and will join again", m)
+			problems = append(problems, api.ServerProblem{Node: m.Node(), Reason: api.ProblemContentsDiffer, Subject: m.Name, Message: message})
+		}
+	}
+	return problems
 }
 
 func (o outcome) problems() (problems []api.ServerProblem) {
@@ -132,7 +210,7 @@ func (o outcome) problems() (problems []api.ServerProblem) {
 			for _, other := range o.odd.Without(m.ID) {
 				others = append(others, other.String())
 			}
-			message = fmt.Sprintf("member %s was compared with %s; their contents differ and no majority agrees, so nothing was changed", m, strings.Join(others, ", "))
+			message = fmt.Sprintf("member %s was compared with %s; their contents differ and no majority agrees, so nothing was changed, and no server can join", m, strings.Join(others, ", "))
 			if len(others) == 0 {
 				message = fmt.Sprintf("member %s cannot read its contents, and no other could be asked, so nothing was changed", m)
 			}

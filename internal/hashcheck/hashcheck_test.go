@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -18,17 +19,18 @@ import (
 )
 
 // compared takes one letter for each voter: its hash, ! if it cannot read its data, or - if it gave no answer.
+// A capital is that hash from a copy.
 func compared(letters string) outcome {
 	var voters membership.Members
-	hashes := map[membership.ID]Hash{}
+	heard := map[membership.ID]witness{}
 	for i, letter := range letters {
 		id := membership.ID(i + 1)
 		voters = append(voters, membership.Member{ID: id, Health: membership.Healthy})
 		if letter != '-' {
-			hashes[id] = Hash(strings.Trim(string(letter), "!"))
+			heard[id] = witness{membership.Hash(strings.Trim(strings.ToLower(string(letter)), "!")), unicode.IsUpper(letter)}
 		}
 	}
-	return compare(voters, hashes)
+	return compare(voters, heard)
 }
 
 func TestOnlyTheOddOneOutOfAMajorityIsReplaced(t *testing.T) {
@@ -39,12 +41,38 @@ func TestOnlyTheOddOneOutOfAMajorityIsReplaced(t *testing.T) {
 		"aaa": {}, "aa-": {}, "a--": {}, "---": {}, "aa": {}, "aa---": {},
 		"aab": {3, 1}, "baa": {1, 1}, "a!a": {2, 1}, "aabba": {3, 2},
 		"ab": {0, 2}, "ab-": {0, 2}, "abc": {0, 3}, "a!!": {0, 3}, "aabb": {0, 4}, "aab--": {0, 3}, "!--": {0, 1},
+		"aAb": {0, 3}, "aaB": {3, 1}, "aAAbb": {0, 5}, "aaaAb": {5, 1}, "AAA": {}, "aA-": {},
 	} {
 		o := compared(letters)
 		odd, _ := toReplace(o, o)
 		require.Equal(t, want.replace, odd.ID, letters)
 		require.Len(t, o.problems(), want.problems, letters)
 	}
+}
+
+// One bit flips. From then on members are sent each other's databases, miss comparisons, and are found sound, in any order.
+func TestCopiesOfACorruptMemberNeverOutvoteASoundOne(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		contents := bytes.Repeat([]byte("a"), rapid.IntRange(2, 7).Draw(t, "voters"))
+		member := rapid.IntRange(0, len(contents)-1)
+		contents[member.Draw(t, "corrupt")] = 'x'
+		t.Repeat(map[string]func(*rapid.T){
+			"copy": func(t *rapid.T) { contents[member.Draw(t, "to")] = bytes.ToUpper(contents)[member.Draw(t, "from")] },
+			"compare": func(t *rapid.T) {
+				heard := slices.Clone(contents)
+				for _, i := range rapid.SliceOfN(member, 0, 2).Draw(t, "silent") {
+					heard[i] = '-'
+				}
+				o := compared(string(heard))
+				if odd, ok := toReplace(o, o); ok {
+					require.EqualValues(t, 'x', bytes.ToLower(contents)[odd.ID-1], "%s", heard)
+				}
+				for _, m := range o.agreed {
+					contents[m.ID-1] = bytes.ToLower(contents)[m.ID-1]
+				}
+			},
+		})
+	})
 }
 
 func TestAReplacementNeedsTwoComparisonsAndHealthyOthers(t *testing.T) {
@@ -85,7 +113,7 @@ func TestEveryFlippedBitChangesTheHash(t *testing.T) {
 			key := fmt.Appendf(nil, "key-%03d", i)
 			s.index, s.disk = append(s.index, key), append(s.disk, &mvccpb.KeyValue{Key: slices.Clone(key), Value: []byte("value")})
 		}
-		sound, err := hashAt(t.Context(), s, 1)
+		sound, err := hashAt(t.Context(), s, 1, false)
 		require.NoError(t, err)
 		require.NotEmpty(t, sound)
 
@@ -95,7 +123,7 @@ func TestEveryFlippedBitChangesTheHash(t *testing.T) {
 		} else {
 			*[]*int64{&kv.CreateRevision, &kv.ModRevision, &kv.Version, &kv.Lease}[field-2] ^= 1 << bit
 		}
-		flipped, err := hashAt(t.Context(), s, 1)
+		flipped, err := hashAt(t.Context(), s, 1, true)
 		require.NoError(t, err)
 		require.NotEqual(t, sound, flipped)
 	})
@@ -103,7 +131,7 @@ func TestEveryFlippedBitChangesTheHash(t *testing.T) {
 
 func TestOnlyDamageCountsAgainstAMember(t *testing.T) {
 	for cause, counts := range map[error]bool{etcd.ErrCorrupt: true, mvcc.ErrFutureRev: true, mvcc.ErrCompacted: false, context.Canceled: false} {
-		hash, err := hashAt(t.Context(), stored{err: cause}, 1)
+		hash, err := hashAt(t.Context(), stored{err: cause}, 1, false)
 		require.Empty(t, hash)
 		require.Equal(t, counts, err == nil, cause)
 	}

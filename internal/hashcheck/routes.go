@@ -21,20 +21,29 @@ type question struct {
 	Revision int64         `json:"revision"`
 }
 
+type request struct {
+	question
+	// Hurry is set while a join waits.
+	Hurry bool `json:"hurry,omitempty"`
+}
+
 type reply struct {
-	Done bool `json:"done"`
-	Hash Hash `json:"hash"`
+	Done   bool            `json:"done"`
+	Hash   membership.Hash `json:"hash"`
+	Copied bool            `json:"copied,omitempty"`
 }
 
 type verdict struct {
 	ID       membership.ID `json:"id"`
 	Revision int64         `json:"revision"`
 	Agreed   bool          `json:"agreed"`
+	// Independent is set if no copy was counted in order to agree. Leaders of the last release count them.
+	Independent bool `json:"independent,omitempty"`
 }
 
 // A change to what is hashed takes a new path, or servers of two releases would find each other corrupt.
 var (
-	hashRoute    = serverapi.Route[question, reply]{Path: "/v1/member/hash", Access: serverapi.Servers}
+	hashRoute    = serverapi.Route[request, reply]{Path: "/v1/member/hash", Access: serverapi.Servers}
 	verdictRoute = serverapi.Route[verdict, serverapi.None]{Path: "/v1/member/verdict", Access: serverapi.Servers}
 )
 
@@ -48,31 +57,32 @@ type hashing struct {
 
 type job struct {
 	question
-	member *etcd.Member
-	began  time.Time
-	cancel context.CancelFunc
+	member   *etcd.Member
+	database etcd.DatabaseID
+	began    time.Time
+	cancel   context.CancelFunc
 	// hash and err are set once done has closed.
 	done chan struct{}
-	hash Hash
+	hash membership.Hash
 	err  error
 }
 
 // start returns the job for a question. One that has finished is never reused: the disk may have changed since.
-func (h *hashing) start(ctx context.Context, m *etcd.Member, q question) *job {
+func (h *hashing) start(ctx context.Context, m *etcd.Member, database etcd.DatabaseID, r request) *job {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if old := h.job; old != nil && old.question == q && !watched.Closed(old.done) {
+	if old := h.job; old != nil && old.question == r.question && !watched.Closed(old.done) {
 		return old
 	} else if old != nil {
 		old.cancel()
 	}
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout)
-	j := &job{question: q, member: m, began: time.Now(), cancel: cancel, done: make(chan struct{})}
+	j := &job{question: r.question, member: m, database: database, began: time.Now(), cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(j.done)
 		defer cancel()
 		if j.err = m.CatchUp(ctx); j.err == nil {
-			j.hash, j.err = hashAt(ctx, m, q.Revision)
+			j.hash, j.err = hashAt(ctx, m, r.Revision, r.Hurry)
 		}
 	}()
 	h.job = j
@@ -87,22 +97,24 @@ func (h *hashing) latest() *job {
 
 // Serve adds the routes that the leader calls. ctx bounds the hashing.
 func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
-	hashRoute.Serve(mux, func(call context.Context, q question) (reply, error) {
+	hashRoute.Serve(mux, func(call context.Context, q request) (reply, error) {
 		m := c.v.Cluster.Local.Get()
 		if m == nil || m.ID() != q.ID {
 			return reply{}, errors.New("this server does not run that member")
 		}
-		j := c.hashing.start(ctx, m, q)
+		j := c.hashing.start(ctx, m, c.v.Folder.Database(), q)
 		if watched.Pause(call, replyWait, j.done); !watched.Closed(j.done) {
 			return reply{}, nil
 		}
-		return reply{Done: true, Hash: j.hash}, j.err
+		return reply{Done: true, Hash: j.hash, Copied: c.v.Folder.IsCopy()}, j.err
 	})
 	verdictRoute.Serve(mux, func(_ context.Context, v verdict) (none serverapi.None, err error) {
 		j := c.hashing.latest()
 		switch {
 		case j == nil || j.question != question{v.ID, v.Revision} || j.member != c.v.Cluster.Local.Get():
 			return none, errNotAsked
+		case v.Agreed && v.Independent:
+			return none, errors.Join(c.v.Folder.MarkAgreed(j.began), c.v.Folder.MarkOwn(j.database))
 		case v.Agreed:
 			return none, c.v.Folder.MarkAgreed(j.began)
 		}
@@ -112,14 +124,14 @@ func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
 	})
 }
 
-func (c *Checker) ask(ctx context.Context, m membership.Member, revision int64) (Hash, error) {
+func (c *Checker) ask(ctx context.Context, m membership.Member, revision int64, hurry bool) (witness, error) {
 	server, ok := c.v.Cluster.Seen.Get().Server(m.Node())
 	if !ok {
-		return "", fmt.Errorf("member %s has no server", m)
+		return witness{}, fmt.Errorf("member %s has no server", m)
 	}
 	for {
-		if r, err := hashRoute.Call(ctx, c.v.Cluster.API, server.URL, question{m.ID, revision}); err != nil || r.Done {
-			return r.Hash, err
+		if r, err := hashRoute.Call(ctx, c.v.Cluster.API, server.URL, request{question{m.ID, revision}, hurry}); err != nil || r.Done {
+			return witness{r.Hash, r.Copied}, err
 		}
 	}
 }

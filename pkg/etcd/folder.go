@@ -23,6 +23,8 @@ const (
 	// corruptMark says, for people, why the data may not run again. agreedFile holds when it was last found sound.
 	corruptMark = "corrupt"
 	agreedFile  = "agreed"
+	// ownFile holds the DatabaseID of the last database that was not another member's copy.
+	ownFile = "own"
 )
 
 // Folder is the member's folder, server/db/etcd: its log, its database and its name.

@@ -50,8 +50,14 @@ type Member struct {
 
 // Start starts a member. It does not wait for a quorum.
 func Start(o Options) (*Member, error) {
-	if folder := (Folder{o.Dir}); len(o.Join) > 0 && !folder.HasLog() {
-		if err := cmp.Or(datadir.Remove(folder.file(supersededMark)), datadir.Remove(folder.file(corruptMark)), folder.mark(unservedMark)); err != nil {
+	folder := Folder{o.Dir}
+	if len(o.Join) > 0 && !folder.HasLog() {
+		err := cmp.Or(datadir.Remove(folder.file(supersededMark)), datadir.Remove(folder.file(corruptMark)), folder.mark(unservedMark), folder.mark(ownFile))
+		if err != nil {
+			return nil, err
+		}
+	} else if !datadir.Exists(folder.file(ownFile)) { // an earlier release, a reset or a restore has left the data
+		if err := folder.MarkOwn(folder.Database()); err != nil {
 			return nil, err
 		}
 	}
@@ -66,7 +72,7 @@ func Start(o Options) (*Member, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start etcd member %s: %w", o.Name, err)
 	}
-	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: Folder{o.Dir}}
+	m := &Member{Name: o.Name, PeerURL: PeerURL(o.IP), Started: time.Now(), embedded: e, server: e.Server, gate: g, folder: folder}
 	g.open(func() bool { return m.present() && o.Current(m.ClusterID()) }, m)
 	limits := raftlog.Limits{Snapshot: e.Server.Cfg.SnapshotCount, CatchUp: e.Server.Cfg.SnapshotCatchUpEntries}
 	e.Server.GoAttach(func() { m.boundLog(limits, maxLogFiles) })

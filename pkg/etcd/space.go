@@ -68,9 +68,13 @@ func (m *Member) Defragment(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	own := !m.folder.IsCopy()
 	if err := m.server.Defragment(); err != nil {
 		return err
 	}
 	m.defragmented.Set(before)
+	if file := m.folder.Database(); own && m.server.Backend() == before.db {
+		return m.folder.MarkOwn(file)
+	}
 	return nil
 }

@@ -12,6 +12,8 @@ type Plan struct {
 	Step *Step
 	// Verdicts answers View.Requests, in order.
 	Verdicts []Verdict
+	// Compare is set if something waits for a new comparison of the members' contents.
+	Compare bool
 }
 
 // Verdict says how a request stands. The zero value means that it will have its turn.
@@ -28,6 +30,7 @@ func Decide(v View) Plan {
 	for _, r := range v.Requests {
 		step, refusal := v.judge(r)
 		plan.Verdicts = append(plan.Verdicts, Verdict{Done: step == nil && refusal == nil, Refusal: refusal})
+		plan.Compare = plan.Compare || v.wantsComparison(refusal)
 		if step != nil {
 			steps = append(steps, *step)
 		}
@@ -44,8 +47,10 @@ func Decide(v View) Plan {
 		plan.Step = &Step{Action: Declare, Declaration: *v.Declared}
 		return plan
 	}
-	if step, _ := v.sizing(); step != nil {
+	if step, refusal := v.sizing(); step != nil {
 		steps = append(steps, *step)
+	} else if v.wantsComparison(refusal) {
+		plan.Compare = true
 	}
 	steps = slices.Concat(v.bookkeeping(), v.nodeRemovals(), v.evictions(), steps)
 	if len(steps) > 0 {
@@ -60,6 +65,9 @@ func Decide(v View) Plan {
 func Rehearse(v View) (steps []Step, verdicts []Verdict, after Members) {
 	const limit = 256 // requests may undo each other
 	for n := 0; ; n++ {
+		if v.checkDifference() == nil {
+			v.Compared = Alike(v.Members)
+		}
 		plan := Decide(v)
 		if plan.Step == nil || n == limit {
 			return steps, plan.Verdicts, v.Members
@@ -204,12 +212,17 @@ func (v View) liesInWait(n Node) bool {
 		slices.ContainsFunc(v.Requests, func(r Request) bool { return r.Want == WantJoin && NodeOf(r.Name) == n.Name })
 }
 
+// evictions drops a learner that has stalled, or that stands in the way of healing a voter.
 func (v View) evictions() (steps []Step) {
 	for _, m := range v.Members {
+		var step *Step
 		if m.Learner && m.Stalled {
-			if step, _ := v.remove(m, CauseStalled); step != nil {
-				steps = append(steps, *step)
-			}
+			step, _ = v.remove(m, CauseStalled)
+		} else if m.Learner && v.differ(v.Members.Voters()) {
+			step, _ = v.remove(m, CauseContents)
+		}
+		if step != nil {
+			steps = append(steps, *step)
 		}
 	}
 	return steps

@@ -19,9 +19,11 @@ import (
 //	inflight ACTION NODE
 //	removed NODE [reported]
 //	api down
+//	contents none | contents NODE=HASH... [stale]
 //	size N [paused] [declared]
 //	standby NODE [new] [failed] [dismissed] [unregistered]
 //
+// Without a line on their contents, the members have just been found alike.
 // "again" is a Node's second member, and "shows" a Node that names its first as removed.
 func TestDecide(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
@@ -29,6 +31,9 @@ func TestDecide(t *testing.T) {
 			v := View{NodesKnown: true, Ledger: Ledger{Removals: map[string]Removal{}}}
 			for line := range strings.Lines(d.Input) {
 				parseLine(t, &v, strings.Fields(line))
+			}
+			if !strings.Contains(d.Input, "contents") {
+				v.Compared = Alike(v.Members)
 			}
 			switch d.Cmd {
 			case "rehearse":
@@ -123,6 +128,15 @@ func parseLine(t *testing.T, v *View, words []string) {
 		if has["dismissed"] != "" {
 			v.Ledger.Removals[words[1]] = Removal{NodeUID: "uid", Name: first.Name, Reported: true, Standby: next.Name}
 		}
+	case "contents":
+		if words[1] != "none" {
+			v.Compared = Comparison{Members: v.Members, Hashes: map[ID]Hash{}, Stale: has["stale"] != ""}
+		}
+		for _, m := range v.Compared.Members {
+			if hash, ok := has[m.Node()]; ok {
+				v.Compared.Hashes[m.ID] = Hash(hash)
+			}
+		}
 	case "api":
 		v.NodesKnown = false
 	default:
@@ -137,6 +151,9 @@ func describe(v View) string {
 		out.WriteString("no step\n")
 	} else {
 		fmt.Fprintln(&out, plan.Step)
+	}
+	if plan.Compare {
+		out.WriteString("compare\n")
 	}
 	if p := v.Progress(); p != nil {
 		fmt.Fprintf(&out, "%s: %s\n", p.Reason, p.Message)

@@ -15,7 +15,7 @@ type Ledger struct {
 	Reset bool `json:"reset,omitempty"`
 	// Retired lists the Nodes that may not join.
 	Retired []string `json:"retired,omitempty"`
-	// Evicted lists the last few learners that stalled. Their servers may try again unasked.
+	// Evicted lists the last few learners that were dropped. Their servers may try again unasked.
 	Evicted []ID `json:"evicted,omitempty"`
 	// Declaration is EtcdCluster's, copied here so that joins need no Kubernetes API.
 	Declaration
@@ -149,6 +149,8 @@ func (l Ledger) With(s Step) Ledger {
 	case AddLearner, Promote, UpdatePeer, Remove:
 		next.InFlight = &s
 		switch {
+		case s.Cause == CauseContents:
+			next.Evicted = remember(l.Evicted, s.ID)
 		case s.Cause == CauseStalled:
 			next.Evicted = remember(l.Evicted, s.ID)
 			next.Failed = append(without(l.Failed[max(0, len(l.Failed)-idsKept):], NodeOf(s.Name)), NodeOf(s.Name))

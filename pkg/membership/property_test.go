@@ -37,7 +37,7 @@ func newWorld(voters int) *world {
 }
 
 func (w *world) view(requests ...Request) View {
-	v := View{Leader: w.leader, Members: slices.Clone(w.members), NodesKnown: true, Ledger: w.ledger, Requests: requests}
+	v := View{Leader: w.leader, Members: slices.Clone(w.members), NodesKnown: true, Ledger: w.ledger, Requests: requests, Compared: Alike(w.members)}
 	for _, host := range slices.Sorted(maps.Keys(w.nodes)) {
 		v.Nodes = append(v.Nodes, w.nodes[host])
 	}

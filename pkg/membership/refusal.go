@@ -1,9 +1,6 @@
 package membership
 
-import (
-	"fmt"
-	"strings"
-)
+import "fmt"
 
 // Reason says in one word how a request stands. It appears in conditions and Events.
 type Reason string
@@ -23,6 +20,8 @@ const (
 	AddressTaken    Reason = "AddressTaken"
 	NameTaken       Reason = "NameTaken"
 	Retired         Reason = "Retired"
+	Comparing       Reason = "Comparing"
+	ContentsDiffer  Reason = "ContentsDiffer"
 	nodeDeleted     Reason = "NodeDeleted"
 	// OnStandby answers a server that waits for a member, and Replacing a removal that waits for its successor.
 	OnStandby Reason = "Standby"
@@ -61,13 +60,7 @@ func refuse(reason Reason, format string, args ...any) *Refusal {
 
 // undependable names the voters that cannot be counted on.
 func undependable(ms Members) string {
-	var names []string
-	for _, m := range ms.Voters() {
-		if !m.Dependable() {
-			names = append(names, m.String())
-		}
-	}
-	return strings.Join(names, ", ")
+	return list(ms.Voters().Filter(func(m Member) bool { return !m.Dependable() }))
 }
 
 func dependableVoters(ms Members) int { return len(ms.Voters().Filter(Member.Dependable)) }

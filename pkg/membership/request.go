@@ -27,7 +27,7 @@ func (v View) judge(r Request) (*Step, *Refusal) {
 	case !listed:
 		return nil, refuse(NotAMember, "%s is not a member", r.ID)
 	case r.Want == WantVote && m.Learner:
-		return unless(checkPromotion(v.Members, m), Step{Action: Promote, ID: m.ID, Name: m.Name})
+		return unless(cmp.Or(checkPromotion(v.Members, m), v.checkContents()), Step{Action: Promote, ID: m.ID, Name: m.Name})
 	case r.Want == WantAddress && m.PeerURL != r.PeerURL && m.Health != Silent:
 		return nil, Copied(m)
 	case r.Want == WantAddress && m.PeerURL != r.PeerURL:
@@ -41,6 +41,12 @@ func (v View) remove(m Member, cause Cause) (*Step, *Refusal) {
 	refusal := checkRemoval(v.Members, m)
 	if cause.Ordered() {
 		refusal = cmp.Or(v.checkReplacement(m), refusal)
+	}
+	// Nobody has asked for this voter to go, and it may be the only sound one, or the one that breaks a tie.
+	if cause == CauseResized && !m.Learner && m.Dependable() {
+		refusal = cmp.Or(refusal, v.checkContents())
+	} else if cause == CauseRepaired {
+		refusal = cmp.Or(refusal, v.checkDifference())
 	}
 	return unless(refusal, Step{Action: Remove, ID: m.ID, Name: m.Name, Cause: cause})
 }
@@ -86,7 +92,7 @@ func (v View) join(r Request) (*Step, *Refusal) {
 	if node := NodeOf(r.Name); v.deleted(node) {
 		return nil, refuse(nodeDeleted, "Node %s was deleted; its server can join once that has finished and it has been restarted", node)
 	}
-	return unless(checkAdd(v.Members), Step{Action: AddLearner, Name: r.Name, PeerURL: r.PeerURL})
+	return unless(cmp.Or(checkAdd(v.Members), v.checkContents()), Step{Action: AddLearner, Name: r.Name, PeerURL: r.PeerURL})
 }
 
 func (v View) checkAddress(peerURL string) *Refusal {

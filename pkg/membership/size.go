@@ -107,7 +107,7 @@ func (v View) sizing() (*Step, *Refusal) {
 	if full || len(standbys) == 0 || v.listening() {
 		return nil, nil
 	}
-	return unless(blocked, Step{Action: AddLearner, Name: standbys[0].Name, PeerURL: standbys[0].PeerURL, Forgives: standbys[0].Steady})
+	return unless(cmp.Or(blocked, v.checkContents()), Step{Action: AddLearner, Name: standbys[0].Name, PeerURL: standbys[0].PeerURL, Forgives: standbys[0].Steady})
 }
 
 // surplus picks the member to drop: a learner, an unhealthy one, one of a crowded zone, and never the leader.
@@ -129,7 +129,7 @@ func (v View) overdue() (Member, bool) {
 // checkReplacement holds a healthy voter's removal back while a standby can take its place first.
 func (v View) checkReplacement(m Member) *Refusal {
 	staying := v.staying().Without(m.ID)
-	if !v.automatic() || m.Learner || !m.Dependable() || len(staying.Voters()) >= v.Ledger.Size {
+	if !v.automatic() || m.Learner || !m.Dependable() || len(staying.Voters()) >= v.Ledger.Size || v.checkDifference() != nil {
 		return nil
 	}
 	var next string
@@ -167,6 +167,8 @@ func (v View) Progress() *Refusal {
 		return say(Blocked, "%s stalled when it last tried to join; %s", learner.Node(), check)
 	case joining:
 		return say(Resizing, "%s is joining", learner.Node())
+	case blocked != nil && blocked.Reason == Comparing:
+		return say(Resizing, "%s", blocked.Message)
 	case blocked != nil:
 		return say(Blocked, "%s", blocked.Message)
 	case step != nil && step.Action == AddLearner && v.failed(NodeOf(step.Name)):

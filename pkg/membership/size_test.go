@@ -76,6 +76,7 @@ func TestPlannerReachesTheSizeAndKeepsItsQuorum(t *testing.T) {
 func TestNewLeaderHearsAllStandbysBeforeItChooses(t *testing.T) {
 	a, b := nth("a", 1), nth("b", 2)
 	v := View{Leader: a.ID, Members: Members{a}, Ledger: Ledger{Declaration: Declaration{Size: 3}}, Standbys: []Standby{{Name: b.Name, PeerURL: b.PeerURL}}, NewLeader: true, Memberless: 2}
+	v.Compared = Alike(v.Members)
 	require.Nil(t, Decide(v).Step)
 	v.Memberless = 1
 	require.Equal(t, AddLearner, Decide(v).Step.Action)

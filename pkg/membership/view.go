@@ -17,6 +17,8 @@ type View struct {
 	NodesKnown bool
 	Requests   []Request
 	Ledger     Ledger
+	// Compared is the latest comparison of the members' contents.
+	Compared Comparison
 	// Declared is what EtcdCluster asks for, or nil if that is not known. Decisions rest on the ledger's copy.
 	Declared *Declaration
 	// Standbys and Pending are the joins and the other requests that are being asked for, in any call.
@@ -111,6 +113,7 @@ const (
 	CauseDisabled    Cause = "EtcdDisabled"
 	CauseReplaced    Cause = "Replaced"
 	CauseStalled     Cause = "Stalled"
+	CauseContents    Cause = "ContentsDiffer"
 	CauseResized     Cause = "Resized"
 	CauseRepaired    Cause = "Repaired"
 )

@@ -78,6 +78,29 @@ func TestAFlippedBitHeals(t *testing.T) {
 			return harness.Expect(err == nil && r.Code == 0 && !strings.Contains(r.Stdout, "corrupt"), "%+v, %v", r, err)
 		})
 	})
+
+	harness.Step(t, "a rejoin does not copy a corrupt leader, and removing that one ends the wait", func(t *testing.T) {
+		value := c.PutText(t, "key", "a value before a rejoin")
+		a.MakeLeader(t)
+		corrupt, removed, sound := a.Member(t), b.Member(t), c.Member(t)
+		c.Quorate(t, "member", "remove", b.Name)
+		b.Stop(t)
+		a.FlipBit(t, "a value before a rejoin")
+		b.Launch(t)
+		b.WaitLog(t, "differ, and a change could spread or keep the wrong ones")
+		harness.Eventually(t, "status says why", c.Exits(1, status, "no server can join", "quorate member remove"))
+		harness.WaitVoters(t, c, a)
+
+		c.Quorate(t, "member", "remove", a.Name)
+		harness.WaitVoters(t, c, b)
+		a.Restart(t)
+		waitReplaced(t, c, b, removed)
+		waitReplaced(t, c, a, corrupt)
+		require.Equal(t, sound, c.Member(t))
+		for _, s := range cluster.Servers {
+			require.Equal(t, value, s.GetKey(t, "key"))
+		}
+	})
 }
 
 func TestAServerThatWasRolledBackRejoins(t *testing.T) {

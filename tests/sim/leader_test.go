@@ -110,6 +110,10 @@ func (s *server) reconcile(c *etcd, requests ...membership.Request) (verdicts []
 		}
 		view := s.observe(c, requests)
 		plan := membership.Decide(view)
+		if plan.Compare { // no bit flips here
+			view.Compared = membership.Alike(view.Members)
+			plan = membership.Decide(view)
+		}
 		if verdicts = plan.Verdicts; plan.Step == nil || !s.act(c, view, *plan.Step) {
 			break
 		}

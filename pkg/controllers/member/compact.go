@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,9 +53,9 @@ func (c *Controller) followGrowth(ctx context.Context, local *etcd.Member) {
 	}
 }
 
-// needed returns the revision from which on the backups still need the history.
+// needed returns the revision from which on the backups or a comparison still need the history.
 func (c *Controller) needed(ctx context.Context, local *etcd.Member) int64 {
-	needed := int64(math.MaxInt64)
+	needed := cmp.Or(c.Contents.Reading(), math.MaxInt64)
 	if !c.Deltas {
 		return needed
 	}

@@ -36,6 +36,8 @@ var errNotLeader = errors.New("etcd has no leader in reach")
 type Controller struct {
 	// Observations counts the times that it has probed the members.
 	Observations prometheus.Counter
+	// Contents must be set before it runs.
+	Contents Contents
 	// Deltas is set if backups follow the history, so that a compaction has to wait for them.
 	Deltas bool
 
@@ -57,6 +59,15 @@ type Controller struct {
 	// churning is compaction's word for it. scrubbing is when Scrub was first asked for its revision.
 	churning  atomic.Bool
 	scrubbing watched.Value[compaction.Mark]
+}
+
+// Contents compares the members' contents.
+type Contents interface {
+	// Latest returns the last comparison, and Compare asks for another without waiting for it.
+	Latest() membership.Comparison
+	Compare()
+	// Reading returns the revision that is being compared, or zero.
+	Reading() int64
 }
 
 // Repair is what self-repair goes by.

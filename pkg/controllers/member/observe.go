@@ -60,9 +60,9 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 		members[i].NotReady = renewable && c.repair.NotReady(m.Name)
 		members[i].Unreachable = m.Learner && m.Health != membership.Silent && !c.learners.reached(m.ID, func() bool { return local.Reaches(ctx, m.PeerURL) })
 	}
-	c.learners.mark(members, time.Now())
+	c.learners.mark(members, c.Contents.Reading() != 0, time.Now())
 	o.View = membership.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
-	o.ledgerRevision, o.Declared = ledger.Revision, c.declared.Get()
+	o.ledgerRevision, o.Declared, o.Compared = ledger.Revision, c.declared.Get(), c.Contents.Latest()
 	withoutSafeguards(&o.View)
 	o.Memberless = len(c.cluster.Known().Current()) - len(members)
 	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())

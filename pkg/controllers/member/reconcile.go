@@ -71,6 +71,9 @@ func (c *Controller) reconcile(ctx context.Context, requests []membership.Reques
 			r.Before = o.Members
 		}
 		if plan.Step == nil {
+			if r.retry = plan.Compare; plan.Compare {
+				c.Contents.Compare()
+			}
 			return r, nil
 		}
 		if err := c.act(ctx, local, o, *plan.Step); errors.Is(err, etcd.ErrDeclined) {

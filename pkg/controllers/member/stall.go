@@ -13,6 +13,8 @@ const (
 	silenceLimit = 10 * time.Second
 	// stallLimit is for one that reports no progress. It leaves time to open a large database.
 	stallLimit = 45 * time.Second
+	// comparingLimit takes its place while the contents are being compared, which can take minutes.
+	comparingLimit = 10 * time.Minute
 )
 
 // stallWatch follows the learner's progress on the leader's own clock.
@@ -48,13 +50,17 @@ func (w *stallWatch) hear(id membership.ID, progress membership.Progress, settle
 }
 
 // mark sets Stalled on a learner that has run out of time.
-func (w *stallWatch) mark(members membership.Members, now time.Time) {
+func (w *stallWatch) mark(members membership.Members, comparing bool, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	limit := stallLimit
+	if comparing {
+		limit = comparingLimit
+	}
 	for i, m := range members {
 		if m.Learner {
 			w.follow(m.ID, now)
-			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
+			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > limit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func TestStallWatch(t *testing.T) {
+	var comparing bool
 	// stalledAfter returns the second at which a learner that reports like this is marked, or zero.
 	stalledAfter := func(report func(w *stallWatch, second uint64, now time.Time)) uint64 {
 		var w stallWatch
@@ -18,7 +19,7 @@ func TestStallWatch(t *testing.T) {
 			now := start.Add(time.Duration(second) * time.Second)
 			report(&w, second, now)
 			members := membership.Members{{ID: 1}, {ID: 2, Learner: true}}
-			if w.mark(members, now); members[1].Stalled {
+			if w.mark(members, comparing, now); members[1].Stalled {
 				return second
 			}
 			require.False(t, members[0].Stalled)
@@ -32,4 +33,7 @@ func TestStallWatch(t *testing.T) {
 	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "caught up, never ready")
 	require.EqualValues(t, 47, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s % 2}, 9, now) }), "starts again and again")
 	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Bytes: s % 100}, 9, now) }), "is sent the database again")
+	comparing = true
+	require.EqualValues(t, 601, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "waits for a comparison")
+	require.EqualValues(t, 11, stalledAfter(func(*stallWatch, uint64, time.Time) {}), "silent during one")
 }
