@@ -49,11 +49,17 @@ type Values struct {
 
 // Checker is one server's part in the comparisons.
 type Checker struct {
+	// Suspect marks the backups of a member since it was last found sound. It must be set before Run.
+	Suspect func(m *etcd.Member, agreed time.Time)
+
 	v       Values
 	hashing hashing
 	// unresolved is what the leader has found, and cannot heal.
 	unresolved watched.Value[[]api.ServerProblem]
 	trouble    logging.Once
+
+	// disputed is the server's own member, while it differs from others and no majority agrees.
+	disputed watched.Value[*etcd.Member]
 
 	wanted watched.Bell
 	latest watched.Value[finished]
@@ -94,6 +100,9 @@ func (c *Checker) Problems() []api.ServerProblem { return c.unresolved.Get() }
 
 // Run compares the members whenever this server leads, until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { c.watchDisputed(ctx) })
 	run.WhileLeading(ctx, &c.v.Cluster.Local, func(ctx context.Context, local *etcd.Member) {
 		defer c.unresolved.Set(nil)
 		defer c.latest.Set(finished{})
@@ -138,6 +147,7 @@ func (c *Checker) check(ctx context.Context, local *etcd.Member, hurry bool) rou
 	for _, m := range latest.Members.Filter(latest.isSound) {
 		telling.Go(func() { c.tell(ctx, m, verdict{ID: m.ID, Revision: latest.revision, Agreed: true, Independent: true}) })
 	}
+	c.dispute(ctx, latest)
 	telling.Wait()
 	c.latest.Set(finished{latest.Comparison, time.Now()})
 	select {

@@ -108,12 +108,21 @@ func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
 		}
 		return reply{Done: true, Hash: j.hash, Copied: c.v.Folder.IsCopy()}, j.err
 	})
+	disputeRoute.Serve(mux, func(_ context.Context, q question) (none serverapi.None, err error) {
+		j := c.hashing.latest()
+		if j == nil || j.question != q {
+			return none, errNotAsked
+		}
+		c.disputed.Set(j.member)
+		return none, nil
+	})
 	verdictRoute.Serve(mux, func(_ context.Context, v verdict) (none serverapi.None, err error) {
 		j := c.hashing.latest()
 		switch {
 		case j == nil || j.question != question{v.ID, v.Revision} || j.member != c.v.Cluster.Local.Get():
 			return none, errNotAsked
 		case v.Agreed && v.Independent:
+			c.disputed.Set(nil)
 			return none, errors.Join(c.v.Folder.MarkAgreed(j.began), c.v.Folder.MarkOwn(j.database))
 		case v.Agreed:
 			return none, c.v.Folder.MarkAgreed(j.began)

@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -50,4 +51,16 @@ func TestTheLogStaysWithinItsBytesAndNoShorter(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOnlyMuchWrittenDuringAHoldSlowsWrites(t *testing.T) {
+	const much = SnapshotBytes + 1
+	var h Hold
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	require.False(t, h.Overfull(0, 0, 5*much, at(1)), "nothing was sent")
+	require.False(t, h.Overfull(1, 0, 6*much, at(2)), "what came before does not count")
+	require.True(t, h.Overfull(1, 0, 7*much, at(3)))
+	require.True(t, h.Overfull(0, 1, 7*much, at(20)))
+	require.True(t, h.Overfull(0, 1, 7*much, at(50)))
+	require.False(t, h.Overfull(0, 1, 8*much, at(51)))
 }

@@ -132,6 +132,7 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	usable, watchedCalls := usableVoters(probed, probes, known.Members, own), probed
 	if local != nil {
 		local.NoteLinks(linksOf(probes, own.id))
+		local.NoteLogs(probes)
 		if !local.Hung() { // or it is this whole process that was frozen, and the calls will finish
 			watchedCalls = probed.Without(own.id)
 		}

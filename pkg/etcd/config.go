@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"net/netip"
@@ -82,10 +83,21 @@ func Tune(args []config.Arg) (Tuning, error) {
 	if err := applyArgs(cfg, set, args); err != nil {
 		return Tuning{}, err
 	}
+	limitCompactionBatch(cfg)
 	if err := cfg.Validate(); err != nil {
 		return Tuning{}, fmt.Errorf("etcd refuses its settings: %w; correct --etcd-arg", err)
 	}
 	return Tuning{*cfg}, nil
+}
+
+// limitCompactionBatch keeps a compaction from filling the quota. It copies the values beside those that it deletes,
+// and frees their old pages only after each batch. So the largest batch must fit into the room that Events leave.
+func limitCompactionBatch(cfg *embed.Config) {
+	const etcdBatch, etcdSleep = 1000, 10 * time.Millisecond
+	batch := max(10, Quota(cfg.QuotaBackendBytes)*3/16/int64(max(1, cfg.MaxRequestBytes)))
+	if cfg.CompactionBatchLimit == 0 && batch < etcdBatch {
+		cfg.CompactionBatchLimit, cfg.CompactionSleepInterval = int(batch), cmp.Or(cfg.CompactionSleepInterval, etcdSleep/2)
+	}
 }
 
 func (o Options) embedConfig() *embed.Config {

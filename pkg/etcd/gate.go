@@ -12,6 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/raft/v3"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
@@ -29,6 +30,8 @@ const (
 	// These carry Member.Impaired and Member.Durable.
 	impairedHeader = "quorate-impaired"
 	durableHeader  = "quorate-durable"
+	// This marks a member that asks all to slow their large writes.
+	overfullHeader = "quorate-overfull"
 )
 
 // gate stands before every gRPC call into the member. It holds writes during a
@@ -37,6 +40,7 @@ const (
 type gate struct {
 	calls, writes tally
 	stopping      func() bool
+	throttle      throttle
 
 	mu        sync.Mutex
 	present   func() bool
@@ -65,6 +69,7 @@ type gated interface {
 
 func newGate() *gate {
 	g := &gate{present: func() bool { return false }}
+	g.throttle.limiter = rate.NewLimiter(throttledRate, 2*throttledRate)
 	g.watches, g.endWatches = context.WithCancel(context.Background())
 	g.leader, g.endLeader = context.WithCancel(context.Background())
 	return g
@@ -146,6 +151,11 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return g.status(ctx, req, handle)
 	}
 	write := isWrite(info.FullMethod)
+	if write { // before it is counted, so that no hand-over waits for it
+		if err := g.throttle.wait(ctx, req); err != nil {
+			return nil, err
+		}
+	}
 	if err := g.admit(ctx, write); err != nil {
 		return nil, err
 	}
@@ -218,6 +228,9 @@ func (g *gate) status(ctx context.Context, req any, handle grpc.UnaryHandler) (a
 	header := metadata.Pairs(durableHeader, strconv.FormatUint(g.member.Durable(), 10))
 	if g.member.Impaired() {
 		header.Set(impairedHeader, "true")
+	}
+	if g.throttle.own.Load() {
+		header.Set(overfullHeader, "true")
 	}
 	if away > 0 || busy {
 		header.Set(drainingHeader, "true")

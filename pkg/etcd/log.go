@@ -7,34 +7,19 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"sync"
+	"runtime/debug"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	dto "github.com/prometheus/client_model/go"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
 	"quorate.dev/quorate/internal/raftlog"
 	"quorate.dev/quorate/pkg/logging"
 )
 
-const logInterval = 100 * time.Millisecond
-
-// walBytes is etcd's own metric, which the registry hands to whoever offers the same one again.
-var walBytes = sync.OnceValue(func() prometheus.Gauge {
-	gauge := prometheus.NewGauge(prometheus.GaugeOpts{Name: "etcd_disk_wal_write_bytes_total", Help: "Total number of bytes written in WAL."})
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(gauge)); ok {
-		return taken.ExistingCollector.(prometheus.Gauge)
-	}
-	return gauge
-})
-
-// Logged returns how many bytes this process has written to raft logs.
-func Logged() uint64 {
-	var metric dto.Metric
-	_ = walBytes().Write(&metric) // a gauge cannot fail
-	return uint64(metric.GetGauge().GetValue())
-}
+const (
+	logInterval = 100 * time.Millisecond
+	largeEntry  = 64 << 10
+)
 
 // boundLog keeps the raft log within bounds in bytes, and deletes all but maxFiles of its files, until the member stops.
 // etcd must have its log open for as long as this runs: only its locks tell which files it needs.
@@ -43,12 +28,19 @@ func (m *Member) boundLog(configured raftlog.Limits, maxFiles int) {
 	if files := m.folder.logFiles(); len(files) > 0 {
 		window.Unread = files[len(files)-1].first
 	}
+	hold := raftlog.Hold{Sent: databasesSent()}
+	var collector garbageCollector
+	defer collector.hurry(false)
 	var trouble logging.Once
 	ticker := time.NewTicker(logInterval)
 	defer ticker.Stop()
 	for tick := 0; ; tick++ {
-		window.Note(m.server.CommittedIndex(), Logged())
-		m.limitLog(window.Limits(configured, m.server.AppliedIndex()))
+		index, logged := m.server.CommittedIndex(), Logged()
+		window.Note(index, logged)
+		m.gate.throttle.own.Store(hold.Overfull(databasesSending(), databasesSent(), logged, time.Now()))
+		limits := window.Limits(configured, m.server.AppliedIndex())
+		m.limitLog(limits)
+		collector.hurry(limits.CatchUp < min(configured.CatchUp, raftlog.CatchUpBytes/largeEntry))
 		if tick%10 == 0 {
 			if err := m.folder.dropLogFiles(cmp.Or(maxFiles, math.MaxInt), m.forgotten.Load()); err != nil {
 				trouble.Warnf("Cannot delete an old file of etcd's log: %v", err)
@@ -68,6 +60,21 @@ func (m *Member) boundLog(configured raftlog.Limits, maxFiles int) {
 //go:norace
 func (m *Member) limitLog(limits raftlog.Limits) {
 	m.server.Cfg.SnapshotCount, m.server.Cfg.SnapshotCatchUpEntries = limits.Snapshot, limits.CatchUp
+}
+
+// garbageCollector sets Go's, unless the operator has.
+type garbageCollector struct{ hurried bool }
+
+// hurry is for a heap that is mostly large entries. Go would let it double, though they cost next to nothing to scan.
+func (c *garbageCollector) hurry(hurry bool) {
+	if hurry == c.hurried || os.Getenv("GOGC") != "" {
+		return
+	}
+	percent := 100
+	if c.hurried = hurry; hurry {
+		percent = 25
+	}
+	debug.SetGCPercent(percent)
 }
 
 // A logFile is one file of the write-ahead log, with the index of its first entry.

@@ -105,6 +105,8 @@ type Answer struct {
 	*pb.StatusResponse
 	// Draining is set while it sends clients elsewhere.
 	Draining bool
+	// Overfull is set while it cannot get a growing log out of its memory.
+	Overfull bool
 	// Durable is [Member.Durable], or zero from a release that does not say.
 	Durable uint64
 	// Link is what this probe and the earlier ones show of the way to the member.
@@ -168,7 +170,10 @@ func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint
 		m.Health = membership.Healthy
 	}
 	durable, _ := strconv.ParseUint(strings.Join(header.Get(durableHeader), ""), 10, 64)
-	return m, &Answer{StatusResponse: status, Draining: len(header.Get(drainingHeader)) > 0, Durable: durable, Link: conn.meter.Link()}
+	return m, &Answer{
+		StatusResponse: status, Draining: len(header.Get(drainingHeader)) > 0, Overfull: len(header.Get(overfullHeader)) > 0,
+		Durable: durable, Link: conn.meter.Link(),
+	}
 }
 
 // Leader returns the leader named by the member in the newest term, or zero.

@@ -21,12 +21,16 @@ func (p *parts) giveUpCorrupt(m *etcd.Member, cause string, agreed time.Time) {
 	_ = m.Drain(ctx, giveUpTime) // the calls that are still running end with the member
 	p.cluster.Refresh()
 	// Before the member is marked: after a crash in between, the next comparison leads here again.
-	ctx, cancel = context.WithTimeout(context.Background(), giveUpTime/2)
+	p.markSuspect(m, agreed)
+	p.giveUp(m, cause)
+}
+
+func (p *parts) markSuspect(m *etcd.Member, agreed time.Time) {
+	ctx, cancel := context.WithTimeout(context.Background(), giveUpTime/2)
 	defer cancel()
 	if err := p.snapshots.MarkSuspect(ctx, m, agreed); err != nil {
 		logrus.Warnf("Cannot mark this server's backups since %s as suspect: %v", agreed.UTC().Format(time.RFC3339), err)
 	}
-	p.giveUp(m, cause)
 }
 
 // giveUp marks the member's data as corrupt and restarts the server, which then replaces that member.

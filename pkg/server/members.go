@@ -9,7 +9,7 @@ import (
 // newMembers returns the member controller, with what it needs to know of the other parts.
 func (p *parts) newMembers(ctx context.Context) *member.Controller {
 	members := member.Register(ctx, p.cluster, p.kube, member.Repair{NotReady: p.health.NotReady, SteadyAfter: p.cfg.Heartbeat.Unknown})
-	members.Contents = p.hashes
+	members.Contents, p.hashes.Suspect = p.hashes, p.markSuspect
 	members.Deltas = !p.cfg.Backup.Disabled && p.cfg.Backup.DeltaPeriod > 0
 	return members
 }

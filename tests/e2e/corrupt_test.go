@@ -90,9 +90,11 @@ func TestAFlippedBitHeals(t *testing.T) {
 		b.WaitLog(t, "differ, and a change could spread or keep the wrong ones")
 		harness.Eventually(t, "status says why", c.Exits(1, status, "no server can join", "quorate member remove"))
 		harness.WaitVoters(t, c, a)
+		snapshot := strings.Fields(a.Quorate(t, "etcd-snapshot", "save"))[1]
 
 		c.Quorate(t, "member", "remove", a.Name)
 		harness.WaitVoters(t, c, b)
+		harness.Eventually(t, "its snapshot is marked", a.Exits(0, []string{"etcd-snapshot", "verify", snapshot}, "may have been corrupt"))
 		a.Restart(t)
 		waitReplaced(t, c, b, removed)
 		waitReplaced(t, c, a, corrupt)
