@@ -43,6 +43,26 @@ func connect(c call) (undo.Cluster, error) {
 	return cluster, cluster.Check()
 }
 
+// staleAfter is far more than a store lags while its backups work.
+const staleAfter = time.Minute
+
+// checkDeletion fails unless the moment before an object's latest deletion is known. The operator has to accept the loss of any later edit.
+func checkDeletion(fate past.Fate, now time.Time) error {
+	i := slices.IndexFunc(fate.Gaps, func(g past.Gap) bool { return g.From == fate.Before })
+	switch {
+	case fate.Before.Revision == 0:
+		return fmt.Errorf("no deletion of %s is on record; `quorate history log %s` shows what is, in every namespace; "+
+			"to undo an edit, give --at and --overwrite", fate.Arguments(), fate.Ref)
+	case i >= 0:
+		return fmt.Errorf("%s went in a gap. %s; give --at %d to recover it as it was before that, or try another store with --from",
+			fate.Arguments(), fate.Gaps[i], fate.Before.Revision)
+	case fate.Tail != past.Gap{} && now.Sub(fate.Tail.From.Time) > staleAfter:
+		return fmt.Errorf("%s may have been made and deleted again. %s; give --at %d to recover it from the last deletion on record, or try another store with --from",
+			fate.Arguments(), fate.Tail, fate.Before.Revision)
+	}
+	return nil
+}
+
 // choose finds the moment, and what is to come back from it.
 func choose(c call) (undo.Selection, error) {
 	ctx := c.Context.Context
@@ -52,15 +72,10 @@ func choose(c call) (undo.Selection, error) {
 	}
 	at, why := c.at, ""
 	if !c.IsSet("at") {
-		if at, why = (config.Target{Revision: fate.Before.Revision}), ", before its deletion began"; at.Revision == 0 {
-			return undo.Selection{}, fmt.Errorf("no deletion of %s is on record; `quorate history log %s` shows what is, in every namespace; "+
-				"to undo an edit, give --at and --overwrite", fate.Arguments(), fate.Ref)
+		if err := checkDeletion(fate, time.Now()); err != nil {
+			return undo.Selection{}, err
 		}
-		// The object may have been edited in the gap, and the operator has to accept the loss of that.
-		if i := slices.IndexFunc(fate.Gaps, func(g past.Gap) bool { return g.From == fate.Before }); i >= 0 {
-			return undo.Selection{}, fmt.Errorf("%s went in a gap. %s; give --at %d to recover it as it was before that, or try another store with --from",
-				fate.Arguments(), fate.Gaps[i], at.Revision)
-		}
+		at, why = config.Target{Revision: fate.Before.Revision}, ", before its deletion began"
 	}
 	state, err := c.At(ctx, undo.QueryFor(fate.Ref), at)
 	if err != nil {
