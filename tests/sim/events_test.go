@@ -97,7 +97,7 @@ var events = map[string]func(h *host, n int){
 	"back up": withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
 
 	"reset":             func(h *host, n int) { _ = h.reset(n%2 == 0); h.start() },
-	"stop all, reset":   func(h *host, n int) { h.stopAll(); _ = h.reset(n%2 == 0); h.start() },
+	"stop all, reset":   func(h *host, n int) { h.loseQuorum(n); _ = h.reset(n%2 == 0); h.start() },
 	"restore":           onceBackedUp(func(h *host, n int) { h.restoreAndStart(n, false) }),
 	"stop all, restore": onceBackedUp(func(h *host, n int) { h.stopAll(); h.restoreAndStart(n, false) }),
 	"wipe, restore":     onceBackedUp(func(h *host, n int) { h.wipe(); h.joinURL = ""; h.restoreAndStart(n, false) }),
@@ -183,6 +183,26 @@ func (w *world) replaceHost(place int) *host {
 func (h *host) joinThrough(n int) {
 	others := slices.DeleteFunc(slices.Clone(h.hosts), func(other *host) bool { return other == h })
 	h.joinURL = others[n%len(others)].url
+}
+
+// loseQuorum stops all servers. At times this one stops first, and what it then misses is left in a backup or on a server that runs on.
+func (h *host) loseQuorum(n int) {
+	h.stop()
+	survivor := h.serving()
+	if survivor == nil || n%3 == 0 {
+		h.stopAll()
+		return
+	}
+	c := survivor.quorum()
+	if h.commit(c, func(*contents) {}); n%3 == 1 {
+		survivor.backUp(c)
+		survivor = nil
+	}
+	for _, other := range h.hosts {
+		if other.server != survivor {
+			other.stop()
+		}
+	}
 }
 
 func (h *host) restoreAndStart(n int, copying bool) {
