@@ -67,7 +67,7 @@ func (r Record) ReadableBefore() int64 {
 type servers struct {
 	// older run an earlier release, or may still go back to one.
 	older []string
-	// own have an encryption-provider-config of their own, and plain do not encrypt.
+	// own have an encryption-provider-config of their own, and plain do not encrypt, or do not say.
 	own, plain []string
 	// on and off have that --secrets-encryption. Of those that run an API server, willing lack the latter.
 	on, off, willing []string
@@ -82,7 +82,7 @@ func sortServers(entries []serverapi.Server) (s servers) {
 		}
 		add(&s.older, e.Secrets.Writes == "" || e.OnTrial)
 		add(&s.own, e.Secrets.Writes == serverapi.EncryptionOwn)
-		add(&s.plain, e.Secrets.Writes == serverapi.EncryptionOff)
+		add(&s.plain, e.Secrets.Writes == serverapi.EncryptionOff || (e.Secrets.Writes == "" && e.API != ""))
 		add(&s.on, e.Secrets.Flag == config.On)
 		add(&s.off, e.Secrets.Flag == config.Off)
 		add(&s.willing, e.Secrets.Flag != config.Off && e.API != "")

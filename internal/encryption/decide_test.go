@@ -57,7 +57,7 @@ func TestNext(t *testing.T) {
 		{Erasing, "on etcd", Erasing, "being erased"},
 		{Erasing, "on plain", Rewriting, "has begun on b"},
 		{Done, "on etcd=off", Done, ""},
-		{Done, "on older", Done, ""},
+		{Done, "on older", Rewriting, "until b runs this release"},
 		{Done, "on plain=off", Rewriting, "false on b"},
 		{Done, "plain=off plain=off etcd", Off, ""},
 		{Done, "own", Rewriting, ""},
@@ -95,6 +95,7 @@ func TestOnlyTheOperatorTurnsItOff(t *testing.T) {
 			require.Subset(t, []string{"plain", "on", "on=on", "etcd"}, drawn)
 		}
 		if next.Stage == Done || next.Stage == Erasing {
+			require.NotContains(t, drawn, "older")
 			require.NotContains(t, drawn, "plain")
 			require.NotContains(t, drawn, "plain=off")
 		}

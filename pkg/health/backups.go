@@ -18,6 +18,8 @@ type Backups struct {
 	// Off is set if the leader takes none.
 	Off    bool    `json:"off,omitempty"`
 	Stores []Store `json:"stores,omitempty"`
+	// Readable covers the stores that are no longer written too.
+	Readable []Readable `json:"readable,omitempty"`
 }
 
 // Store is a voter's folder, or S3.
@@ -41,29 +43,27 @@ type Store struct {
 	Shortened time.Time `json:"shortened,omitzero"`
 	// Drill is the zero value until the first has ended.
 	Drill api.Drill `json:"drill,omitzero"`
-	// Readable is what it holds from before the cluster encrypted its Secrets.
-	Readable Readable `json:"readable,omitzero"`
 }
 
-// Readable are backups that may hold Secrets in the clear.
+// Readable are the backups in one store that may hold Secrets in the clear.
 type Readable struct {
+	Node      string   `json:"node"`
+	URL       string   `json:"url"`
 	Snapshots []string `json:"snapshots,omitempty"`
 	Deltas    int      `json:"deltas,omitempty"`
 }
 
 // Notes names the backups in which Secrets may still be read without a key.
 func (b Backups) Notes() (notes []Problem) {
-	for _, s := range b.Stores {
-		files := slices.Clone(s.Readable.Snapshots)
-		if s.Readable.Deltas > 0 {
-			files = slices.Insert(files, 0, english.Plural(s.Readable.Deltas, "delta", ""))
+	for _, r := range b.Readable {
+		files := slices.Clone(r.Snapshots)
+		if r.Deltas > 0 {
+			files = slices.Insert(files, 0, english.Plural(r.Deltas, "delta", ""))
 		}
-		if len(files) > 0 {
-			notes = append(notes, Problem{
-				What: fmt.Sprintf("these older backups of server %s in %s may hold Secrets in the clear: %s", s.Node, s.URL, listing.Short(files)),
-				Next: "retention deletes them, apart from saved snapshots; to delete all now, `quorate etcd-snapshot prune --unencrypted` on " + s.Node,
-			})
-		}
+		notes = append(notes, Problem{
+			What: fmt.Sprintf("these older backups of server %s in %s may hold Secrets in the clear: %s", r.Node, r.URL, listing.Short(files)),
+			Next: "once you need no restore of that time, `quorate etcd-snapshot prune --unencrypted` on " + r.Node,
+		})
 	}
 	slices.SortFunc(notes, func(a, b Problem) int { return cmp.Compare(a.What, b.What) })
 	return notes

@@ -56,6 +56,7 @@ func TestSecretsInTheClearAreEncryptedAndErased(t *testing.T) {
 		b.Quorate(t, "kubectl", "delete", "secret", "gone")
 		harness.Eventually(t, "status says so", a.Exits(0, status, "in the clear, because of --secrets-encryption=false on a"))
 		old = snapshotOf(t, a, "old")
+		b.Quorate(t, "etcd-snapshot", "save", "--name", "idle")
 		require.Contains(t, harness.ReadFile(t, old), pin)
 		require.NoError(t, a.Exits(1, prune, "nothing was deleted")(t.Context()))
 	})
@@ -67,7 +68,7 @@ func TestSecretsInTheClearAreEncryptedAndErased(t *testing.T) {
 		harness.Eventually(t, "the leader is killed", func(context.Context) error { return harness.Expect(!a.Running(), "it runs") })
 		a.Flags = cluster.Flags
 		a.Start(t)
-		harness.Eventually(t, "status names what is left", a.Exits(0, status, "may hold Secrets in the clear", "old-a-", "prune --unencrypted"))
+		harness.Eventually(t, "status names what is left", a.Exits(0, status, "may hold Secrets in the clear", "old-a-", "idle-b-", "prune --unencrypted"))
 		require.Equal(t, 1, strings.Count(b.Log(), "quorate is ready"))
 		b.RequireEncrypted(t, "till")
 		require.Empty(t, harness.FilesWith(t, a.Path("server/db/etcd"), pin))
@@ -76,6 +77,7 @@ func TestSecretsInTheClearAreEncryptedAndErased(t *testing.T) {
 	harness.Step(t, "one command deletes the older backups, and the rest restore", func(t *testing.T) {
 		require.NotEmpty(t, harness.FilesWith(t, a.Path(snapshotDir), pin))
 		a.Quorate(t, prune...)
+		b.Quorate(t, prune...)
 		require.Empty(t, harness.FilesWith(t, a.Path(snapshotDir), pin))
 		require.Contains(t, a.Quorate(t, prune...), "0 snapshots and 0 deltas")
 		harness.Eventually(t, "status has no more to say", func(ctx context.Context) error {

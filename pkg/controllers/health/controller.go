@@ -116,6 +116,7 @@ func include(o *health.Observation, d serverapi.Description) {
 	o.Progress = cmp.Or(d.Progress, o.Progress)
 	o.ServerProblems, o.VIPs = append(o.ServerProblems, d.Problems...), append(o.VIPs, d.VIPs...)
 	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
+	o.Backups.Readable = append(o.Backups.Readable, d.Backups.Readable...)
 }
 
 func (c *Controller) observe(seen cluster.Sighting, now time.Time) health.Observation {

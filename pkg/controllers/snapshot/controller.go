@@ -57,6 +57,8 @@ type Controller struct {
 	drilling sync.Mutex
 	// keptUntil holds when each last stopped, in Unix milliseconds.
 	keptUntil [2]atomic.Int64
+	// idle is the last listing of the folder while it has no keeper.
+	idle atomic.Pointer[idleFolder]
 }
 
 // New returns a controller that has yet to Run.
@@ -81,17 +83,6 @@ func (c *Controller) Run(ctx context.Context) {
 			c.clock.Tell(m.Revision(), time.Now())
 		}
 		c.followEncryption()
-	}
-}
-
-// followEncryption has each store take a snapshot once etcd holds no Secret in the clear any more.
-func (c *Controller) followEncryption() {
-	before := c.ReadableBefore()
-	for i := range c.keepers {
-		if k := c.keepers[i].Get(); k != nil && before > k.ReadableBefore.Load() && k.Source.Revision() >= before {
-			k.ReadableBefore.Store(before)
-			k.Rescan()
-		}
 	}
 }
 
@@ -190,6 +181,7 @@ func (s source) Snapshot(ctx context.Context) (io.ReadCloser, error) {
 
 // Rescan has the stores looked at again, after a command has changed them.
 func (c *Controller) Rescan() {
+	c.idle.Store(nil)
 	for i := range c.keepers {
 		if k := c.keepers[i].Get(); k != nil {
 			k.Rescan()
@@ -208,26 +200,18 @@ func (c *Controller) primary() int {
 // Backups says how this server's stores stand.
 func (c *Controller) Backups() health.Backups {
 	leads := c.Cluster.Local.Get().Leads()
-	all := health.Backups{Off: leads && c.Settings.Disabled}
+	all := health.Backups{Off: leads && c.Settings.Disabled, Readable: c.readable()}
 	for i := range c.keepers {
 		if k := c.keepers[i].Get(); k != nil {
 			status := k.Status.Get()
 			all.Stores = append(all.Stores, health.Store{
 				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
 				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
-				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(), Readable: describe(status.Readable),
+				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(),
 			})
 		}
 	}
 	return all
-}
-
-func describe(r backup.Readable) health.Readable {
-	described := health.Readable{Deltas: len(r.Deltas)}
-	for _, s := range r.Snapshots {
-		described.Snapshots = append(described.Snapshots, s.Name)
-	}
-	return described
 }
 
 // stallSlack is how much longer than two periods a store may take before it counts as stuck.
