@@ -1,6 +1,7 @@
 package addon
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the admission policy
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -62,7 +64,8 @@ func (g *policyGuard) reconcile(ctx context.Context, v view) error {
 	if !exist && v.neverChosen() {
 		return g.enable(ctx)
 	}
-	return g.warn(ctx, v.warning(g.openNodes(exist && v.Runs(config.NetworkPolicy))))
+	nodes, _ := g.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+	return g.warn(ctx, v.warning(g.openNodes(nodes, exist && v.Runs(config.NetworkPolicy), time.Now())))
 }
 
 func (m *Manager) hasPolicies(ctx context.Context) (bool, error) {
@@ -88,22 +91,16 @@ func (g *policyGuard) enable(ctx context.Context) error {
 	return nil
 }
 
-// openNodes returns the Nodes that should enforce policies and do not. One that is silent gets some time to speak.
-func (g *policyGuard) openNodes(should bool) []string {
-	before := g.silentSince
-	if g.silentSince = map[string]time.Time{}; !should {
-		return nil
-	}
-	nodes, _ := g.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+// openNodes returns the Nodes that cannot enforce policies. While there are some to enforce, one that stays silent counts too.
+func (g *policyGuard) openNodes(nodes []*corev1.Node, enforcing bool, now time.Time) []string {
 	failing, silent := unenforced(nodes)
-	open := slices.Collect(maps.Keys(failing))
+	open, before := slices.Collect(maps.Keys(failing)), g.silentSince
+	g.silentSince = map[string]time.Time{}
 	for _, node := range silent {
-		since, seen := before[node]
-		if !seen {
-			since = time.Now()
-		}
-		if g.silentSince[node] = since; time.Since(since) >= keepInterval {
-			open = append(open, node)
+		if enforcing {
+			if g.silentSince[node] = cmp.Or(before[node], now); now.Sub(g.silentSince[node]) >= keepInterval {
+				open = append(open, node)
+			}
 		}
 	}
 	slices.Sort(open)

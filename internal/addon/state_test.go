@@ -2,6 +2,7 @@ package addon
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -44,10 +45,16 @@ func TestNodesThatEnforceNothingAreNamed(t *testing.T) {
 			{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: netpol.Condition, Status: enforces},
 		}}}
 	}
-	notes := State{Enabled: config.AllAddons}.policyNotes([]*corev1.Node{node("fine", corev1.ConditionTrue), node("broken", corev1.ConditionFalse), node("older", "")})
+	nodes := []*corev1.Node{node("fine", corev1.ConditionTrue), node("broken", corev1.ConditionFalse), node("older", "")}
+	notes := State{Enabled: config.AllAddons}.policyNotes(nodes)
 	require.Len(t, notes, 2)
 	require.Contains(t, notes[0].What, "Node broken")
 	require.Contains(t, notes[1].What, "NetworkPolicies: older")
+
+	g, now := &policyGuard{}, time.Now()
+	require.Equal(t, []string{"broken"}, g.openNodes(nodes, false, now), "the author of the first policy is warned")
+	require.Equal(t, []string{"broken"}, g.openNodes(nodes, true, now.Add(time.Hour)))
+	require.Equal(t, []string{"broken", "older"}, g.openNodes(nodes, true, now.Add(time.Hour+keepInterval)))
 }
 
 func TestPoliciesAreBackOnceNoServerDisablesThem(t *testing.T) {

@@ -11,7 +11,8 @@ import (
 	"quorate.dev/quorate/pkg/watched"
 )
 
-// Condition is the Node condition that says whether the node enforces the policies. It is absent while there are none.
+// Condition is the Node condition that says whether the node enforces the policies. It is absent while there are none,
+// unless the node could not enforce one.
 const Condition corev1.NodeConditionType = "NetworkPolicyEnforced"
 
 // reportInterval is how soon the condition is back on a Node that was made again.
@@ -25,10 +26,10 @@ type outcome struct {
 
 func (o outcome) mark(node *corev1.Node) {
 	switch {
-	case !o.policies:
-		kube.DropCondition(node, Condition)
 	case o.failure != "":
 		kube.SetCondition(node, corev1.NodeCondition{Type: Condition, Status: corev1.ConditionFalse, Reason: "Failed", Message: o.failure})
+	case !o.policies:
+		kube.DropCondition(node, Condition)
 	default:
 		kube.SetCondition(node, corev1.NodeCondition{Type: Condition, Status: corev1.ConditionTrue, Reason: "RulesWritten", Message: "the rules are in nftables"})
 	}
@@ -41,7 +42,7 @@ func (e *Enforcer) report(ctx context.Context) {
 		pause := reportInterval
 		if o.known && e.markNode(ctx, o) != nil { // the kubelet reports an API that is away
 			pause = 2 * time.Second
-		} else if !o.policies {
+		} else if !o.policies && o.failure == "" {
 			pause = 24 * time.Hour
 		}
 		if !watched.Pause(ctx, pause, changed) {

@@ -132,8 +132,9 @@ func (e *Enforcer) enforce(ctx context.Context) {
 		}
 		result := outcome{known: true, policies: t.watch != nil}
 		if pause = steadyInterval; err != nil {
-			trouble.Warnf("Cannot enforce NetworkPolicies: %v", err)
-			result.failure = err.Error()
+			if result.failure = err.Error(); result.policies || t.written != t.script {
+				trouble.Warnf("Cannot enforce NetworkPolicies: %v", err)
+			}
 		} else if t.starting {
 			pause = startingInterval
 		}
@@ -162,6 +163,11 @@ func (t *term) reconcile(ctx context.Context) error {
 	if t.script == "" {
 		return unobserved
 	}
+	return errors.Join(unobserved, t.bringUpToDate(ctx))
+}
+
+// bringUpToDate makes the table match the script, and says if that does not enforce it.
+func (t *term) bringUpToDate(ctx context.Context) error {
 	if t.watch != nil && t.script == t.written && (t.damaged.Swap(false) || time.Since(t.checked) > checkInterval) {
 		if t.checked = time.Now(); !firewall.HasGoto(ctx, table, "to-pods") {
 			t.written = ""
@@ -173,10 +179,8 @@ func (t *term) reconcile(ctx context.Context) error {
 		}
 		t.written, t.checked = t.script, time.Now()
 	}
-	if t.watch == nil {
-		return nil
-	}
-	return errors.Join(unobserved, t.checkBridge(), t.checkProxy())
+	// Also without policies, so that the author of the first is warned.
+	return errors.Join(t.checkBridge(), t.checkProxy())
 }
 
 // observe brings the script up to date. While the runtime does not answer, its last answer stands.
