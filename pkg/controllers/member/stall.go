@@ -13,8 +13,6 @@ const (
 	silenceLimit = 10 * time.Second
 	// stallLimit is for one that reports no progress. It leaves time to open a large database.
 	stallLimit = 45 * time.Second
-	// comparingLimit takes its place while the contents are being compared, which can take minutes.
-	comparingLimit = 10 * time.Minute
 )
 
 // stallWatch follows the learner's progress on the leader's own clock.
@@ -23,6 +21,8 @@ type stallWatch struct {
 	id           membership.ID
 	progress     membership.Progress
 	heard, moved time.Time
+	// marked is when mark last ran.
+	marked time.Time
 	// dialled is the last learner whose peer port answered.
 	dialled membership.ID
 }
@@ -49,18 +49,18 @@ func (w *stallWatch) hear(id membership.ID, progress membership.Progress, settle
 	}
 }
 
-// mark sets Stalled on a learner that has run out of time.
+// mark sets Stalled on a learner that has run out of time. A comparison of the contents, which can take minutes, does not count.
 func (w *stallWatch) mark(members membership.Members, comparing bool, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	limit := stallLimit
 	if comparing {
-		limit = comparingLimit
+		w.moved = w.moved.Add(min(now.Sub(w.marked), now.Sub(w.moved)))
 	}
+	w.marked = now
 	for i, m := range members {
 		if m.Learner {
 			w.follow(m.ID, now)
-			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > limit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
+			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
 		}
 	}
 }

@@ -33,7 +33,10 @@ func TestStallWatch(t *testing.T) {
 	require.EqualValues(t, 46, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "caught up, never ready")
 	require.EqualValues(t, 47, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s % 2}, 9, now) }), "starts again and again")
 	require.Zero(t, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Bytes: s % 100}, 9, now) }), "is sent the database again")
+	require.EqualValues(t, 246, stalledAfter(func(w *stallWatch, s uint64, now time.Time) {
+		comparing = s > 0 && s <= 200
+		w.hear(2, membership.Progress{Applied: s}, s, now)
+	}), "has its whole time after a long comparison")
 	comparing = true
-	require.EqualValues(t, 601, stalledAfter(func(w *stallWatch, s uint64, now time.Time) { w.hear(2, membership.Progress{Applied: s}, s, now) }), "waits for a comparison")
 	require.EqualValues(t, 11, stalledAfter(func(*stallWatch, uint64, time.Time) {}), "silent during one")
 }
