@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -55,8 +56,9 @@ type containers struct {
 	places   map[string]place
 }
 
-// stop kills the running containers that may write to any of the folders, and returns their Pods.
-func (c *containers) stop(ctx context.Context, folders []string) (pods []corev1.ObjectReference, err error) {
+// stop kills the running containers that may write to any of the folders, and returns the Pods of those that are held.
+func (c *containers) stop(ctx context.Context, held, interrupted []string) (pods []corev1.ObjectReference, err error) {
+	folders := slices.Concat(held, interrupted)
 	if len(folders) == 0 {
 		c.close()
 		return nil, nil
@@ -81,14 +83,21 @@ func (c *containers) stop(ctx context.Context, folders []string) (pods []corev1.
 	}
 	var stopping errgroup.Group
 	for _, container := range list.Containers {
-		if !slices.ContainsFunc(folders, func(f string) bool { return slices.ContainsFunc(c.writable[container.Id], c.places[f].contains) }) {
+		writes := func(folder string) bool {
+			return slices.ContainsFunc(c.writable[container.Id], c.places[folder].contains)
+		}
+		if !slices.ContainsFunc(folders, writes) {
 			continue
 		}
-		labels := container.Labels
-		pods = append(pods, corev1.ObjectReference{
-			APIVersion: "v1", Kind: "Pod", Namespace: labels[kubelettypes.KubernetesPodNamespaceLabel],
-			Name: labels[kubelettypes.KubernetesPodNameLabel], UID: types.UID(labels[kubelettypes.KubernetesPodUIDLabel]),
-		})
+		pod := corev1.ObjectReference{
+			APIVersion: "v1", Kind: "Pod", Namespace: container.Labels[kubelettypes.KubernetesPodNamespaceLabel],
+			Name: container.Labels[kubelettypes.KubernetesPodNameLabel], UID: types.UID(container.Labels[kubelettypes.KubernetesPodUIDLabel]),
+		}
+		if slices.ContainsFunc(held, writes) {
+			pods = append(pods, pod)
+		} else {
+			logrus.Warnf("Killing a container of Pod %s/%s: etcd's disk is filling fast, and its volume has yet to be measured", pod.Namespace, pod.Name)
+		}
 		stopping.Go(func() error { // without a grace period, in which it could take all that is left
 			_, err := client.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: container.Id})
 			return err

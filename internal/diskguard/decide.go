@@ -47,21 +47,16 @@ type verdict struct {
 	cleared bool
 }
 
-// judge compares the volumes that are not held with the baseline. unmeasured are those that were too large to measure in time.
-func judge(room reserve.Room, before baseline, now sizes, unmeasured []string) (v verdict) {
-	if !room.Short() {
-		return verdict{cleared: len(unmeasured) == 0}
-	} else if before.sizes == nil {
-		return verdict{hold: unmeasured, cleared: len(unmeasured) == 0}
-	}
+// judge compares the volumes that are not held with the baseline. began is the free space when their measuring began.
+func judge(room reserve.Room, before baseline, now sizes, began int64) (v verdict) {
 	growth := func(folder string) int64 { return max(0, now[folder]-before.sizes[folder]) }
 	var total int64
 	for folder := range now {
 		total += growth(folder)
 	}
-	// Something else has taken most of the room, such as an image or the backups.
-	if min(total, before.taken) < (before.free-room.Free)/4 {
-		return verdict{hold: unmeasured, cleared: len(unmeasured) == 0}
+	// Either there is room, or something else has taken most of it, such as an image or the backups.
+	if !room.Short() || min(total, before.taken) < (before.free-began)/4 {
+		return verdict{cleared: true}
 	}
 	fastestFirst := slices.SortedFunc(maps.Keys(now), func(a, b string) int { return cmp.Or(cmp.Compare(growth(b), growth(a)), cmp.Compare(a, b)) })
 	for _, folder := range fastestFirst {
@@ -69,9 +64,6 @@ func judge(room reserve.Room, before baseline, now sizes, unmeasured []string) (
 			break
 		}
 		v.hold, total = append(v.hold, folder), total-growth(folder)
-	}
-	if len(v.hold) == 0 {
-		v.hold = unmeasured
 	}
 	return v
 }

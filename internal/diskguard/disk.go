@@ -1,16 +1,13 @@
 package diskguard
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
 	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/internal/trash"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 const emptyDirs = "/var/lib/kubelet/pods/*/volumes/kubernetes.io~empty-dir/*"
@@ -34,34 +31,3 @@ func (g *guard) folders() (folders []string) {
 }
 
 func contains(folder, path string) bool { return strings.HasPrefix(path+"/", folder+"/") }
-
-// measure adds up all folders at once, so that a large one does not hold up the rest. It asks giveUp while it waits.
-func measure(ctx context.Context, folders []string, giveUp func() bool) (measured sizes, unmeasured []string) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	found, failures := make([]int64, len(folders)), make([]error, len(folders))
-	var walks sync.WaitGroup
-	for i, folder := range folders {
-		walks.Go(func() { found[i], failures[i] = trash.Size(ctx, folder) })
-	}
-	done := make(chan struct{})
-	go func() {
-		walks.Wait()
-		close(done)
-	}()
-	for watched.Pause(ctx, shortestPause, done) && !watched.Closed(done) {
-		if giveUp() {
-			cancel()
-		}
-	}
-	<-done
-	measured = sizes{}
-	for i, folder := range folders {
-		if failures[i] == nil {
-			measured[folder] = found[i]
-		} else {
-			unmeasured = append(unmeasured, folder)
-		}
-	}
-	return measured, unmeasured
-}

@@ -37,6 +37,14 @@ func (d Disk) Room() Room {
 	return room
 }
 
+// roomIn leaves out scratch files, which use the room that the floor keeps for them, and will soon be gone.
+func (d Disk) roomIn(dir datadir.Dir) Room {
+	if Borrowed(dir) {
+		d.Free += snapshotCopies * d.Database
+	}
+	return d.Room()
+}
+
 func roomOf(size, free int64) Room {
 	return Room{Free: free, Floor: size * EvictionPercent / 100, Margin: min(maxMargin, size/10)}
 }
@@ -47,7 +55,7 @@ func RoomAt(dir datadir.Dir, path string) Room {
 	if unix.Statfs(path, &fs) != nil {
 		return Room{}
 	} else if d := Measure(dir, path); d.Size > 0 {
-		return d.Room()
+		return d.roomIn(dir)
 	}
 	block := uint64(fs.Frsize)
 	return roomOf(int64(fs.Blocks*block), int64(fs.Bavail*block))
