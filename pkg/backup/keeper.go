@@ -175,6 +175,7 @@ func (k *Keeper) capture(ctx context.Context) (Image, error) {
 func (k *Keeper) take(ctx context.Context, kind Kind, round int64) error {
 	k.copying.Lock()
 	defer k.copying.Unlock()
+	defer reserve.Borrow(k.DataDir)()
 	image, err := k.capture(ctx)
 	if err != nil {
 		return err
@@ -222,7 +223,9 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 		case interval > 0 && now.Sub(tidied) >= interval:
 			tidied = now
 			k.copying.Lock()
+			endLoan := reserve.Borrow(k.DataDir)
 			_, failure := k.Compact(ctx, false, k.capture)
+			endLoan()
 			k.copying.Unlock()
 			k.tidied(ctx, failure)
 			k.reread.Ring()
