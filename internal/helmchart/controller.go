@@ -49,6 +49,9 @@ type Controller struct {
 	Static Static
 	// Kubeconfig is the file with which Helm reaches the API, and Scratch a folder for it alone.
 	Kubeconfig, Scratch string
+
+	// described holds the UID of each HelmChart whose release has been asked for its version.
+	described sync.Map
 }
 
 // Run returns when ctx ends, and no Helm runs any more.

@@ -48,6 +48,8 @@ type Job struct {
 	// AsIs leaves a release that is deployed untouched.
 	AsIs      bool
 	Uninstall bool
+	// Describe only finds out which version is deployed.
+	Describe bool
 	// Digest changes with everything that calls for an upgrade.
 	Digest string
 	// Authors have written its inputs.

@@ -38,6 +38,12 @@ func (c *Controller) install(ctx context.Context, in *inputs) error {
 	} else if records, err := c.records(ctx, j.Name, j.Place, ",status!=superseded"); len(records) == 0 {
 		// Installing it unasked would undo someone's `helm uninstall`, or get in the way of recovering its namespace.
 		return cmp.Or(err, errors.New("the release is gone; to install it again, change the HelmChart's values, or delete it and make it again"))
+	} else if version == "" {
+		version = c.describe(ctx, chart, j)
+	}
+	// Whoever has written only a record or values does not get to choose the version for later runs, which they may not limit.
+	if old := j.Installed; len(in.authors) > len(in.own) && j.Source.Chart != "" && j.Source.Version == "" && old.Source == j.Source.Digest() {
+		version = old.Version
 	}
 	status := chart.Status
 	status.Digest, status.Chart = j.Digest, v1.Chart{Source: j.Source.Digest(), Version: version}
@@ -47,6 +53,20 @@ func (c *Controller) install(ctx context.Context, in *inputs) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:null}}}`, chart.UID, AnnotationRecovered)
 	_, err = c.Kube.Dynamic.Resource(v1.Charts).Namespace(chart.Namespace).Patch(ctx, chart.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
+}
+
+// describe returns the version of a release that v0.1 installed, which put none into the status. It
+// asks once, and returns "" if that fails or the records have authors. The next upgrade then fills it in.
+func (c *Controller) describe(ctx context.Context, chart *v1.HelmChart, j Job) string {
+	if _, asked := c.described.LoadOrStore(chart.UID, true); asked {
+		return ""
+	}
+	j.Describe = true
+	result, err := runChild(ctx, j, c.Kubeconfig, c.Scratch)
+	if err != nil && ctx.Err() == nil {
+		logrus.Warnf("Cannot read which version HelmChart %s has installed; give it a version", cache.MetaObjectToName(chart))
+	}
+	return result.Version
 }
 
 // deploy installs or upgrades a release, and returns its chart's version.

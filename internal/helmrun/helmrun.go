@@ -66,6 +66,12 @@ func run(j helmchart.Job, limit *rights) (none helmchart.Result, err error) {
 	if err != nil {
 		return none, err
 	}
+	if j.Describe {
+		if deployed == nil {
+			return none, nil
+		}
+		return helmchart.Result{Version: deployed.Chart.Metadata.Version}, nil
+	}
 	steps, err := decide(j, last, deployed != nil, time.Now())
 	if err != nil {
 		return none, err

@@ -107,6 +107,11 @@ func TestHelmChartsLendNoRights(t *testing.T) {
 			teamChart("admin", latest+", valuesSecrets: [{name: values, keys: [v]}], values: {peek: true, objects: ["+clusterRole("admins")+"]}"))
 		awaitMap(t, "admin", "blue 1.0.0")
 		a.do(t, "kubectl get clusterrole/admins")
+
+		// As after an upgrade from v0.1.
+		a.Quorate(t, as("", "patch helmchart/admin --subresource=status --type=merge -p", `{"status": {"chart": null}}`)...)
+		look(t, "admin")
+		harness.Eventually(t, "it learns its version", a.Shows("-n team helmchart/admin", "{.status.chart.version}", "1.0.0"))
 	})
 
 	harness.Step(t, "a tenant's may do only what the tenant may", func(t *testing.T) {
