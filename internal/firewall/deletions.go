@@ -43,5 +43,5 @@ func OnDeletion(ctx context.Context, table string, deleted func()) error {
 func HasGoto(ctx context.Context, table, chain string) bool {
 	family, name, _ := strings.Cut(table, " ")
 	rules, _ := command(ctx, "", "nft", "list", "chain", family, name, chain) // writing it says why nft does not work
-	return strings.Contains(rules, " goto ")
+	return slices.Contains(strings.Fields(rules), "goto")
 }
