@@ -35,9 +35,9 @@ type Growth struct {
 // Begin returns the Growth of a history that stands at a mark.
 func Begin(now Mark) Growth { return Growth{last: now} }
 
-// step is a thirty-second of the quota, or more in a large database, and always a small part of the room that is left.
+// step is 48 MiB of the default quota, or more in a large database, and always a small part of the room that is left.
 func step(s membership.Storage) uint64 {
-	return uint64(max(min(max(s.Quota/32, s.InUse/4), (s.Quota-s.InUse)/8), s.Quota/128))
+	return uint64(max(min(max(s.Quota*3/128, s.InUse/4), (s.Quota-s.InUse)/8), s.Quota/128))
 }
 
 // After returns the Growth at a later mark. While Events are refused it goes by the clock as

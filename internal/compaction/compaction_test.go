@@ -34,7 +34,7 @@ func TestUpdatesNeverFillTheQuotaAndOnlyTheLastEighthCostsTheBackupsHistory(t *t
 			inUse := (live + now.Revision - compacted) * mebibyte
 			require.Less(t, inUse, int64(quota))
 			if keepsUp && live < 64 {
-				require.LessOrEqual(t, now.Revision-compacted, int64(2*(64+16)+16))
+				require.LessOrEqual(t, now.Revision-compacted, int64(2*(56+16)+16))
 			}
 			s := membership.Storage{Size: inUse, InUse: inUse, Quota: quota}
 			growth = growth.After(now, s)

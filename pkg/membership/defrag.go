@@ -13,11 +13,13 @@ type Storage struct {
 	Unscrubbed bool
 }
 
-// Defragmenting pays if it halves the file and frees a thirty-second of the
-// quota (64 MiB by default), or frees that much of a file close to its quota.
+// Defragmenting pays if it halves the file and frees a thirty-second of the quota (64 MiB by default). The closer
+// the file is to its quota, the less it has to free. A flood of Events alone stays below that: it would
+// stop the member again and again, for as long as it takes to copy three quarters of the quota.
 func (s Storage) wasteful() bool {
 	free := s.Size - s.InUse
-	return free >= s.Quota/32 && ((free >= s.Size/2 && !s.Churning) || s.Size >= s.Quota*4/5)
+	halves, near, nearer := free >= s.Size/2 && !s.Churning, s.Size >= s.Quota*4/5, s.Size >= s.Quota-s.Quota/8
+	return free >= s.Quota/32 && (halves || (near && free >= s.Quota/8) || nearer)
 }
 
 // RefusesEvents reports whether the rest of the quota is kept for other objects: a quarter

@@ -20,7 +20,9 @@ func TestNextDefrag(t *testing.T) {
 		want    string
 	}{
 		"too little to gain":        {all: []Storage{db("a", 60, 1), db("b", 1000, 600)}},
-		"close to the quota":        {all: []Storage{db("a", 60, 1), db("b", 1700, 1600)}, want: "b"},
+		"close to the quota":        {all: []Storage{db("a", 60, 1), db("b", 1700, 1400)}, want: "b"},
+		"full of Events":            {all: []Storage{db("a", 60, 1), db("b", 1700, 1536)}},
+		"closer still":              {all: []Storage{db("a", 60, 1), db("b", 1800, 1700)}, want: "b"},
 		"the leader last":           {all: []Storage{db("a", 900, 9), db("b", 900, 9)}, want: "b"},
 		"and then the leader":       {all: []Storage{db("a", 900, 9), db("b", 9, 9)}, want: "a"},
 		"not while one is down":     {all: []Storage{db("a", 9, 9), db("b", 900, 9), down}},

@@ -66,7 +66,7 @@ func TestUpdatesOfALargeObjectTakeBoundedMemory(t *testing.T) {
 func TestAFloodOfEventsStopsOnlyEvents(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
-	cluster.Flags = []string{fmt.Sprint("--etcd-arg=quota-backend-bytes=", 64<<20), "--etcd-snapshot-delta-period=1s"}
+	cluster.Flags = []string{fmt.Sprint("--etcd-arg=quota-backend-bytes=", 32<<20), "--etcd-snapshot-delta-period=1s"}
 	cluster.Grow(t, harness.EtcdAndAPI)
 	a := cluster.Servers[0]
 	core := a.Kube(t).CoreV1()
@@ -78,15 +78,15 @@ func TestAFloodOfEventsStopsOnlyEvents(t *testing.T) {
 		return err
 	}
 	var refused int
-	for range 800 {
+	for range 400 {
 		if err := report(t.Context()); err != nil {
 			require.ErrorContains(t, err, "Events are refused to leave room for other objects")
 			refused++
 		}
 	}
-	require.InDelta(t, 400, refused, 200)
+	require.InDelta(t, 200, refused, 100)
 	_, err := core.ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "other"}, BinaryData: map[string][]byte{"data": make([]byte, 900<<10)},
+		ObjectMeta: metav1.ObjectMeta{Name: "other"}, BinaryData: map[string][]byte{"data": make([]byte, 500<<10)},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	harness.Eventually(t, "status says so", a.Exits(1, status, "Events are refused"))
