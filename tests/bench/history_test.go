@@ -111,7 +111,7 @@ func testHistory(t *testing.T, count int, length int64) {
 		require.Zero(t, past.End(syscall.SIGINT))
 
 		began = time.Now()
-		a.Restore(t, dir)
+		a.Restore(t, dir, "--cluster-reset-accept-loss")
 		restore.addTime(time.Since(began))
 		a.Start(t)
 		restart.addTime(time.Since(began))
