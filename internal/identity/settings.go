@@ -30,7 +30,7 @@ func NewSettings(cfg *config.Server) serverapi.Settings {
 // CheckFlags refuses flags that contradict the data dir, and takes over the one setting that may change.
 func CheckFlags(own *state.Server, cfg *config.Server) error {
 	if own.Node != cfg.Name {
-		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir",
+		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or give another --data-dir",
 			cfg.DataDir, own.Node, cfg.Name, own.Node)
 	}
 	own.Settings.SecretsEncryption = cfg.SecretsEncryption.Or(own.Settings.SecretsEncryption)

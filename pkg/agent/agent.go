@@ -136,7 +136,7 @@ func (a *agent) preflight(ctx context.Context) error {
 		return err
 	}
 	if len(s.Servers) > 0 && s.Node != a.cfg.Name {
-		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or use an empty --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
+		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or give another --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
 	}
 	a.state.Set(s)
 	a.releases = &release.Host{Shelf: release.Shelf{Dir: a.dir}, Origin: servers{a}}

@@ -38,7 +38,7 @@ func (a *agent) catchUp(ctx context.Context) error {
 			}
 			defer client.Close()
 			if grant, err = serverapi.Enrol.Call(ctx, client, url, request); err == nil && !slices.Contains(grant.CAHashes, known[0]) {
-				err = fmt.Errorf("%s belongs to another cluster; to join that one, use an empty --data-dir", url)
+				err = fmt.Errorf("%s belongs to another cluster; to join that one, give another --data-dir", url)
 			}
 			return grant, err
 		})

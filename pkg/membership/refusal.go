@@ -142,5 +142,5 @@ func CheckStop(ms Members, node string) *Refusal {
 
 // Copied refuses a second run of a member that answers at its own address.
 func Copied(m Member) *Refusal {
-	return refuse(NameTaken, "member %s is running at %s, so this data dir is a copy of that server's; join with an empty --data-dir and another --node-name", m, m.PeerURL)
+	return refuse(NameTaken, "member %s is running at %s, so this data dir is a copy of that server's; join with another --data-dir and --node-name", m, m.PeerURL)
 }
