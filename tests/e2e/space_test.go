@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -56,14 +58,24 @@ func TestSpaceIsFreedWithoutAnOperator(t *testing.T) {
 		require.NotContains(t, a.Log(), "Defragmented member a-")
 	})
 
-	harness.Step(t, "history that fills the quota is dropped", func(t *testing.T) {
-		var err error
-		for i := 0; err == nil; i++ {
-			require.Less(t, i, 5000, "the quota is never reached")
-			_, err = etcd.Put(t.Context(), "same", value)
-		}
-		require.ErrorIs(t, err, rpctypes.ErrNoSpace)
+	harness.Step(t, "history is dropped as it grows, and under an alarm", func(t *testing.T) {
+		first := a.PutKey(t, "same", value)
+		harness.Eventually(t, "it is compacted", func(ctx context.Context) error {
+			if _, err := etcd.Put(ctx, "same", value); err != nil {
+				return err
+			}
+			_, err := etcd.Get(ctx, "same", clientv3.WithRev(first))
+			return harness.Expect(errors.Is(err, rpctypes.ErrCompacted), "%v", err)
+		})
+		// Only a client that outruns the compaction could raise it now.
+		last := a.PutKey(t, "same", value)
+		a.PutKey(t, "same", value)
+		alarm := &etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: a.Member(t).ID, Alarm: etcdserverpb.AlarmType_NOSPACE}
+		_, err := etcdserverpb.NewMaintenanceClient(etcd.ActiveConnection()).Alarm(t.Context(), alarm)
+		require.NoError(t, err)
 		harness.Eventually(t, "writes work again", func(ctx context.Context) error { _, err := etcd.Put(ctx, "same", "small"); return err })
+		_, err = etcd.Get(t.Context(), "same", clientv3.WithRev(last))
+		require.ErrorIs(t, err, rpctypes.ErrCompacted)
 	})
 
 	harness.Step(t, "live data that fills it is reported until it is deleted", func(t *testing.T) {
