@@ -50,16 +50,133 @@ linters:
           deny:
             - pkg: k8s.io/kubernetes
               desc: only cmd/upstream may import it, so that the rest builds in seconds
-        imports-point-down:
+        # Imports run one way, as docs/architecture.md shows. Each domain is denied those that it does not stand on.
+        no-commands:
           list-mode: lax
-          files: ["${base-path}/pkg/**", "${base-path}/internal/**"]
+          files: ["${base-path}/pkg/**"]
+          deny: [{pkg: quorate.dev/quorate/cmd}]
+        base:
+          list-mode: lax
+          files: ["${base-path}/pkg/base/**"]
           deny:
-            - pkg: quorate.dev/quorate/cmd
-              desc: cmd imports pkg, never the reverse
+            - pkg: quorate.dev/quorate/pkg/apis
+            - pkg: quorate.dev/quorate/pkg/pki
+            - pkg: quorate.dev/quorate/pkg/etcd
+            - pkg: quorate.dev/quorate/pkg/kube
+            - pkg: quorate.dev/quorate/pkg/cluster
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        apis:
+          list-mode: lax
+          files: ["${base-path}/pkg/apis/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/base
+            - pkg: quorate.dev/quorate/pkg/pki
+            - pkg: quorate.dev/quorate/pkg/etcd
+            - pkg: quorate.dev/quorate/pkg/kube
+            - pkg: quorate.dev/quorate/pkg/cluster
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        pki:
+          list-mode: lax
+          files: ["${base-path}/pkg/pki/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/etcd
+            - pkg: quorate.dev/quorate/pkg/kube
+            - pkg: quorate.dev/quorate/pkg/cluster
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        etcd:
+          list-mode: lax
+          files: ["${base-path}/pkg/etcd/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/kube
+            - pkg: quorate.dev/quorate/pkg/cluster
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        kube:
+          list-mode: lax
+          files: ["${base-path}/pkg/kube/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/cluster
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        cluster:
+          list-mode: lax
+          files: ["${base-path}/pkg/cluster/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        membership:
+          list-mode: lax
+          files: ["${base-path}/pkg/membership/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        backup:
+          list-mode: lax
+          files: ["${base-path}/pkg/backup/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        addons:
+          list-mode: lax
+          files: ["${base-path}/pkg/addons/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        rollout:
+          list-mode: lax
+          files: ["${base-path}/pkg/rollout/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/daemon
+        recovery:
+          list-mode: lax
+          files: ["${base-path}/pkg/recovery/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/daemon
         # Strict: whatever is not listed, and so all I/O, is refused.
         pure-membership:
           list-mode: strict
-          files: ["**/pkg/membership/*.go", "!$test"]
+          files: ["**/pkg/etcd/quorum/*.go", "!$test"]
           allow:
             - cmp$
             - errors$
@@ -76,7 +193,7 @@ linters:
         # The same for the other deciders. They may name the types of packages that do I/O.
         pure-deciders:
           list-mode: strict
-          files: ["**/internal/{aside,epoch,resetplan,seatplan}/*.go", "!$test"]
+          files: ["**/pkg/{etcd/aside,cluster/epoch,cluster/model,recovery/resetplan,membership/own/ownplan}/*.go", "!$test"]
           allow:
             - cmp$
             - errors$
@@ -85,8 +202,8 @@ linters:
             - slices$
             - strings$
             - time$
-            - quorate.dev/quorate/internal/epoch$
-            - quorate.dev/quorate/internal/state$
-            - quorate.dev/quorate/pkg/datadir$
-            - quorate.dev/quorate/pkg/membership$
-            - quorate.dev/quorate/pkg/serverapi$
+            - quorate.dev/quorate/pkg/cluster/epoch$
+            - quorate.dev/quorate/pkg/cluster/state$
+            - quorate.dev/quorate/pkg/base/datadir$
+            - quorate.dev/quorate/pkg/etcd/quorum$
+            - quorate.dev/quorate/pkg/cluster/model$

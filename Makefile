@@ -11,7 +11,7 @@ package: ## Write an archive, a deb and checksums to dist/ (ARCH=arm64, VERSION=
 test: ## Install what is needed, then run every test
 	@scripts/test.sh all
 
-unit: ## Run unit tests only (PKG=./pkg/membership, RUN=regexp)
+unit: ## Run unit tests only (PKG=./pkg/etcd/quorum, RUN=regexp)
 	@scripts/test.sh unit
 
 sim: ## Run the simulation (STEPS=N, SEED=N), and show that it finds faults that are put in

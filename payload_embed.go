@@ -5,7 +5,7 @@ package main
 import (
 	_ "embed"
 
-	"quorate.dev/quorate/pkg/node/payload"
+	"quorate.dev/quorate/pkg/kube/node/payload"
 )
 
 // scripts/build.sh supplies both. The build tag keeps them out of vet, lint and tests.

@@ -13,7 +13,7 @@ ldflags='-s -w'
 if [[ -n ${VERSION:-} ]]; then
 	[[ $VERSION =~ ^v[0-9]+\.[0-9]+\.[0-9]+([-+][0-9A-Za-z.+-]+)?$ ]] ||
 		die "VERSION=$VERSION is not a version such as v0.2.0"
-	ldflags+=" -X quorate.dev/quorate/pkg/version.Quorate=$VERSION"
+	ldflags+=" -X quorate.dev/quorate/pkg/base/version.Quorate=$VERSION"
 fi
 
 ldflags+=$(kubernetes_ldflags)

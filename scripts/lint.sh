@@ -58,7 +58,7 @@ analyzed() { go list -tags "$tags" -f '{{.Dir}}' ./... | grep -vxF -e "$PWD" -e 
 check_vet() {
 	local packages
 	mapfile -t packages < <(analyzed)
-	go vet -tags "$tags" "${packages[@]}" && go vet -tags failpoints ./pkg/failpoint
+	go vet -tags "$tags" "${packages[@]}" && go vet -tags failpoints ./pkg/base/failpoint
 }
 
 check_golangci() {
@@ -66,7 +66,7 @@ check_golangci() {
 	binary=$(scripts/tools.sh golangci-lint) || return
 	mapfile -t packages < <(analyzed)
 	"$binary" run "${packages[@]}" || status=1
-	"$binary" run --build-tags failpoints ./pkg/failpoint || status=1
+	"$binary" run --build-tags failpoints ./pkg/base/failpoint || status=1
 	"$binary" run "${light[@]}" . ./cmd/upstream || status=1
 	(cd payload && "$binary" run "${light[@]}" ./...) || status=1
 	return "$status"

@@ -15,7 +15,7 @@ if [[ -n ${BINARY:-} ]]; then
 else
 	BINARY=bin/quorate-$ARCH
 	PAYLOAD=require OUT=$BINARY scripts/build.sh
-	version=${VERSION:-$(sed -n 's/^var Quorate = "\(.*\)"$/\1/p' pkg/version/version.go)}
+	version=${VERSION:-$(sed -n 's/^var Quorate = "\(.*\)"$/\1/p' pkg/base/version/version.go)}
 fi
 [[ -n $version ]] || die "cannot tell the version of $BINARY"
 

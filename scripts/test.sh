@@ -14,9 +14,9 @@ unit() {
 	go_test $packages
 }
 
-# The race detector needs cgo and so a build of its own. Nothing under pkg or internal
+# The race detector needs cgo and so a build of its own. Nothing under pkg
 # imports Kubernetes' servers, which keeps them out of it. -short trims the property tests.
-race() { CGO_ENABLED=1 go_test -race -short ./pkg/... ./internal/...; }
+race() { CGO_ENABLED=1 go_test -race -short ./pkg/...; }
 
 # Tests that drive the binary are never cached, as Go does not see it change.
 # Most of their time is spent waiting, so more run at once than there are cores.
@@ -39,7 +39,7 @@ fuzz() {
 	local file target
 	while IFS=: read -r file target; do
 		go test -vet=off -run '^$' -fuzz "^$target\$" -fuzztime "${DURATION:-30s}" "./$(dirname "$file")"
-	done < <(grep -rEo --include='*_test.go' '^func Fuzz\w+' pkg internal | sed 's/func //')
+	done < <(grep -rEo --include='*_test.go' '^func Fuzz\w+' pkg | sed 's/func //')
 }
 
 case ${1:-} in

@@ -5,11 +5,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/pkg/agent"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/node"
-	"quorate.dev/quorate/pkg/release"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/daemon/agent"
+	"quorate.dev/quorate/pkg/kube/node"
 )
 
 // Command returns `quorate agent`, which runs until SIGTERM or SIGINT.

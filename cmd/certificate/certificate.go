@@ -10,10 +10,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/expiry"
-	"quorate.dev/quorate/pkg/controlplane"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/kube/controlplane"
 	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/pki/expiry"
 )
 
 // Command returns `quorate certificate`.

@@ -9,16 +9,16 @@ import (
 	"slices"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
+	xterm "golang.org/x/term"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/keyring"
-	"quorate.dev/quorate/internal/listing"
-	"quorate.dev/quorate/internal/prompt"
-	"quorate.dev/quorate/internal/rotation"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/listing"
+	"quorate.dev/quorate/pkg/base/term"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/pki/keyring"
+	"quorate.dev/quorate/pkg/rollout/rotation"
 )
 
 func rotateCACommand() *cli.Command {
@@ -147,7 +147,7 @@ func finish(c *cli.Context, dir datadir.Dir, phase pki.CAPhase) error {
 		case c.Bool("dry-run"), c.Bool("force"):
 		case len(lockouts.Hosts)+len(lockouts.Tokens) > 0:
 			return errors.New("nothing was changed, as hosts or tokens would be locked out; see to them, or give --force")
-		case term.IsTerminal(int(os.Stdin.Fd())) && !prompt.GoAhead(c.Context, os.Stdin, c.App.Writer):
+		case xterm.IsTerminal(int(os.Stdin.Fd())) && !term.GoAhead(c.Context, os.Stdin, c.App.Writer):
 			return errors.New("that was not confirmed; nothing was changed")
 		}
 	}

@@ -9,10 +9,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/firewall"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/node"
-	"quorate.dev/quorate/pkg/server"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/daemon/server"
+	"quorate.dev/quorate/pkg/kube/node"
+	"quorate.dev/quorate/pkg/kube/node/firewall"
 )
 
 // Command returns `quorate check-config`.

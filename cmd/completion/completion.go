@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/cluster/state"
 )
 
 // The scripts pass the words typed so far to `quorate __complete`, and fall back on file names.

@@ -8,9 +8,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/clustercopy"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/clustercopy"
+	"quorate.dev/quorate/pkg/cluster/operator"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
 )
 
 // Command returns `quorate copy`.

@@ -14,9 +14,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/objects"
-	"quorate.dev/quorate/internal/past"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/kube/objects"
+	"quorate.dev/quorate/pkg/recovery/history"
 )
 
 const whenHelp = "WHEN is a revision, a time such as 2006-01-02T15:04:05Z, or 10m for ten minutes ago."
@@ -50,7 +50,7 @@ func boolFlag(name, usage string) cli.Flag {
 // A call is one run of a subcommand.
 type call struct {
 	*cli.Context
-	*past.Source
+	*history.Source
 	query objects.Query
 	// at is the flag of that name.
 	at config.Target
@@ -70,7 +70,7 @@ func run(named bool, action func(call) error) cli.ActionFunc {
 		if r.at, err = cmdutil.Target(c, "at"); err != nil {
 			return err
 		}
-		o := past.Options{From: c.String("from"), Warn: warnOnce()}
+		o := history.Options{From: c.String("from"), Warn: warnOnce()}
 		if o.Token, err = cmdutil.Token(c); err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func run(named bool, action func(call) error) cli.ActionFunc {
 		ctx, stop := signal.NotifyContext(c.Context, append(slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored), syscall.SIGINT, syscall.SIGTERM)...)
 		defer stop()
 		c.Context = ctx
-		if r.Source, err = past.Open(ctx, o); err == nil {
+		if r.Source, err = history.Open(ctx, o); err == nil {
 			err = action(r)
 		}
 		if err != nil && ctx.Err() != nil {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/past"
+	"quorate.dev/quorate/pkg/recovery/history"
 )
 
 func logCommand() *cli.Command {
@@ -29,13 +29,13 @@ func logCommand() *cli.Command {
 
 // A logPrinter prints as it goes, since a log may have millions of entries.
 type logPrinter interface {
-	entry(past.Entry) error
-	gap(past.Gap) error
+	entry(history.Entry) error
+	gap(history.Gap) error
 	end() error
 }
 
 func log(c call) (err error) {
-	q := past.LogRequest{Query: c.query, Deleted: c.Bool("deleted"), All: c.Bool("all")}
+	q := history.LogRequest{Query: c.query, Deleted: c.Bool("deleted"), All: c.Bool("all")}
 	q.Noisy = q.All
 	if q.Since, err = cmdutil.Target(c.Context, "since"); err != nil {
 		return err
@@ -45,7 +45,7 @@ func log(c call) (err error) {
 	case "table":
 		printer = &logTable{out: printers.GetNewTabWriter(c.App.Writer)}
 	case "json":
-		printer = &logJSON{out: c.App.Writer, gaps: []past.Gap{}}
+		printer = &logJSON{out: c.App.Writer, gaps: []history.Gap{}}
 	default:
 		return fmt.Errorf("--output %q is no format of a log; give table or json", format)
 	}
@@ -66,7 +66,7 @@ type logTable struct {
 	rows int
 }
 
-func (t *logTable) entry(e past.Entry) error {
+func (t *logTable) entry(e history.Entry) error {
 	if t.rows++; t.rows == 1 {
 		_, _ = fmt.Fprintln(t.out, "TIME\tREVISION\tVERB\tNAMESPACE\tOBJECT\tMANAGER\tNOTE")
 	}
@@ -83,7 +83,7 @@ func (t *logTable) entry(e past.Entry) error {
 	return t.out.Flush()
 }
 
-func (t *logTable) gap(g past.Gap) error {
+func (t *logTable) gap(g history.Gap) error {
 	_, err := fmt.Fprintf(t.out, "-- %s.\n", g)
 	return err
 }
@@ -98,12 +98,12 @@ func (t *logTable) end() error {
 type logJSON struct {
 	out   io.Writer
 	begun bool
-	gaps  []past.Gap
+	gaps  []history.Gap
 }
 
 const jsonStart = `{"changes": [`
 
-func (j *logJSON) entry(e past.Entry) error {
+func (j *logJSON) entry(e history.Entry) error {
 	before := ","
 	if !j.begun {
 		before, j.begun = jsonStart, true
@@ -115,7 +115,7 @@ func (j *logJSON) entry(e past.Entry) error {
 	return err
 }
 
-func (j *logJSON) gap(g past.Gap) error {
+func (j *logJSON) gap(g history.Gap) error {
 	j.gaps = append(j.gaps, g)
 	return nil
 }

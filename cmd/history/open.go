@@ -14,9 +14,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/internal/pastapi"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/limited"
+	"quorate.dev/quorate/pkg/recovery/history/historyapi"
 )
 
 func openCommand() *cli.Command {
@@ -44,7 +44,7 @@ func checkKubeconfig(path string) error {
 	} else if err != nil {
 		return fmt.Errorf("%w; choose another --write-kubeconfig", err)
 	}
-	if kubeconfig, err := clientcmd.Load(data); err != nil || !pastapi.IsOwn(kubeconfig) {
+	if kubeconfig, err := clientcmd.Load(data); err != nil || !historyapi.IsOwn(kubeconfig) {
 		return fmt.Errorf("%s exists, and would be replaced and then deleted; give --write-kubeconfig a new file", path)
 	}
 	return nil
@@ -66,7 +66,7 @@ func open(c call) error {
 			_ = os.Remove(path)
 		}
 	}()
-	return pastapi.Serve(c.Context.Context, pastapi.Options{
+	return historyapi.Serve(c.Context.Context, historyapi.Options{
 		Database: found.Scratch, Decoder: c.Decoder,
 		Ready: func(kubeconfig clientcmdapi.Config, notes []string) (err error) {
 			if written, err = clientcmd.Write(kubeconfig); err == nil {

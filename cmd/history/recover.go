@@ -12,9 +12,9 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/past"
-	"quorate.dev/quorate/internal/undo"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/recovery/history"
+	"quorate.dev/quorate/pkg/recovery/history/undo"
 )
 
 func recoverCommand() *cli.Command {
@@ -47,8 +47,8 @@ func connect(c call) (undo.Cluster, error) {
 const staleAfter = time.Minute
 
 // checkDeletion fails unless the moment before an object's latest deletion is known. The operator has to accept the loss of any later edit.
-func checkDeletion(fate past.Fate, now time.Time) error {
-	i := slices.IndexFunc(fate.Gaps, func(g past.Gap) bool { return g.From == fate.Before })
+func checkDeletion(fate history.Fate, now time.Time) error {
+	i := slices.IndexFunc(fate.Gaps, func(g history.Gap) bool { return g.From == fate.Before })
 	switch {
 	case fate.Before.Revision == 0:
 		return fmt.Errorf("no deletion of %s is on record; `quorate history log %s` shows what is, in every namespace; "+
@@ -56,7 +56,7 @@ func checkDeletion(fate past.Fate, now time.Time) error {
 	case i >= 0:
 		return fmt.Errorf("%s went in a gap. %s; give --at %d to recover it as it was before that, or try another store with --from",
 			fate.Arguments(), fate.Gaps[i], fate.Before.Revision)
-	case fate.Tail != past.Gap{} && now.Sub(fate.Tail.From.Time) > staleAfter:
+	case fate.Tail != history.Gap{} && now.Sub(fate.Tail.From.Time) > staleAfter:
 		return fmt.Errorf("%s may have been made and deleted again. %s; give --at %d to recover it from the last deletion on record, or try another store with --from",
 			fate.Arguments(), fate.Tail, fate.Before.Revision)
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/past"
+	"quorate.dev/quorate/pkg/recovery/history"
 )
 
 func secretsFlag() cli.Flag { return boolFlag("show-secrets", "show the values in Secrets") }
@@ -36,7 +36,7 @@ func show(c call) error {
 	} else if object == nil {
 		return state.Missing(ref)
 	}
-	text, err := past.Format{Secrets: c.Bool("show-secrets"), Status: true}.YAML(ref, object, nil)
+	text, err := history.Format{Secrets: c.Bool("show-secrets"), Status: true}.YAML(ref, object, nil)
 	if err == nil {
 		_, err = fmt.Fprint(c.App.Writer, text)
 	}
@@ -79,7 +79,7 @@ func diff(c call) error {
 	if c.query.Name != "" && len(from.Values)+len(to.Values) == 0 {
 		return fmt.Errorf("there was no such object at either moment; `quorate history log %s/%s` shows when there was", c.query.Kind, c.query.Name)
 	}
-	differing, err := past.Format{Secrets: c.Bool("show-secrets"), Status: c.Bool("all")}.Diff(c.App.Writer, from, to)
+	differing, err := history.Format{Secrets: c.Bool("show-secrets"), Status: c.Bool("all")}.Diff(c.App.Writer, from, to)
 	if err == nil && differing == 0 {
 		_, _ = fmt.Fprintf(os.Stderr, "No difference between %s and %s.\n", from.Point, to.Point)
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/stopcheck"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout/stopcheck"
 )
 
 // Command returns `quorate member`.
@@ -71,7 +71,7 @@ func okToStop(c *cli.Context) error {
 	if err != nil {
 		return cli.Exit(err, exitUnknown)
 	}
-	if refusal := membership.CheckStop(report.Probed, t.node); refusal != nil {
+	if refusal := quorum.CheckStop(report.Probed, t.node); refusal != nil {
 		return fmt.Errorf("do not stop %s: %w", t.node, refusal)
 	}
 	servers, err := stopcheck.Ask(c.Context, client.Dir, client.Known)
@@ -97,7 +97,7 @@ func allow(c *cli.Context) error {
 		return err
 	}
 	report := client.Report(c.Context)
-	var requests []membership.Request
+	var requests []quorum.Request
 	for _, name := range c.Args().Slice() {
 		if !slices.Contains(report.Retired, name) {
 			if _, err := resolve(report, name); err != nil {
@@ -105,7 +105,7 @@ func allow(c *cli.Context) error {
 			}
 			cmdutil.Say(c, "%s is not retired", name)
 		}
-		requests = append(requests, membership.Request{Want: membership.WantAllow, Node: name})
+		requests = append(requests, quorum.Request{Want: quorum.WantAllow, Node: name})
 	}
 	if _, err := pursue(c, client, requests); err != nil {
 		return err

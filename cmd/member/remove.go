@@ -12,23 +12,23 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/state"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
-	"quorate.dev/quorate/pkg/health"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/operator"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // A target is what an argument names: a member, a server, or both.
 type target struct {
 	node   string
-	member membership.ID
+	member quorum.ID
 }
 
 func resolve(r health.Report, word string) (target, error) {
-	matches := r.Probed.Filter(func(m membership.Member) bool {
+	matches := r.Probed.Filter(func(m quorum.Member) bool {
 		return word != "" && (word == m.Name || word == m.Node() || strings.TrimLeft(strings.ToLower(word), "0") == m.ID.String())
 	})
 	switch {
@@ -58,7 +58,7 @@ func remove(c *cli.Context) error {
 	if own, _ := state.Open(client.Dir).Read(); own.Node != "" {
 		report.Known = append(report.Known, own.Node)
 	}
-	var requests []membership.Request
+	var requests []quorum.Request
 	staying := report.Probed.Voters()
 	for _, word := range c.Args().Slice() {
 		t, err := resolve(report, word)
@@ -66,11 +66,11 @@ func remove(c *cli.Context) error {
 		case err != nil:
 			return err
 		case c.Bool("retire") && t.node != "":
-			requests = append(requests, membership.Request{Want: membership.WantRetire, Node: t.node})
+			requests = append(requests, quorum.Request{Want: quorum.WantRetire, Node: t.node})
 		case t.member == 0:
 			cmdutil.Say(c, "%s has no member", word)
 		default:
-			requests = append(requests, membership.Request{Want: membership.WantRemove, ID: t.member, Cause: membership.CauseOperator})
+			requests = append(requests, quorum.Request{Want: quorum.WantRemove, ID: t.member, Cause: quorum.CauseOperator})
 		}
 		staying = staying.Without(t.member)
 	}
@@ -87,7 +87,7 @@ func remove(c *cli.Context) error {
 	return err
 }
 
-func rehearse(c *cli.Context, client *operator.Client, requests []membership.Request) error {
+func rehearse(c *cli.Context, client *operator.Client, requests []quorum.Request) error {
 	reply, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.Submission{Requests: requests, DryRun: true})
 	if err != nil {
 		return err
@@ -117,7 +117,7 @@ func obstacle(r serverapi.Ruling) (err error) {
 }
 
 // pursue asks until the requests are met, printing each step and each reason to wait.
-func pursue(c *cli.Context, client *operator.Client, requests []membership.Request) (membership.Members, error) {
+func pursue(c *cli.Context, client *operator.Client, requests []quorum.Request) (quorum.Members, error) {
 	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
 	defer cancel()
 	var said string
@@ -129,7 +129,7 @@ func pursue(c *cli.Context, client *operator.Client, requests []membership.Reque
 		if err == nil {
 			err = obstacle(reply)
 		}
-		if refusal, ok := errors.AsType[*membership.Refusal](err); err == nil || serverapi.Final(err) || (ok && refusal.Reason == membership.LastVoter) {
+		if refusal, ok := errors.AsType[*quorum.Refusal](err); err == nil || serverapi.Final(err) || (ok && refusal.Reason == quorum.LastVoter) {
 			return reply.After, err
 		}
 		if ctx.Err() == nil && len(reply.Steps) == 0 && err.Error() != said {

@@ -14,10 +14,10 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/migrate"
-	"quorate.dev/quorate/pkg/server"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/daemon/server"
+	"quorate.dev/quorate/pkg/recovery/migrate"
 )
 
 const confirmFlag = "destination-never-served"
@@ -112,7 +112,7 @@ func restore(c *cli.Context) error {
 }
 
 type overview struct {
-	serverapi.Migration
+	model.Migration
 	// Origin is the export from which this cluster was restored.
 	Origin  string            `json:"origin,omitempty"`
 	Servers map[string]string `json:"servers"`
@@ -123,7 +123,7 @@ func status(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	reports := source.Tell(c.Context, serverapi.Migration{})
+	reports := source.Tell(c.Context, model.Migration{})
 	o := overview{reports.Merged(source.Known.ClusterID), source.Known.Origin, map[string]string{}}
 	rows := [][]string{{"SERVER", "STATE"}}
 	for _, s := range source.Known.Servers {

@@ -26,12 +26,12 @@ import (
 	"quorate.dev/quorate/cmd/takeover"
 	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/cmd/volume"
-	"quorate.dev/quorate/internal/drill"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/release"
-	"quorate.dev/quorate/pkg/version"
+	"quorate.dev/quorate/pkg/backup/drill"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/version"
 )
 
 // Run runs the command that args name and returns the exit code. args is like

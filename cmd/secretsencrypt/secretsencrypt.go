@@ -12,10 +12,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/encryption"
-	"quorate.dev/quorate/internal/listing"
-	"quorate.dev/quorate/internal/rotation"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/base/listing"
+	"quorate.dev/quorate/pkg/cluster/encryption"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/rollout/rotation"
 )
 
 // Command returns `quorate secrets-encrypt`.

@@ -8,11 +8,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/pkg/agent"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/release"
-	"quorate.dev/quorate/pkg/server"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/daemon/agent"
+	"quorate.dev/quorate/pkg/daemon/server"
 )
 
 // Command returns `quorate server`, which runs until SIGTERM or SIGINT.

@@ -11,7 +11,7 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/backup/hostbackups"
 )
 
 type listing struct {
@@ -40,7 +40,7 @@ type listedSpan struct {
 	AfterGap bool `json:"afterGap,omitempty"`
 }
 
-func list(c *cli.Context, b *operator.Backups) (err error) {
+func list(c *cli.Context, b *hostbackups.Stores) (err error) {
 	l := listing{Snapshots: []listedSnapshot{}, Spans: []listedSpan{}}
 	for _, w := range b.Writers {
 		catalog, listErr := backup.ReadCatalog(c.Context, w.Store)

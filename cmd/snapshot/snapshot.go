@@ -16,10 +16,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/backup/hostbackups"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/reserve"
 )
 
 // Command returns `quorate etcd-snapshot`.
@@ -59,7 +59,7 @@ func flags(more ...cli.Flag) []cli.Flag {
 	return slices.Concat([]cli.Flag{cmdutil.DataDirFlag()}, more, cmdutil.BackupFlags("Backups"), cmdutil.BackupFlags("S3"))
 }
 
-func withStores(action func(*cli.Context, *operator.Backups) error) cli.ActionFunc {
+func withStores(action func(*cli.Context, *hostbackups.Stores) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		backups, err := cmdutil.OpenBackups(c)
 		if err != nil {
@@ -77,7 +77,7 @@ func withStores(action func(*cli.Context, *operator.Backups) error) cli.ActionFu
 }
 
 // each goes on to the next store after a failure: that is when it matters most.
-func each(c *cli.Context, b *operator.Backups, do func(backup.Writer) error) (err error) {
+func each(c *cli.Context, b *hostbackups.Stores, do func(backup.Writer) error) (err error) {
 	defer b.Announce(c.Context)
 	for _, w := range b.Writers {
 		err = errors.Join(err, do(w))
@@ -89,14 +89,14 @@ func baseName(c *cli.Context) (string, error) {
 	return config.ParseSnapshotName(cmp.Or(c.String("etcd-snapshot-name"), "on-demand"))
 }
 
-func capture(ctx context.Context, b *operator.Backups) (backup.Image, error) {
+func capture(ctx context.Context, b *hostbackups.Stores) (backup.Image, error) {
 	if err := reserve.CheckCopies(b.Dir, b.Dir.DB(), 1); err != nil {
 		return backup.Image{}, err
 	}
 	return b.Capture(ctx)
 }
 
-func save(c *cli.Context, b *operator.Backups) error {
+func save(c *cli.Context, b *hostbackups.Stores) error {
 	name, err := baseName(c)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func save(c *cli.Context, b *operator.Backups) error {
 }
 
 // deleteIf deletes the snapshots that pick chooses from each store's.
-func deleteIf(c *cli.Context, b *operator.Backups, pick func(backup.Writer, []backup.Snapshot) []backup.Snapshot) error {
+func deleteIf(c *cli.Context, b *hostbackups.Stores, pick func(backup.Writer, []backup.Snapshot) []backup.Snapshot) error {
 	return each(c, b, func(w backup.Writer) error {
 		catalog, err := backup.ReadCatalog(c.Context, w.Store)
 		if err != nil {
@@ -132,7 +132,7 @@ func deleteIf(c *cli.Context, b *operator.Backups, pick func(backup.Writer, []ba
 	})
 }
 
-func remove(c *cli.Context, b *operator.Backups) error {
+func remove(c *cli.Context, b *hostbackups.Stores) error {
 	if !c.Args().Present() {
 		return errors.New("name the snapshots to delete; `quorate etcd-snapshot ls` lists them")
 	}
@@ -151,7 +151,7 @@ func remove(c *cli.Context, b *operator.Backups) error {
 	return err
 }
 
-func prune(c *cli.Context, b *operator.Backups) error {
+func prune(c *cli.Context, b *hostbackups.Stores) error {
 	if c.Bool("unencrypted") {
 		return pruneUnencrypted(c, b)
 	}
@@ -162,7 +162,7 @@ func prune(c *cli.Context, b *operator.Backups) error {
 	return deleteIf(c, b, func(w backup.Writer, all []backup.Snapshot) []backup.Snapshot { return w.Surplus(all, name) })
 }
 
-func compact(c *cli.Context, b *operator.Backups) error {
+func compact(c *cli.Context, b *hostbackups.Stores) error {
 	if err := b.RequireCluster(); err != nil {
 		return err
 	}

@@ -8,14 +8,14 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/encryption"
-	"quorate.dev/quorate/internal/rotation"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/backup/hostbackups"
+	"quorate.dev/quorate/pkg/cluster/encryption"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/rollout/rotation"
 )
 
-func pruneUnencrypted(c *cli.Context, b *operator.Backups) error {
+func pruneUnencrypted(c *cli.Context, b *hostbackups.Stores) error {
 	if c.IsSet("etcd-snapshot-name") {
 		return errors.New("--unencrypted deletes backups of every name; leave out --name")
 	}

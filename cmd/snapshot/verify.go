@@ -10,12 +10,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/identity"
-	"quorate.dev/quorate/internal/recovery"
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/progress"
+	"quorate.dev/quorate/pkg/backup/hostbackups"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/term"
+	"quorate.dev/quorate/pkg/cluster/identity"
+	"quorate.dev/quorate/pkg/recovery"
 )
 
 type verdict struct {
@@ -29,7 +29,7 @@ type verdict struct {
 	TokenChecked bool `json:"tokenChecked"`
 }
 
-func verify(c *cli.Context, b *operator.Backups) (err error) {
+func verify(c *cli.Context, b *hostbackups.Stores) (err error) {
 	if c.NArg() > 1 {
 		return errors.New("verify takes one snapshot, folder or s3:// URL")
 	}
@@ -48,7 +48,7 @@ func verify(c *cli.Context, b *operator.Backups) (err error) {
 	}
 	q.Lineage = cmp.Or(identity.FingerprintOf(tok, b.Dir), q.Lineage)
 
-	bar := progress.New(os.Stderr, "Verifying")
+	bar := term.NewBar(os.Stderr, "Verifying")
 	q.Progress = bar.Set
 	found, err := backup.Find(c.Context, q)
 	if bar.Close(); err != nil {

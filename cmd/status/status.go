@@ -17,8 +17,9 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
-	"quorate.dev/quorate/pkg/health"
-	"quorate.dev/quorate/pkg/process"
+	"quorate.dev/quorate/pkg/base/process"
+	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/recovery/reach"
 )
 
 var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Degraded: 1, health.NoQuorum: 2, health.Fenced: 2}
@@ -44,6 +45,9 @@ func run(c *cli.Context) error {
 		return cli.Exit(err, exitUnknown)
 	}
 	report := client.Report(c.Context)
+	if report.Verdict == health.NoQuorum {
+		report = report.WithLogs(reach.Logs(c.Context, client))
+	}
 	if err := cmdutil.Print(c, report, func(w io.Writer) { show(w, report, inColour(w)) }); err != nil {
 		return cli.Exit(err, exitUnknown)
 	}

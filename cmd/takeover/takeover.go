@@ -15,8 +15,10 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"quorate.dev/quorate/internal/takeover"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/daemon/agent"
+	"quorate.dev/quorate/pkg/daemon/server"
+	"quorate.dev/quorate/pkg/recovery/takeover"
 )
 
 // Command returns `quorate takeover`. installer is the text of install.sh.
@@ -77,6 +79,7 @@ func run(c *cli.Context, installer string) error {
 		return err
 	}
 	o := takeover.Options{
+		CheckServer: server.CheckSettings, SetAgentPassword: agent.SetPassword,
 		From: own.String("from"), K3sConfig: cmp.Or(own.String("k3s-config"), os.Getenv("K3S_CONFIG_FILE")), Unit: own.String("unit"), Without: own.StringSlice("without"), Args: rest,
 		Check: own.Bool("check"), NoInstall: own.Bool("no-install"), Rehearsal: own.Bool("rehearsal"), AcceptOlder: own.Bool("accept-older-data"),
 		Installer: installer, Out: c.App.Writer,

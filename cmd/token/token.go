@@ -9,10 +9,11 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
+	"quorate.dev/quorate/pkg/base/limited"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/operator"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/pki/token"
 )
 
 // Command returns `quorate token`.
@@ -41,14 +42,14 @@ func rotate(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	access, file := serverapi.ServerToken, client.Dir.Token()
+	access, file := model.ServerToken, client.Dir.Token()
 	switch {
 	case c.Bool("agent") && c.Bool("metrics"):
 		return errors.New("rotate one token at a time: give --agent or --metrics")
 	case c.Bool("agent"):
-		access, file = serverapi.AgentToken, client.Dir.AgentToken()
+		access, file = model.AgentToken, client.Dir.AgentToken()
 	case c.Bool("metrics"):
-		access, file = serverapi.MetricsToken, client.Dir.MetricsToken()
+		access, file = model.MetricsToken, client.Dir.MetricsToken()
 	}
 	password, err := newPassword(c)
 	if err != nil {
@@ -59,17 +60,17 @@ func rotate(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if known, err := operator.CallLocal(c.Context, client, serverapi.CheckToken, serverapi.Password{Access: access, Text: old.Password}); err != nil {
+		if known, err := operator.CallLocal(c.Context, client, serverapi.CheckToken, model.Password{Access: access, Text: old.Password}); err != nil {
 			return err
 		} else if !known {
 			return fmt.Errorf("--token is not this cluster's %s token, so nothing was changed; check --data-dir, or leave the flag out", access)
 		}
 	}
-	if _, err := operator.CallLocal(c.Context, client, serverapi.RotateToken, serverapi.Password{Access: access, Text: password}); err != nil {
+	if _, err := operator.CallLocal(c.Context, client, serverapi.RotateToken, model.Password{Access: access, Text: password}); err != nil {
 		return fmt.Errorf("cannot rotate the %s token: %w", access, err)
 	}
 	cmdutil.Say(c, "Replaced the %s token. The new one is in %s, on every server within seconds.", access, file)
-	if access == serverapi.ServerToken {
+	if access == model.ServerToken {
 		cmdutil.Say(c, "Any server's data dir, or the new token, restores the whole backup folder. Keep the old token only for snapshots that you copied elsewhere.")
 	}
 	return nil

@@ -26,9 +26,9 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 	"k8s.io/kubernetes/pkg/controlplane/reconcilers"
 
-	"quorate.dev/quorate/internal/clustercopy"
-	"quorate.dev/quorate/internal/metricsapi"
-	"quorate.dev/quorate/pkg/controlplane"
+	"quorate.dev/quorate/pkg/addons/metricsapi"
+	"quorate.dev/quorate/pkg/cluster/clustercopy"
+	"quorate.dev/quorate/pkg/kube/controlplane"
 )
 
 // serversAPIServer is kube-apiserver as a server runs it, with more flags. Upstream always puts the port that it

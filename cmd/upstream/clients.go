@@ -19,10 +19,10 @@ import (
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
 
 	"quorate.dev/quorate/cmd/upstream/credentials"
-	"quorate.dev/quorate/internal/noproxy"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/noproxy"
+	"quorate.dev/quorate/pkg/cluster/operator"
 )
 
 func kubectl() int {

@@ -20,7 +20,7 @@ import (
 	apiserverapp "k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 
-	"quorate.dev/quorate/internal/clustercopy"
+	"quorate.dev/quorate/pkg/cluster/clustercopy"
 )
 
 var errHeld = errors.New("this cluster is a copy, and its workloads are held; `" + clustercopy.Command + "` lets them run")

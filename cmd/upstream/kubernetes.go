@@ -17,7 +17,7 @@ import (
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	kubeletapp "k8s.io/kubernetes/cmd/kubelet/app"
 
-	"quorate.dev/quorate/internal/metricsapi"
+	"quorate.dev/quorate/pkg/addons/metricsapi"
 )
 
 func apiServer() int {

@@ -6,9 +6,9 @@ import (
 	"os"
 	"syscall"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/node"
-	"quorate.dev/quorate/pkg/node/payload"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/kube/node"
+	"quorate.dev/quorate/pkg/kube/node/payload"
 )
 
 // ctr runs against this host's containerd, unless told otherwise.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quorate.dev/quorate/internal/helmchart"
-	"quorate.dev/quorate/internal/helmrun"
-	"quorate.dev/quorate/internal/nftnames"
+	"quorate.dev/quorate/pkg/addons/helmchart"
+	"quorate.dev/quorate/pkg/addons/helmrun"
+	"quorate.dev/quorate/pkg/kube/node/nftnames"
 )
 
 // A Program is one of the upstream programs inside the binary.

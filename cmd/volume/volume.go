@@ -13,14 +13,14 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
+	xterm "golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cli-runtime/pkg/printers"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
-	"quorate.dev/quorate/internal/localpath"
-	"quorate.dev/quorate/internal/prompt"
+	"quorate.dev/quorate/pkg/addons/localpath"
+	"quorate.dev/quorate/pkg/base/term"
 )
 
 const (
@@ -130,7 +130,7 @@ func purge(c *cli.Context) error {
 	if _, _ = io.WriteString(c.App.Writer, table(doomed)); len(doomed) == 0 {
 		return nil
 	}
-	if term.IsTerminal(int(os.Stdin.Fd())) && !prompt.GoAhead(c.Context, os.Stdin, c.App.Writer) {
+	if xterm.IsTerminal(int(os.Stdin.Fd())) && !term.GoAhead(c.Context, os.Stdin, c.App.Writer) {
 		return errors.New("that was not confirmed; nothing was erased")
 	}
 	for _, r := range doomed {

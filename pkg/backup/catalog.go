@@ -19,25 +19,19 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // timelinesDir holds one folder for each timeline.
 const timelinesDir = "timelines"
-
-// fingerprintDigits is how much of the server CA's hash is its fingerprint.
-const fingerprintDigits = 16
 
 // A Timeline is a cluster's history from its founding, or from one reset or restore, to the next.
 type Timeline struct {
 	// Lineage is the same for all timelines of one cluster.
 	Lineage string
 	Epoch   uint64
-	Cluster membership.ID
+	Cluster quorum.ID
 }
-
-// Lineage returns the CA fingerprint of the cluster whose server CA has this hash.
-func Lineage(caHash string) string { return caHash[:min(len(caHash), fingerprintDigits)] }
 
 func (t Timeline) String() string { return fmt.Sprintf("%s-%d-%s", t.Lineage, t.Epoch, t.Cluster) }
 

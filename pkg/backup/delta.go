@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // A delta file is segments, one after the other, so files merge without a key.
@@ -45,7 +45,7 @@ type segmentHeader struct {
 	Magic       [4]byte
 	Version     uint8
 	Encrypted   bool
-	Cluster     membership.ID
+	Cluster     quorum.ID
 	First, Last int64
 	Length      int64
 }
@@ -96,7 +96,7 @@ var compressor = sync.OnceValue(func() *zstd.Encoder {
 	return e // the options are valid
 })
 
-func (b *batch) seal(cluster membership.ID, recipients []age.Recipient) (segment, error) {
+func (b *batch) seal(cluster quorum.ID, recipients []age.Recipient) (segment, error) {
 	s := segment{segmentHeader{deltaMagic, deltaVersion, len(recipients) > 0, cluster, b.first, b.last.Revision, 0}, compressor().EncodeAll(b.records, nil)}
 	if s.Encrypted {
 		var sealed bytes.Buffer

@@ -11,7 +11,7 @@ import (
 
 	"filippo.io/age"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 // A History is all that a store held of one cluster when it was listed.

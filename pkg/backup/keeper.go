@@ -12,11 +12,11 @@ import (
 	"github.com/sirupsen/logrus"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"quorate.dev/quorate/internal/pace"
-	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/pace"
+	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/watched"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"quorate.dev/quorate/internal/limited"
+	"quorate.dev/quorate/pkg/base/limited"
 )
 
 // Keys are the age identities that read encrypted backups.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 // A Span is a stretch of a timeline of which every revision can be restored.

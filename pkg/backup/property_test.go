@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 // transact writes one revision: perhaps a range delete, and puts of other keys.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 // A replay passes changes on, each once and in order, until it is at its target.

@@ -10,8 +10,8 @@ import (
 	"io/fs"
 
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
 

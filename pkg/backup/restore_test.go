@@ -20,10 +20,10 @@ import (
 	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.uber.org/zap"
 
-	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/cluster/epoch"
 )
 
 // threeDeltas returns a snapshot at revision 1, and deltas that end at 11, 21 and 31.

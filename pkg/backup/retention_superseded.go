@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/aside"
-	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/internal/state"
+	"quorate.dev/quorate/pkg/cluster/epoch"
+	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/etcd/aside"
 )
 
 // Ends yields each timeline of a cluster, with the last point that any of its files speaks of.

@@ -10,13 +10,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quorate.dev/quorate/internal/epoch"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/cluster/epoch"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 func timelineOf(epoch uint64) Timeline {
-	return Timeline{Lineage: "abc", Epoch: epoch, Cluster: membership.ID(epoch + 1)}
+	return Timeline{Lineage: "abc", Epoch: epoch, Cluster: quorum.ID(epoch + 1)}
 }
 
 // afterResets lists a store in which each epoch has two rounds, at revisions and times 100 and 110 after its number of hundreds.

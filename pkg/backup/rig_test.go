@@ -17,8 +17,8 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.uber.org/zap"
 
-	"quorate.dev/quorate/internal/history"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/etcd/revisions"
 )
 
 // tester is what testing and rapid have in common.
@@ -44,7 +44,7 @@ func openDatabase(t tester, path string) database {
 func (d database) Revision() int64 { return d.Rev() }
 
 func (d database) Watch(from int64) (<-chan []*mvccpb.Event, func()) {
-	return history.Store{KV: d, Backend: func() backend.Backend { return d.backend }}.Watch(from)
+	return revisions.Store{KV: d, Backend: func() backend.Backend { return d.backend }}.Watch(from)
 }
 
 func (d database) Snapshot(context.Context) (io.ReadCloser, error) {

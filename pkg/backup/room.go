@@ -7,12 +7,12 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/internal/reserve"
-	"quorate.dev/quorate/internal/trash"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/trash"
+	"quorate.dev/quorate/pkg/base/watched"
 )
 
 // roomInterval is how often a Keeper looks at etcd's disk, which others fill too.

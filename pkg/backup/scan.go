@@ -7,7 +7,7 @@ import (
 	"io"
 	"slices"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
 

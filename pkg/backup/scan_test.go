@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"pgregory.net/rapid"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
 

@@ -14,10 +14,10 @@ import (
 
 	"filippo.io/age"
 
-	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/reserve"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 func TestSurplusGoesByTheWholeName(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"path"
 	"slices"
 
-	"quorate.dev/quorate/internal/reserve"
 	"quorate.dev/quorate/pkg/backup/store"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/reserve"
 )
 
 var errMayNotDelete = errors.New("deleting is not allowed there; allow it, or have the store expire old files by itself")

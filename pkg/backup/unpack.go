@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // Unpack returns the database in a snapshot that is not encrypted, once its checksum has been verified.

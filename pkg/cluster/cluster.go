@@ -14,17 +14,18 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/internal/mirror"
-	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/epoch"
+	"quorate.dev/quorate/pkg/cluster/mirror"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/cluster/state"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/pki"
-	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 // requestTimeout bounds one read or write of a record.
@@ -55,7 +56,7 @@ type Cluster struct {
 	// remembering guards memory, and is held while known and the files are brought up to date with it.
 	remembering sync.Mutex
 	memory      epoch.Memory
-	known       watched.Value[serverapi.Standing]
+	known       watched.Value[model.Standing]
 	store       state.Store
 
 	epochNews watched.Bell
@@ -93,7 +94,7 @@ func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
 	if c.anyCluster, err = serverapi.NewClient(dir); err != nil {
 		return nil, err
 	}
-	c.API = c.anyCluster.Within(func() membership.ID { return c.Known().ClusterID })
+	c.API = c.anyCluster.Within(func() quorum.ID { return c.Known().ClusterID })
 
 	socket, err := proxy.ListenSocket(dir.EtcdSocket())
 	if err != nil {

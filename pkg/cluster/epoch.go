@@ -9,11 +9,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/epoch"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 
 // Current reports whether the data of a cluster may be served: the peers have
 // been asked, and none knows of a later reset.
-func (c *Cluster) Current(id membership.ID) bool {
+func (c *Cluster) Current(id quorum.ID) bool {
 	known := c.Known().ClusterID
 	return c.Checked.Get() && (known == 0 || known == id)
 }

@@ -3,14 +3,14 @@ package cluster
 import (
 	"time"
 
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/model"
 )
 
 // Known returns the cluster as this server remembers it.
-func (c *Cluster) Known() serverapi.Standing { return c.known.Get() }
+func (c *Cluster) Known() model.Standing { return c.known.Get() }
 
 // remember takes the members and servers that a quorum has just listed.
-func (c *Cluster) remember(list serverapi.Standing) {
+func (c *Cluster) remember(list model.Standing) {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
 	c.memory.Confirm(list, time.Now())

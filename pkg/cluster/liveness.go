@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // confirmTime is how long a member must go on failing probes, after the first, before the calls to it are ended.
@@ -12,7 +12,7 @@ const confirmTime = time.Second
 
 // liveness ends the calls to members that have stopped answering. A frozen member keeps its
 // connections open, so they would otherwise wait 15 s for gRPC's keepalive.
-type liveness map[membership.ID]*calls
+type liveness map[quorum.ID]*calls
 
 type calls struct {
 	ctx         context.Context
@@ -21,7 +21,7 @@ type calls struct {
 }
 
 // of returns the context for calls to a member, or nil for one that is not watched.
-func (l liveness) of(id membership.ID) context.Context {
+func (l liveness) of(id quorum.ID) context.Context {
 	if c := l[id]; c != nil {
 		return c.ctx
 	}
@@ -29,12 +29,12 @@ func (l liveness) of(id membership.ID) context.Context {
 }
 
 // update takes the results of a probe, and reports whether a member has just fallen silent.
-func (l liveness) update(probed membership.Members, now time.Time) (news bool) {
+func (l liveness) update(probed quorum.Members, now time.Time) (news bool) {
 	for id, c := range l {
 		switch m, listed := probed.ByID(id); {
 		case !listed:
 			delete(l, id) // its calls end with its connection
-		case m.Health != membership.Silent:
+		case m.Health != quorum.Silent:
 			c.silentSince = time.Time{}
 		case c.silentSince.IsZero():
 			c.silentSince, news = now, true
@@ -44,7 +44,7 @@ func (l liveness) update(probed membership.Members, now time.Time) (news bool) {
 		}
 	}
 	for _, m := range probed {
-		if l[m.ID] == nil && m.Health != membership.Silent {
+		if l[m.ID] == nil && m.Health != quorum.Silent {
 			c := &calls{}
 			c.ctx, c.end = context.WithCancel(context.Background())
 			l[m.ID] = c

@@ -6,19 +6,19 @@ import (
 	"slices"
 	"strings"
 
-	"quorate.dev/quorate/internal/mirror"
-	"quorate.dev/quorate/internal/run"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/base/run"
+	"quorate.dev/quorate/pkg/cluster/mirror"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // mirrorRecords keeps Records current until ctx ends. It starts afresh when the server joins another cluster.
 func (c *Cluster) mirrorRecords(ctx context.Context) {
-	clusterID := func() (membership.ID, <-chan struct{}) {
+	clusterID := func() (quorum.ID, <-chan struct{}) {
 		known, changed := c.known.Watch()
 		return known.ClusterID, changed
 	}
-	run.While(ctx, clusterID, func(ctx context.Context, id membership.ID) {
+	run.While(ctx, clusterID, func(ctx context.Context, id quorum.ID) {
 		mirror.Mirror{Etcd: c.Etcd, Prefix: Prefix, Keep: isMirrored, Cluster: uint64(id), Into: &c.Records, Changed: c.Refresh}.Run(ctx)
 	})
 }
@@ -30,18 +30,18 @@ func isMirrored(key string) bool {
 }
 
 // confirm is Standing at the cost of one request. Only the members come from a quorum, and the servers from Records.
-func (c *Cluster) confirm(ctx context.Context) (serverapi.Standing, error) {
+func (c *Cluster) confirm(ctx context.Context) (model.Standing, error) {
 	records := c.Records.Get()
 	if records == nil {
 		return c.Standing(ctx)
 	}
 	list, err := c.listMembers(ctx)
-	ledger, _ := mirror.Get[membership.Ledger](records, string(LedgerRecord))
+	ledger, _ := mirror.Get[quorum.Ledger](records, string(LedgerRecord))
 	for _, key := range slices.Sorted(maps.Keys(records)) {
 		if !IsServerKey(key) {
 			continue
 		}
-		entry, ok := mirror.Get[serverapi.Server](records, key)
+		entry, ok := mirror.Get[model.Server](records, key)
 		if !ok { // a fresh read says what is wrong with it
 			return c.Standing(ctx)
 		}

@@ -9,8 +9,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // Prefix is that of all of quorate's own keys. A change to their format that
@@ -34,13 +34,13 @@ func IsServerKey(key string) bool { return strings.HasPrefix(key, serversPrefix)
 // quorate's records.
 var (
 	// LedgerRecord holds the step in flight and the removals.
-	LedgerRecord = Record[membership.Ledger](Prefix + "membership")
+	LedgerRecord = Record[quorum.Ledger](Prefix + "membership")
 	// BootstrapRecord holds the cluster's secrets.
 	BootstrapRecord = Record[Bootstrap](Prefix + "bootstrap")
 	// EpochRecord holds the epoch.
 	EpochRecord = Record[uint64](Prefix + "epoch")
 	// PulseRecord is written only to keep entries flowing to a learner.
-	PulseRecord = Record[membership.ID](Prefix + "pulse")
+	PulseRecord = Record[quorum.ID](Prefix + "pulse")
 )
 
 // Bootstrap is the cluster's secrets, sealed.
@@ -56,8 +56,8 @@ type Bootstrap struct {
 	Envelope []byte `json:"envelope,omitempty"`
 }
 
-func serverRecord(node string) Record[serverapi.Server] {
-	return Record[serverapi.Server](serversPrefix + node)
+func serverRecord(node string) Record[model.Server] {
+	return Record[model.Server](serversPrefix + node)
 }
 
 // ErrConflict means that a record changed since it was read.

@@ -6,16 +6,17 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/offline"
-	"quorate.dev/quorate/pkg/release"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/token"
+	"quorate.dev/quorate/pkg/pki/token"
 )
 
 // Sealed is what Bootstrap.Secrets holds: all that a server needs beyond etcd's contents.
 type Sealed struct {
-	Secrets  serverapi.Secrets  `json:"secrets"`
-	Settings serverapi.Settings `json:"settings"`
+	Secrets  model.Secrets `json:"secrets"`
+	Settings config.Shared `json:"settings"`
 	// Epoch and Reached are not sealed; OpenSecrets reads them from the same database.
 	Epoch   uint64           `json:"-"`
 	Reached release.Versions `json:"-"`
@@ -28,18 +29,18 @@ func (s Sealed) Seal() (b Bootstrap, err error) {
 	if b.Tokens, err = token.SealJSON(s.Secrets.SealKeys()[0], tokens); err != nil {
 		return b, err
 	}
-	b.Secrets, err = token.SealJSON(tokens.Passwords[serverapi.ServerToken], s)
+	b.Secrets, err = token.SealJSON(tokens.Passwords[model.ServerToken], s)
 	return b, err
 }
 
 // Holds reports whether the record is that of these secrets.
-func (b Bootstrap) Holds(s serverapi.Secrets) bool {
+func (b Bootstrap) Holds(s model.Secrets) bool {
 	return b.Generation == s.Tokens.Generation && b.Serial == s.Ring.Serial
 }
 
 // OpenTokens unseals the tokens with a seal key, which every server has and no rotation of a token changes.
-func (b Bootstrap) OpenTokens(sealKey []byte) (serverapi.Tokens, error) {
-	return token.UnsealJSON[serverapi.Tokens](string(sealKey), b.Tokens)
+func (b Bootstrap) OpenTokens(sealKey []byte) (model.Tokens, error) {
+	return token.UnsealJSON[model.Tokens](string(sealKey), b.Tokens)
 }
 
 // ErrWrongToken means that a database's secrets were sealed with another token.
@@ -48,7 +49,7 @@ var ErrWrongToken = errors.New("the token does not open this backup; give --toke
 // Contents is what a database says of its cluster.
 type Contents struct {
 	// Standing has the servers and the epoch, and no members.
-	Standing  serverapi.Standing
+	Standing  model.Standing
 	Bootstrap Bootstrap
 }
 
@@ -83,7 +84,7 @@ func (c Contents) Open(tok token.Token) (sealed Sealed, err error) {
 func (c Contents) OpenWithSealKeys(keys []string) (Sealed, error) {
 	for _, key := range keys {
 		if tokens, err := c.Bootstrap.OpenTokens([]byte(key)); err == nil {
-			return c.Open(token.Token{Password: tokens.Passwords[serverapi.ServerToken]})
+			return c.Open(token.Token{Password: tokens.Passwords[model.ServerToken]})
 		}
 	}
 	return Sealed{}, ErrWrongToken
@@ -104,14 +105,14 @@ func OpenSecrets(database string, tok token.Token) (Sealed, error) {
 }
 
 // StandingIn returns the servers in a database that no member has open.
-func StandingIn(db *offline.DB) (s serverapi.Standing, err error) {
+func StandingIn(db *offline.DB) (s model.Standing, err error) {
 	ledger, err := LedgerRecord.Read(db)
 	if s.ClusterID = ledger.Cluster; err != nil {
 		return s, err
 	}
 	err = db.Each(func(kv *mvccpb.KeyValue) (err error) {
 		if IsServerKey(string(kv.Key)) {
-			var e serverapi.Server
+			var e model.Server
 			err = json.Unmarshal(kv.Value, &e)
 			e.Retired = ledger.IsRetired(e.Node)
 			s.Servers = append(s.Servers, e)

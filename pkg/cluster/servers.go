@@ -11,13 +11,14 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // Standing returns the members and servers as a quorum has them.
-func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
+func (c *Cluster) Standing(ctx context.Context) (model.Standing, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	s, err := c.listMembers(ctx)
@@ -32,7 +33,7 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 	if err != nil {
 		return s, err
 	}
-	s.Servers = make([]serverapi.Server, len(entries.Kvs))
+	s.Servers = make([]model.Server, len(entries.Kvs))
 	for i, kv := range entries.Kvs {
 		if err := json.Unmarshal(kv.Value, &s.Servers[i]); err != nil {
 			return s, fmt.Errorf("etcd key %s: %w", kv.Key, err)
@@ -43,13 +44,13 @@ func (c *Cluster) Standing(ctx context.Context) (serverapi.Standing, error) {
 }
 
 // listMembers is Standing without the servers.
-func (c *Cluster) listMembers(ctx context.Context) (s serverapi.Standing, err error) {
+func (c *Cluster) listMembers(ctx context.Context) (s model.Standing, err error) {
 	list, err := c.Etcd.MemberList(ctx)
 	if err != nil {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
 	known := c.Known()
-	s.Origin, s.Epoch, s.ClusterID = known.Origin, known.Epoch, membership.ID(list.Header.ClusterId)
+	s.Origin, s.Epoch, s.ClusterID = known.Origin, known.Epoch, quorum.ID(list.Header.ClusterId)
 	if known.ClusterID != 0 && known.ClusterID != s.ClusterID {
 		return s, fmt.Errorf("cluster %s answered, and this server belongs to %s", s.ClusterID, known.ClusterID)
 	}
@@ -69,11 +70,11 @@ func (c *Cluster) ServerURLs() []string {
 }
 
 // askServers returns the first list of members and servers that any server has from a quorum.
-func (c *Cluster) askServers(ctx context.Context) (serverapi.Standing, error) {
+func (c *Cluster) askServers(ctx context.Context) (model.Standing, error) {
 	for _, list := range serverapi.GetStanding.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
 		return list, nil
 	}
-	return serverapi.Standing{}, errors.New("no server answered")
+	return model.Standing{}, errors.New("no server answered")
 }
 
 // CheckName refuses a node name under which another server is running.
@@ -85,7 +86,7 @@ func (c *Cluster) CheckName(ctx context.Context, a serverapi.Application) error 
 	return c.checkHolder(ctx, holder.Value, a)
 }
 
-func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a serverapi.Application) error {
+func (c *Cluster) checkHolder(ctx context.Context, holder model.Server, a serverapi.Application) error {
 	// An entry from before a reset or restore is that of another cluster's server.
 	if holder.URL == "" || holder.ID == a.ID || holder.Cluster != c.Known().ClusterID {
 		return nil
@@ -101,18 +102,18 @@ func (c *Cluster) checkHolder(ctx context.Context, holder serverapi.Server, a se
 // Register writes a server's entry, unless a live server holds that name.
 //
 // Deprecated: it does not check the names of agents. A server registers itself.
-func (c *Cluster) Register(ctx context.Context, self serverapi.Server) error {
+func (c *Cluster) Register(ctx context.Context, self model.Server) error {
 	return c.register(ctx, self, true)
 }
 
 // Reserve is Register for a server that is about to ask for a member. It keeps the state that is on record.
 //
 // Deprecated: it does not check the names of agents. A server registers itself.
-func (c *Cluster) Reserve(ctx context.Context, self serverapi.Server) error {
+func (c *Cluster) Reserve(ctx context.Context, self model.Server) error {
 	return c.register(ctx, self, false)
 }
 
-func (c *Cluster) register(ctx context.Context, self serverapi.Server, whole bool) error {
+func (c *Cluster) register(ctx context.Context, self model.Server, whole bool) error {
 	if self.Cluster = c.Known().ClusterID; self.Cluster == 0 {
 		return errors.New("the cluster's ID is not known yet")
 	}

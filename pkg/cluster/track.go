@@ -8,11 +8,11 @@ import (
 
 	"google.golang.org/grpc"
 
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const (
@@ -25,24 +25,24 @@ const (
 // no membership decision rests on it.
 type Sighting struct {
 	// Standing is the last that a quorum confirmed, with the members' present health.
-	serverapi.Standing
+	model.Standing
 	Probes etcd.Probes
 	// Serving is set if some voter takes calls.
 	Serving bool
 }
 
 // ServerOf finds the server that runs a member.
-func (s Sighting) ServerOf(id membership.ID) (serverapi.Server, bool) {
+func (s Sighting) ServerOf(id quorum.ID) (model.Server, bool) {
 	m, _ := s.Members.ByID(id)
 	return s.Server(m.Node())
 }
 
 // Server finds a server by its Node's name.
-func (s Sighting) Server(node string) (serverapi.Server, bool) {
-	if i := slices.IndexFunc(s.Servers, func(e serverapi.Server) bool { return e.Node == node }); i >= 0 {
+func (s Sighting) Server(node string) (model.Server, bool) {
+	if i := slices.IndexFunc(s.Servers, func(e model.Server) bool { return e.Node == node }); i >= 0 {
 		return s.Servers[i], true
 	}
-	return serverapi.Server{}, false
+	return model.Server{}, false
 }
 
 // APIServers returns the addresses of all Kubernetes API servers.
@@ -95,7 +95,7 @@ func (t *tracker) look(ctx context.Context) bool {
 	serving := t.probe(ctx)
 	ctx, cancel := context.WithTimeout(ctx, trackInterval)
 	defer cancel()
-	var list serverapi.Standing
+	var list model.Standing
 	var err error
 	switch {
 	case serving:
@@ -121,8 +121,8 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	if local != nil {
 		// The local member is where it says it is, even before the list agrees.
 		own = ownMember{id: local.ID(), badDisk: local.Disk().Impaired(time.Now())}
-		self := membership.Member{ID: own.id, Name: local.Name, PeerURL: local.PeerURL}
-		if i := slices.IndexFunc(members, func(m membership.Member) bool { return m.ID == own.id }); i >= 0 {
+		self := quorum.Member{ID: own.id, Name: local.Name, PeerURL: local.PeerURL}
+		if i := slices.IndexFunc(members, func(m quorum.Member) bool { return m.ID == own.id }); i >= 0 {
 			members[i].PeerURL = self.PeerURL
 		} else {
 			members = append(members, self)
@@ -155,7 +155,7 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 }
 
 // route points the proxy at these voters, and moves watches off all others.
-func (t *tracker) route(voters membership.Members) {
+func (t *tracker) route(voters quorum.Members) {
 	var upstreams []proxy.Upstream
 	for _, m := range voters {
 		conn, err := t.Pool.Conn(m)

@@ -3,21 +3,21 @@ package cluster
 import (
 	"slices"
 
-	"quorate.dev/quorate/internal/impair"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/impair"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // ownMember is what a server knows of its member without a probe. It is the zero value if there is none.
 type ownMember struct {
-	id      membership.ID
+	id      quorum.ID
 	badDisk bool
 }
 
 // usableVoters returns those that the proxy should send calls to, best first. An impaired one is used only if no other can be.
-func usableVoters(probed membership.Members, probes etcd.Probes, known membership.Members, own ownMember) (usable membership.Members) {
+func usableVoters(probed quorum.Members, probes etcd.Probes, known quorum.Members, own ownMember) (usable quorum.Members) {
 	for _, m := range probed {
-		if m.Health != membership.Healthy || probes[m.ID].IsLearner || probes[m.ID].Draining {
+		if m.Health != quorum.Healthy || probes[m.ID].IsLearner || probes[m.ID].Draining {
 			continue
 		}
 		switch _, listed := known.ByID(m.ID); {
@@ -29,13 +29,13 @@ func usableVoters(probed membership.Members, probes etcd.Probes, known membershi
 			usable = append(usable, m)
 		}
 	}
-	if sound := usable.Filter(func(m membership.Member) bool { return !m.Impaired }); len(sound) > 0 {
+	if sound := usable.Filter(func(m quorum.Member) bool { return !m.Impaired }); len(sound) > 0 {
 		return sound
 	}
 	return usable
 }
 
-func linksOf(probes etcd.Probes, except membership.ID) (links []impair.Link) {
+func linksOf(probes etcd.Probes, except quorum.ID) (links []impair.Link) {
 	for id, answer := range probes {
 		if id != except {
 			links = append(links, answer.Link)

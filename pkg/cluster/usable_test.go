@@ -7,15 +7,15 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 func TestImpairedVotersAreALastResort(t *testing.T) {
-	use := func(own ownMember, impaired ...bool) (ids []membership.ID) {
-		var members membership.Members
+	use := func(own ownMember, impaired ...bool) (ids []quorum.ID) {
+		var members quorum.Members
 		probes := etcd.Probes{}
 		for i, is := range impaired {
-			members = append(members, membership.Member{ID: membership.ID(i + 1), Health: membership.Healthy, Impaired: is})
+			members = append(members, quorum.Member{ID: quorum.ID(i + 1), Health: quorum.Healthy, Impaired: is})
 			probes[members[i].ID] = &etcd.Answer{StatusResponse: &pb.StatusResponse{}}
 		}
 		for _, m := range usableVoters(members, probes, members, own) {
@@ -23,8 +23,8 @@ func TestImpairedVotersAreALastResort(t *testing.T) {
 		}
 		return ids
 	}
-	require.Equal(t, []membership.ID{2, 3}, use(ownMember{}, true, false, false))
-	require.Equal(t, []membership.ID{1, 3}, use(ownMember{id: 2, badDisk: true}, false, true, false))
-	require.Equal(t, []membership.ID{2, 1, 3}, use(ownMember{id: 2}, false, true, false), "its own link is the lossy one")
-	require.Equal(t, []membership.ID{2, 1, 3}, use(ownMember{id: 2, badDisk: true}, true, true, true))
+	require.Equal(t, []quorum.ID{2, 3}, use(ownMember{}, true, false, false))
+	require.Equal(t, []quorum.ID{1, 3}, use(ownMember{id: 2, badDisk: true}, false, true, false))
+	require.Equal(t, []quorum.ID{2, 1, 3}, use(ownMember{id: 2}, false, true, false), "its own link is the lossy one")
+	require.Equal(t, []quorum.ID{2, 1, 3}, use(ownMember{id: 2, badDisk: true}, true, true, true))
 }

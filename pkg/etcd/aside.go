@@ -14,8 +14,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
-	"quorate.dev/quorate/internal/aside"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/etcd/aside"
 )
 
 const asidePrefix = "etcd-backup-"

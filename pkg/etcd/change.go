@@ -13,8 +13,8 @@ import (
 	etcdmembership "go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/pki"
 )
 
@@ -26,7 +26,7 @@ const HoldLimit = 200 * time.Millisecond
 var ErrDeclined = errors.New("etcd declined")
 
 // Members returns the member list as a quorum has it.
-func (m *Member) Members(ctx context.Context) (membership.Members, error) {
+func (m *Member) Members(ctx context.Context) (quorum.Members, error) {
 	if _, err := m.server.MemberList(ctx, &pb.MemberListRequest{Linearizable: true}); err != nil {
 		return nil, err
 	}
@@ -34,13 +34,13 @@ func (m *Member) Members(ctx context.Context) (membership.Members, error) {
 }
 
 // Change carries out a step that changes the member list. Only the leader may.
-func (m *Member) Change(ctx context.Context, s membership.Step) error {
+func (m *Member) Change(ctx context.Context, s quorum.Step) error {
 	if !m.Leads() {
 		return fmt.Errorf("%w: %w", ErrDeclined, etcderrors.ErrNotLeader)
 	}
 	var err error
 	switch s.Action {
-	case membership.AddLearner:
+	case quorum.AddLearner:
 		var urls types.URLs
 		if urls, err = types.NewURLs([]string{s.PeerURL}); err == nil {
 			// Named from the start, a learner can be traced to its Node before it
@@ -48,13 +48,13 @@ func (m *Member) Change(ctx context.Context, s membership.Step) error {
 			now := time.Now()
 			_, err = m.server.AddMember(ctx, *etcdmembership.NewMemberAsLearner(s.Name, urls, s.Name, &now))
 		}
-	case membership.Promote:
+	case quorum.Promote:
 		_, err = m.server.PromoteMember(ctx, uint64(s.ID))
-	case membership.UpdatePeer:
+	case quorum.UpdatePeer:
 		_, err = m.server.UpdateMember(ctx, etcdmembership.Member{
 			ID: types.ID(s.ID), RaftAttributes: m.raftAttributes(s),
 		})
-	case membership.Remove:
+	case quorum.Remove:
 		_, err = m.server.RemoveMember(ctx, uint64(s.ID))
 	default:
 		err = fmt.Errorf("%s is no change to the member list", s.Action)
@@ -68,7 +68,7 @@ func (m *Member) Change(ctx context.Context, s membership.Step) error {
 }
 
 // raftAttributes keeps a learner a learner: an update replaces all of them.
-func (m *Member) raftAttributes(s membership.Step) etcdmembership.RaftAttributes {
+func (m *Member) raftAttributes(s quorum.Step) etcdmembership.RaftAttributes {
 	old := m.server.Cluster().Member(types.ID(s.ID))
 	return etcdmembership.RaftAttributes{PeerURLs: []string{s.PeerURL}, IsLearner: old != nil && old.IsLearner}
 }
@@ -99,7 +99,7 @@ func (m *Member) holdWrites(limit time.Duration) {
 }
 
 // MoveLeader passes leadership to another voter, and returns once there is a new leader.
-func (m *Member) MoveLeader(ctx context.Context, to membership.ID) error {
+func (m *Member) MoveLeader(ctx context.Context, to quorum.ID) error {
 	// raft gives up after one election timeout, but MoveLeader would wait on.
 	ctx, cancel := context.WithTimeout(ctx, 2*m.ElectionTimeout()+m.HoldTime())
 	defer cancel()

@@ -21,8 +21,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/limited"
 )
 
 // CheckCommand is the hidden command under which the binary runs CheckedEndHere, and prints the index.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // It must not run in parallel, as the limit is the whole process's.

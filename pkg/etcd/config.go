@@ -15,11 +15,11 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/failpoint"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/failpoint"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // etcd's ports, which are K3s's.
@@ -41,14 +41,14 @@ type Options struct {
 
 	// Current reports whether a cluster's data may be served. Until it says so,
 	// the member takes part in raft and turns clients away.
-	Current func(cluster membership.ID) bool
+	Current func(cluster quorum.ID) bool
 	// Stopping reports whether the server has begun to stop, so that the leader stops counting on its vote.
 	Stopping func() bool
 
 	Name string
 	// Join is the member list, this member included, for the first start of a
 	// member that joins. Otherwise a folder without a log founds a cluster.
-	Join membership.Members
+	Join quorum.Members
 }
 
 // PeerURL returns the URL at which a member on ip hears its peers.

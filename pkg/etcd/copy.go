@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // A DatabaseID tells one database file from the next. A database that the leader sends is a new file, so

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 func TestAMemberThatIsSentADatabaseIsACopyAndSlowsLargeWrites(t *testing.T) {
@@ -18,7 +18,7 @@ func TestAMemberThatIsSentADatabaseIsACopyAndSlowsLargeWrites(t *testing.T) {
 	r.tuning, err = Tune([]config.Arg{{Name: "snapshot-count", Value: "50"}, {Name: "snapshot-catchup-entries", Value: "5"}})
 	require.NoError(t, err)
 	a, o := r.start(r.options("a")), r.options("b")
-	require.NoError(t, a.Change(t.Context(), membership.Step{Action: membership.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}))
+	require.NoError(t, a.Change(t.Context(), quorum.Step{Action: quorum.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}))
 	o.Join = a.Listed()
 	kv := pb.NewKVClient(r.conn(a))
 	write := func() int64 {

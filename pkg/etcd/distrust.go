@@ -12,8 +12,8 @@ import (
 	"go.etcd.io/raft/v3"
 	"go.uber.org/zap/zapcore"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // MarkCorrupt records why the member's data must not run again. From then on Check fails for that cause.
@@ -62,10 +62,10 @@ func (f Folder) markOnLostEntries(entry zapcore.Entry) error {
 func (m *Member) Durable() uint64 { return m.durable.Load() }
 
 // Acknowledged returns how far another member has acknowledged committed entries. Only the leader knows; for others it is zero.
-func (m *Member) Acknowledged(id membership.ID) uint64 {
+func (m *Member) Acknowledged(id quorum.ID) uint64 {
 	// This is the only way in which etcd shows raft's state. It is that of the member that was started last.
 	status, _ := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
-	if membership.ID(status.ID) != m.ID() {
+	if quorum.ID(status.ID) != m.ID() {
 		return 0
 	}
 	return min(status.Progress[uint64(id)].Match, status.GetCommit())

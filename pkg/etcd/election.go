@@ -7,7 +7,7 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // lostWriteGrace is how long a write from before an election may take, once the member has caught up with the new leader.
@@ -15,7 +15,7 @@ const lostWriteGrace = 100 * time.Millisecond
 
 // Leadership returns the term of the last entry that the member has applied, and its leader or zero.
 // The term may be older than that leader's, but never newer, because it is read first.
-func (m *Member) Leadership() (term uint64, leader membership.ID) {
+func (m *Member) Leadership() (term uint64, leader quorum.ID) {
 	term = m.server.Term()
 	return term, m.Leader()
 }
@@ -31,7 +31,7 @@ func (m *Member) AwaitElection() { m.holdWrites(m.HoldTime()) }
 
 // Campaign starts an election at once, as if the leader of term had handed over to this member.
 // earlier is how many others may have tried since. It reports false if there is a new leader already.
-func (m *Member) Campaign(ctx context.Context, lost membership.ID, term uint64, earlier int) bool {
+func (m *Member) Campaign(ctx context.Context, lost quorum.ID, term uint64, earlier int) bool {
 	switch m.Leader() {
 	case lost:
 	case 0: // each failed campaign has raised raft's term, and raft ignores a message from an older one

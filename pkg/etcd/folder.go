@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // The entries of the member's folder.

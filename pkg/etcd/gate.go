@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const (
@@ -61,10 +61,10 @@ type gate struct {
 
 // gated is what the gate asks of its member, and only while that is present.
 type gated interface {
-	Leader() membership.ID
+	Leader() quorum.ID
 	Impaired() bool
 	Durable() uint64
-	Storage() membership.Storage
+	Storage() quorum.Storage
 }
 
 func newGate() *gate {

@@ -8,8 +8,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
-	"quorate.dev/quorate/internal/history"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/revisions"
 )
 
 // Revision returns the last revision that the member has applied.
@@ -19,7 +19,7 @@ func (m *Member) Revision() int64 { return m.server.KV().Rev() }
 // closes if they have been compacted away. It reads the member's store directly, in
 // bounded memory, and however far behind it begins it does not hold up writes.
 func (m *Member) Watch(from int64) (changes <-chan []*mvccpb.Event, stop func()) {
-	return history.Store{KV: m.server.Watchable(), Backend: m.server.Backend, Stopping: m.Stopped()}.Watch(from)
+	return revisions.Store{KV: m.server.Watchable(), Backend: m.server.Backend, Stopping: m.Stopped()}.Watch(from)
 }
 
 // CatchUp waits until the member has applied all that the cluster had committed when it was called.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/internal/impair"
+	"quorate.dev/quorate/pkg/etcd/impair"
 )
 
 // maxHold keeps a held write well inside etcd's own timeout of 7 s.

@@ -12,8 +12,8 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
-	"quorate.dev/quorate/internal/raftlog"
-	"quorate.dev/quorate/pkg/logging"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/etcd/internal/raftlog"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"quorate.dev/quorate/internal/raftlog"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/etcd/internal/raftlog"
 )
 
 // filesWith returns the files of a member that hold a text.

@@ -16,12 +16,12 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"google.golang.org/grpc"
 
-	"quorate.dev/quorate/internal/impair"
-	"quorate.dev/quorate/internal/raftlog"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/impair"
+	"quorate.dev/quorate/pkg/etcd/internal/raftlog"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // Member is a running etcd member.
@@ -114,10 +114,10 @@ func (m *Member) monitor() {
 }
 
 // ID returns the member's ID.
-func (m *Member) ID() membership.ID { return membership.ID(m.server.MemberID()) }
+func (m *Member) ID() quorum.ID { return quorum.ID(m.server.MemberID()) }
 
 // ClusterID returns the ID of the member's cluster.
-func (m *Member) ClusterID() membership.ID { return membership.ID(m.server.Cluster().ID()) }
+func (m *Member) ClusterID() quorum.ID { return quorum.ID(m.server.Cluster().ID()) }
 
 // Ready closes once the member has reached a quorum and serves clients.
 func (m *Member) Ready() <-chan struct{} { return m.server.ReadyNotify() }
@@ -129,11 +129,11 @@ func (m *Member) IsReady() bool { return watched.Closed(m.Ready()) }
 func (m *Member) Stopped() <-chan struct{} { return m.server.StoppingNotify() }
 
 // Leader returns the leader as this member knows it, or zero.
-func (m *Member) Leader() membership.ID {
+func (m *Member) Leader() quorum.ID {
 	if watched.Closed(m.Stopped()) || m.Hung() {
 		return 0
 	}
-	return membership.ID(m.server.Leader())
+	return quorum.ID(m.server.Leader())
 }
 
 // Leads reports whether m, which may be nil, is the leader.
@@ -152,7 +152,7 @@ func (m *Member) Settled() uint64 {
 }
 
 // Listed returns this member's own copy of the member list, which may be behind.
-func (m *Member) Listed() (members membership.Members) {
+func (m *Member) Listed() (members quorum.Members) {
 	for _, e := range m.server.Cluster().Members() {
 		members = append(members, NewMember(uint64(e.ID), e.Name, e.PeerURLs, e.IsLearner))
 	}
@@ -160,8 +160,8 @@ func (m *Member) Listed() (members membership.Members) {
 }
 
 // NewMember converts an entry of one of etcd's member lists.
-func NewMember(id uint64, name string, peerURLs []string, learner bool) membership.Member {
-	m := membership.Member{ID: membership.ID(id), Name: name, Learner: learner}
+func NewMember(id uint64, name string, peerURLs []string, learner bool) quorum.Member {
+	m := quorum.Member{ID: quorum.ID(id), Name: name, Learner: learner}
 	if len(peerURLs) > 0 {
 		m.PeerURL = peerURLs[0]
 	}
@@ -174,8 +174,8 @@ func (m *Member) CaughtUp() bool {
 }
 
 // Progress says how far the member has come, by entries or by receiving a database.
-func (m *Member) Progress() membership.Progress {
-	return membership.Progress{Applied: m.server.AppliedIndex(), Bytes: m.folder.received()}
+func (m *Member) Progress() quorum.Progress {
+	return quorum.Progress{Applied: m.server.AppliedIndex(), Bytes: m.folder.received()}
 }
 
 // Drain sends clients to other members for d, and waits for the calls under way.

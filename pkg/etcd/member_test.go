@@ -14,11 +14,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/pki"
-	"quorate.dev/quorate/pkg/proxy"
-	"quorate.dev/quorate/pkg/watched"
 )
 
 const testDeadline = time.Minute
@@ -55,7 +55,7 @@ func (r *rig) options(node string) Options {
 		r.pool = NewPool(config)
 		r.Cleanup(func() { r.pool.Keep(nil) })
 	}
-	return Options{Tuning: r.tuning, Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node), Current: func(membership.ID) bool { return true }, Stopping: func() bool { return false }}
+	return Options{Tuning: r.tuning, Dir: dir, IP: r.ip, LocalIP: r.ip, Name: NewName(node), Current: func(quorum.ID) bool { return true }, Stopping: func() bool { return false }}
 }
 
 func (r *rig) until(what string, ok func() bool) {
@@ -73,20 +73,20 @@ func (r *rig) start(o Options) *Member {
 // pair returns two voters, of which the first leads.
 func (r *rig) pair() (*Member, *Member) {
 	a, o := r.start(r.options("a")), r.options("b")
-	require.NoError(r, a.Change(r.Context(), membership.Step{Action: membership.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}))
+	require.NoError(r, a.Change(r.Context(), quorum.Step{Action: quorum.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}))
 	o.Join = a.Listed()
 	_, named := o.Join.OfNode("b")
 	require.True(r, named, "a learner has its name before it has run")
 	b := r.start(o)
 	r.until("the learner is promoted", func() bool {
-		return a.Change(r.Context(), membership.Step{Action: membership.Promote, ID: b.ID()}) == nil
+		return a.Change(r.Context(), quorum.Step{Action: quorum.Promote, ID: b.ID()}) == nil
 	})
 	r.until("it knows", func() bool { return len(b.Listed().Voters()) == 2 })
 	return a, b
 }
 
 func (r *rig) conn(m *Member) *grpc.ClientConn {
-	conn, err := r.pool.Conn(membership.Member{ID: m.ID(), PeerURL: m.PeerURL})
+	conn, err := r.pool.Conn(quorum.Member{ID: m.ID(), PeerURL: m.PeerURL})
 	require.NoError(r, err)
 	return conn
 }
@@ -128,7 +128,7 @@ func TestEveryWriteRunsOnceWhileAMemberIsDrainedAndRemoved(t *testing.T) {
 			}
 		})
 	}
-	remove := membership.Step{Action: membership.Remove, ID: b.ID()}
+	remove := quorum.Step{Action: quorum.Remove, ID: b.ID()}
 	require.ErrorIs(t, b.Change(ctx, remove), ErrDeclined, "only the leader makes changes")
 	r.until("writes flow", func() bool { return b.Settled() > 50 })
 	require.NoError(t, b.Drain(ctx, testDeadline))
@@ -158,7 +158,7 @@ func TestCallsIntoARemovedMemberFailAndDoNotCrash(t *testing.T) {
 	require.NoError(t, err)
 
 	r.until("etcd takes the removal", func() bool {
-		return a.Change(ctx, membership.Step{Action: membership.Remove, ID: b.ID()}) == nil
+		return a.Change(ctx, quorum.Step{Action: quorum.Remove, ID: b.ID()}) == nil
 	})
 	maintenance := pb.NewMaintenanceClient(conn)
 	r.until("the member has closed its database", func() bool {

@@ -19,9 +19,9 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
-	"quorate.dev/quorate/internal/impair"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/proxy"
+	"quorate.dev/quorate/pkg/etcd/impair"
+	"quorate.dev/quorate/pkg/etcd/proxy"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // probeTime is how long a member has to answer before it counts as silent. Connecting anew takes three round trips.
@@ -43,7 +43,7 @@ type pooled struct {
 
 // poolKey includes the ID, so that a new member at an old address inherits no back-off.
 type poolKey struct {
-	id      membership.ID
+	id      quorum.ID
 	peerURL string
 }
 
@@ -53,12 +53,12 @@ func NewPool(tlsConfig *tls.Config) *Pool {
 }
 
 // Conn returns the connection to a member.
-func (p *Pool) Conn(m membership.Member) (*grpc.ClientConn, error) {
+func (p *Pool) Conn(m quorum.Member) (*grpc.ClientConn, error) {
 	conn, err := p.connect(m)
 	return conn.ClientConn, err
 }
 
-func (p *Pool) connect(m membership.Member) (pooled, error) {
+func (p *Pool) connect(m quorum.Member) (pooled, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := poolKey{m.ID, m.PeerURL}
@@ -89,11 +89,11 @@ func (p *Pool) connect(m membership.Member) (pooled, error) {
 }
 
 // Keep closes the connections to all but these members.
-func (p *Pool) Keep(members membership.Members) {
+func (p *Pool) Keep(members quorum.Members) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for key, conn := range p.conns {
-		if !slices.ContainsFunc(members, func(m membership.Member) bool { return key == poolKey{m.ID, m.PeerURL} }) {
+		if !slices.ContainsFunc(members, func(m quorum.Member) bool { return key == poolKey{m.ID, m.PeerURL} }) {
 			_ = conn.Close()
 			delete(p.conns, key)
 		}
@@ -124,12 +124,12 @@ func (a *Answer) hasAlarm(alarm pb.AlarmType) bool {
 }
 
 // Probes holds the members' answers, by ID. Silent members have none.
-type Probes map[membership.ID]*Answer
+type Probes map[quorum.ID]*Answer
 
 // Probe asks all members at once how they are, and returns them with their
 // health filled in. settled is the index that a healthy member has applied.
-func (p *Pool) Probe(ctx context.Context, members membership.Members, settled uint64) (membership.Members, Probes) {
-	probed := make(membership.Members, len(members))
+func (p *Pool) Probe(ctx context.Context, members quorum.Members, settled uint64) (quorum.Members, Probes) {
+	probed := make(quorum.Members, len(members))
 	answers := make([]*Answer, len(members))
 	var wg sync.WaitGroup
 	for i, m := range members {
@@ -145,8 +145,8 @@ func (p *Pool) Probe(ctx context.Context, members membership.Members, settled ui
 	return probed, probes
 }
 
-func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint64) (membership.Member, *Answer) {
-	m := membership.Member{ID: listed.ID, Name: listed.Name, PeerURL: listed.PeerURL, Learner: listed.Learner}
+func (p *Pool) probe(ctx context.Context, listed quorum.Member, settled uint64) (quorum.Member, *Answer) {
+	m := quorum.Member{ID: listed.ID, Name: listed.Name, PeerURL: listed.PeerURL, Learner: listed.Learner}
 	conn, err := p.connect(m)
 	if err != nil {
 		return m, nil
@@ -156,18 +156,18 @@ func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint
 	var header metadata.MD
 	began := time.Now()
 	status, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.Header(&header))
-	if err != nil || membership.ID(status.Header.MemberId) != m.ID { // another member may have its address now
+	if err != nil || quorum.ID(status.Header.MemberId) != m.ID { // another member may have its address now
 		return m, nil
 	}
 	conn.meter.Answered(time.Since(began))
 	m.Applied, m.Leaving, m.Impaired = status.RaftAppliedIndex, len(header.Get(leavingHeader)) > 0, len(header.Get(impairedHeader)) > 0
 	switch {
 	case status.Leader == 0:
-		m.Health = membership.Leaderless
+		m.Health = quorum.Leaderless
 	case m.Applied < settled:
-		m.Health = membership.Lagging
+		m.Health = quorum.Lagging
 	default:
-		m.Health = membership.Healthy
+		m.Health = quorum.Healthy
 	}
 	durable, _ := strconv.ParseUint(strings.Join(header.Get(durableHeader), ""), 10, 64)
 	return m, &Answer{
@@ -177,12 +177,12 @@ func (p *Pool) probe(ctx context.Context, listed membership.Member, settled uint
 }
 
 // Leader returns the leader named by the member in the newest term, or zero.
-func (ps Probes) Leader() membership.ID {
+func (ps Probes) Leader() quorum.ID {
 	var leader, term uint64
 	for _, status := range ps {
 		if status.Leader != 0 && status.RaftTerm >= term {
 			leader, term = status.Leader, status.RaftTerm
 		}
 	}
-	return membership.ID(leader)
+	return quorum.ID(leader)
 }

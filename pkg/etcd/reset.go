@@ -19,10 +19,10 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/logging"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const stagedPrefix = "etcd-next-"
@@ -117,8 +117,8 @@ func commitAll(walDir string) (uint64, error) {
 
 // Staged is a cluster of one that is ready to take the member's place.
 type Staged struct {
-	Cluster membership.ID
-	Member  membership.Member
+	Cluster quorum.ID
+	Member  quorum.Member
 	// Revision is where it starts.
 	Revision int64
 }
@@ -137,8 +137,8 @@ func (f Folder) Stage(database string, revision int64, node, peerURL string, now
 		return Staged{}, err
 	}
 	s := Staged{
-		Cluster:  membership.ID(ids.ID()),
-		Member:   membership.Member{ID: membership.ID(ids.MemberIDs()[0]), Name: name, PeerURL: peerURL},
+		Cluster:  quorum.ID(ids.ID()),
+		Member:   quorum.Member{ID: quorum.ID(ids.MemberIDs()[0]), Name: name, PeerURL: peerURL},
 		Revision: max(now.UnixMicro(), revision+1),
 	}
 	dir := f.staged(s.Cluster)
@@ -168,13 +168,13 @@ func syncTree(root string) error {
 	})
 }
 
-func (f Folder) staged(cluster membership.ID) string {
+func (f Folder) staged(cluster quorum.ID) string {
 	return filepath.Join(f.Workspace(), stagedPrefix+cluster.String())
 }
 
 // Unstage puts the staged member of the server's cluster in place, if there is
 // one, and discards any other. It finishes a reset that a crash interrupted.
-func (f Folder) Unstage(cluster membership.ID) (aside string, err error) {
+func (f Folder) Unstage(cluster quorum.ID) (aside string, err error) {
 	staged := f.staged(cluster)
 	if datadir.Exists(filepath.Join(staged, memberDir)) {
 		if aside, err = f.replaceWith(staged); err != nil {

@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
-	"quorate.dev/quorate/internal/raftlog"
+	"quorate.dev/quorate/pkg/etcd/internal/raftlog"
 )
 
 // Residue says where a member still has values that had been replaced by some revision.

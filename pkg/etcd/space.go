@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // eventPrefix is where the API server keeps the Events of both API groups.
@@ -32,9 +32,9 @@ func Quota(setting int64) int64 {
 }
 
 // Storage returns the size of the member's database.
-func (m *Member) Storage() membership.Storage {
+func (m *Member) Storage() quorum.Storage {
 	db := m.server.Backend()
-	return membership.Storage{Size: db.Size(), InUse: db.SizeInUse(), Quota: Quota(m.server.Cfg.QuotaBackendBytes)}
+	return quorum.Storage{Size: db.Size(), InUse: db.SizeInUse(), Quota: Quota(m.server.Cfg.QuotaBackendBytes)}
 }
 
 // Compacted returns the revision before which the member has no history.

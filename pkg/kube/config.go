@@ -7,7 +7,7 @@ import (
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // AnyAPIServer is a name in every API server's certificate, for clients that a balancer may send to any.

@@ -26,8 +26,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 
-	"quorate.dev/quorate/internal/adopt"
 	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/kube/internal/adopt"
 )
 
 // Timeout bounds one request to the Kubernetes API.

@@ -18,8 +18,8 @@ import (
 
 	"k8s.io/client-go/util/keyutil"
 
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/limited"
 )
 
 const (

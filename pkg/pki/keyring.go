@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 const keyringFormat = 1

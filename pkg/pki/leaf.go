@@ -12,8 +12,8 @@ import (
 
 	certutil "k8s.io/client-go/util/cert"
 
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/limited"
 )
 
 const (

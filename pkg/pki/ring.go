@@ -6,8 +6,8 @@ import (
 	"encoding/pem"
 	"slices"
 
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/token"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/pki/token"
 )
 
 // Signers are the keys that a CA rotation replaces.

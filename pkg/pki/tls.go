@@ -5,7 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // ClientTLS returns a configuration that trusts the CA in caFile and presents a

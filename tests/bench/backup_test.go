@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"quorate.dev/quorate/pkg/backup"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/tests/harness"
 )

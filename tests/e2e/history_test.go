@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"quorate.dev/quorate/internal/objects"
+	"quorate.dev/quorate/pkg/kube/objects"
 	"quorate.dev/quorate/tests/harness"
 )
 

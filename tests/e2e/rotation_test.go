@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/keyutil"
 
-	"quorate.dev/quorate/internal/catest"
+	"quorate.dev/quorate/pkg/pki/pkitest"
 	"quorate.dev/quorate/tests/harness"
 )
 
@@ -40,8 +40,8 @@ func TestRotatingKeys(t *testing.T) {
 	cluster.UseFailpoints(t)
 	a, b, c, d := cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdOnly), cluster.Add(t, harness.EtcdOnly), cluster.Add(t, harness.EtcdOnly)
 	voters, nextCAs := []*harness.Server{a, b, c}, t.TempDir()
-	firstRoot, nextRoot := catest.PlaceAll(t, a.Path("server/tls"), "First"), catest.PlaceAll(t, filepath.Join(nextCAs, "tls"), "Next")
-	servesUnder := func(t *testing.T, s *harness.Server, root *catest.CA) {
+	firstRoot, nextRoot := pkitest.PlaceAll(t, a.Path("server/tls"), "First"), pkitest.PlaceAll(t, filepath.Join(nextCAs, "tls"), "Next")
+	servesUnder := func(t *testing.T, s *harness.Server, root *pkitest.CA) {
 		t.Helper()
 		config := s.RESTConfig(t)
 		config.CAData = root.Cert
@@ -178,7 +178,7 @@ func TestRotatingKeys(t *testing.T) {
 		require.NoDirExists(t, unasked.Path("server/tls"))
 		for _, restore := range []struct {
 			path, token, says string
-			root              *catest.CA
+			root              *pkitest.CA
 			flags             []string
 		}{
 			{store[0], tokenBefore, "Warning: the CAs were rotated after that point", firstRoot, []string{"--cluster-reset-accept-loss"}},

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quorate.dev/quorate/internal/firewall"
+	"quorate.dev/quorate/pkg/kube/node/firewall"
 	"quorate.dev/quorate/tests/harness"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"quorate.dev/quorate/internal/cri"
+	"quorate.dev/quorate/pkg/kube/node/cri"
 	"quorate.dev/quorate/tests/harness"
 	"quorate.dev/quorate/tests/lab"
 )

@@ -5,15 +5,15 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/registry"
 	"quorate.dev/quorate/pkg/cluster"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/registry"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // etcd is one cluster. It commits while a majority of its voters runs on one side of the network.
 type etcd struct {
-	id   membership.ID
+	id   quorum.ID
 	keys uint64
 	*contents
 	leadership
@@ -23,15 +23,15 @@ type etcd struct {
 
 // contents is what a cluster holds at one revision. It never changes.
 type contents struct {
-	members membership.Members
-	ledger  membership.Ledger
+	members quorum.Members
+	ledger  quorum.Ledger
 	records registry.Records
 	// servers is the records' entries, in order.
-	servers []serverapi.Server
-	nodes   []membership.Node
+	servers []model.Server
+	nodes   []quorum.Node
 	// spec is EtcdCluster's, and specOf the cluster that has last looked at it.
-	spec   membership.Declaration
-	specOf membership.ID
+	spec   quorum.Declaration
+	specOf quorum.ID
 	epoch  uint64
 	// index counts the commits. It stands for both the log's last entry and the revision.
 	index uint64
@@ -47,8 +47,8 @@ type member struct {
 
 // newCluster makes a cluster of one on a host, from what another cluster held.
 func (h *host) newCluster(name string, keys uint64, from contents) *data {
-	first := membership.Member{ID: h.newID(), Name: name, PeerURL: h.peerURL}
-	from.members, from.index = membership.Members{first}, from.index+1
+	first := quorum.Member{ID: h.newID(), Name: name, PeerURL: h.peerURL}
+	from.members, from.index = quorum.Members{first}, from.index+1
 	c := &etcd{id: h.newID(), keys: keys, contents: &from}
 	h.clusters = append(h.clusters, c)
 	return &data{cluster: c, id: first.ID, contents: c.contents}
@@ -76,14 +76,14 @@ func (w *world) majority(c *etcd) (side int, ok bool) {
 		}
 	}
 	for side, n := range votes {
-		if n >= membership.Majority(voters) {
+		if n >= quorum.Majority(voters) {
 			return side, true
 		}
 	}
 	return 0, false
 }
 
-func (w *world) hostOf(c *etcd, id membership.ID) *host {
+func (w *world) hostOf(c *etcd, id quorum.ID) *host {
 	for _, h := range w.hosts {
 		if m := h.memberOf(c); m != nil && m.id == id {
 			return h
@@ -170,13 +170,13 @@ func (s *server) quorum() *etcd {
 }
 
 // list returns a cluster's members and servers, as this server would pass them on.
-func (s *server) list(c *etcd) serverapi.Standing {
+func (s *server) list(c *etcd) model.Standing {
 	known := s.peers.Peers
-	return serverapi.Standing{Epoch: known.Epoch, Origin: known.Origin, ClusterID: c.id, Members: c.members, Servers: c.servers}
+	return model.Standing{Epoch: known.Epoch, Origin: known.Origin, ClusterID: c.id, Members: c.members, Servers: c.servers}
 }
 
-func (c *contents) node(name string) (node membership.Node, i int) {
-	if i = slices.IndexFunc(c.nodes, func(n membership.Node) bool { return n.Name == name }); i >= 0 {
+func (c *contents) node(name string) (node quorum.Node, i int) {
+	if i = slices.IndexFunc(c.nodes, func(n quorum.Node) bool { return n.Name == name }); i >= 0 {
 		node = c.nodes[i]
 	}
 	return node, i

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // An event is a fault or an operator's command, and the time that then passes.
@@ -71,16 +71,16 @@ var events = map[string]func(h *host, n int){
 		h.start()
 	}),
 
-	"annotate": editNode(func(_ *host, _ *etcd, n *membership.Node) { n.Remove = "true" }),
-	"cancel":   editNode(func(_ *host, _ *etcd, n *membership.Node) { n.Remove = "false" }),
-	"delete the Node": editNode(func(h *host, c *etcd, n *membership.Node) {
+	"annotate": editNode(func(_ *host, _ *etcd, n *quorum.Node) { n.Remove = "true" }),
+	"cancel":   editNode(func(_ *host, _ *etcd, n *quorum.Node) { n.Remove = "false" }),
+	"delete the Node": editNode(func(h *host, c *etcd, n *quorum.Node) {
 		if h.server != nil && h.server.registered && h.server.ownNode.ExistedIn(c.id) && !n.Deleting {
 			h.nodeDeleted, h.in = true, c
 		}
 		n.Deleting = true
 	}),
 	"resize": withQuorum(func(s *server, c *etcd, n int) {
-		s.commit(c, func(next *contents) { next.spec = membership.Declaration{Size: n % 6} })
+		s.commit(c, func(next *contents) { next.spec = quorum.Declaration{Size: n % 6} })
 	}),
 	"member remove": withQuorum(func(s *server, c *etcd, n int) { s.removeMember(c, c.members[n%len(c.members)]) }),
 	// The server has not heard of the removal yet. By chance alone, the two hardly ever come so close.
@@ -92,7 +92,7 @@ var events = map[string]func(h *host, n int){
 		}
 	}),
 	"retire": withQuorum(func(s *server, c *etcd, n int) {
-		s.order(c, membership.Request{Want: membership.WantRetire, Node: s.hosts[n%len(s.hosts)].node})
+		s.order(c, quorum.Request{Want: quorum.WantRetire, Node: s.hosts[n%len(s.hosts)].node})
 	}),
 	"back up": withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
 
@@ -144,7 +144,7 @@ func onceBackedUp(do func(*host, int)) func(*host, int) {
 }
 
 // editNode changes, through one host, the Node of any.
-func editNode(change func(*host, *etcd, *membership.Node)) func(*host, int) {
+func editNode(change func(*host, *etcd, *quorum.Node)) func(*host, int) {
 	return withQuorum(func(s *server, c *etcd, n int) {
 		h := s.hosts[n%len(s.hosts)]
 		if _, i := c.node(h.node); i >= 0 {
@@ -214,10 +214,10 @@ func (h *host) restoreAndStart(n int, copying bool) {
 }
 
 // order is a request of `quorate member`.
-func (s *server) order(c *etcd, r membership.Request) {
+func (s *server) order(c *etcd, r quorum.Request) {
 	s.survive(func() { _ = s.submit(c, r) }) // the outcome shows in the cluster
 }
 
-func (s *server) removeMember(c *etcd, m membership.Member) {
-	s.order(c, membership.Request{Want: membership.WantRemove, ID: m.ID, Cause: membership.CauseOperator})
+func (s *server) removeMember(c *etcd, m quorum.Member) {
+	s.order(c, quorum.Request{Want: quorum.WantRemove, ID: m.ID, Cause: quorum.CauseOperator})
 }

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/aside"
-	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/datadir"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/etcd/aside"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const dir datadir.Dir = "/data"
@@ -66,7 +66,7 @@ type folder struct {
 // data is a member's log and database.
 type data struct {
 	cluster  *etcd
-	id       membership.ID
+	id       quorum.ID
 	contents *contents
 	corrupt  bool
 	// voted is set once its server has said that it is a voter.
@@ -181,7 +181,7 @@ func (h *host) moveAside(replaced bool) {
 }
 
 // unstage puts the staged member of a cluster in place, and discards any other.
-func (h *host) unstage(cluster membership.ID) {
+func (h *host) unstage(cluster quorum.ID) {
 	d := h.disk
 	if d.staged != nil && d.staged.data.cluster.id == cluster {
 		if d.folder.data != nil {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/registry"
-	"quorate.dev/quorate/internal/seatplan"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/cluster/registry"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
 const (
@@ -26,28 +26,28 @@ type leadership struct {
 	since  time.Time
 	heard  []heard
 	// learner was first seen at learnerSince, and last reported at learnerHeard.
-	learner                    membership.ID
+	learner                    quorum.ID
 	learnerSince, learnerHeard time.Time
 }
 
 type heard struct {
-	membership.Request
+	quorum.Request
 	first, last time.Time
 }
 
-func (l *leadership) hearLearner(id membership.ID, now time.Time) {
+func (l *leadership) hearLearner(id quorum.ID, now time.Time) {
 	if id == l.learner {
 		l.learnerHeard = now
 	}
 }
 
-func (l *leadership) hear(r membership.Request, now time.Time) {
+func (l *leadership) hear(r quorum.Request, now time.Time) {
 	first := now
 	l.heard = slices.DeleteFunc(l.heard, func(old heard) bool {
 		if old.Request == r && now.Sub(old.last) <= heardLife {
 			first = old.first
 		}
-		return old.Request == r || (r.Want == membership.WantJoin && old.Want == r.Want && old.PeerURL == r.PeerURL)
+		return old.Request == r || (r.Want == quorum.WantJoin && old.Want == r.Want && old.PeerURL == r.PeerURL)
 	})
 	l.heard = append(l.heard, heard{r, first, now})
 }
@@ -67,19 +67,19 @@ func (w *world) leaderOf(c *etcd) *server {
 	return c.leader
 }
 
-func (s *server) submit(c *etcd, r membership.Request) error {
+func (s *server) submit(c *etcd, r quorum.Request) error {
 	leader := s.leaderOf(c)
 	if leader.quorum() != c {
 		return errors.New("etcd has no leader in reach")
 	}
 	c.hear(r, s.now)
-	var verdicts []membership.Verdict
+	var verdicts []quorum.Verdict
 	if leader == s {
 		verdicts = leader.reconcile(c, r)
 	} else {
 		s.survive(func() { verdicts = leader.reconcile(c, r) })
 	}
-	return seatplan.AnswerOf(verdicts)
+	return ownplan.AnswerOf(verdicts)
 }
 
 func (s *server) lead() time.Duration {
@@ -103,16 +103,16 @@ func (s *server) lead() time.Duration {
 }
 
 // reconcile takes steps until none is left, and returns how the requests then stand.
-func (s *server) reconcile(c *etcd, requests ...membership.Request) (verdicts []membership.Verdict) {
+func (s *server) reconcile(c *etcd, requests ...quorum.Request) (verdicts []quorum.Verdict) {
 	for range 32 {
 		if s.quorum() != c || s.leaderOf(c) != s {
 			break
 		}
 		view := s.observe(c, requests)
-		plan := membership.Decide(view)
+		plan := quorum.Decide(view)
 		if plan.Compare { // no bit flips here
-			view.Compared = membership.Alike(view.Members)
-			plan = membership.Decide(view)
+			view.Compared = quorum.Alike(view.Members)
+			plan = quorum.Decide(view)
 		}
 		if verdicts = plan.Verdicts; plan.Step == nil || !s.act(c, view, *plan.Step) {
 			break
@@ -121,8 +121,8 @@ func (s *server) reconcile(c *etcd, requests ...membership.Request) (verdicts []
 	return verdicts
 }
 
-func (s *server) observe(c *etcd, requests []membership.Request) membership.View {
-	v := membership.View{
+func (s *server) observe(c *etcd, requests []quorum.Request) quorum.View {
+	v := quorum.View{
 		Cluster: c.id, Leader: s.member.id, Members: slices.Clone(c.members), Ledger: c.ledger, Requests: requests,
 		Nodes: c.nodes, NodesKnown: true, NewLeader: s.now.Sub(c.since) < heardLife,
 		Memberless: len(s.list(c).Current()) - len(c.members),
@@ -138,25 +138,25 @@ func (s *server) observe(c *etcd, requests []membership.Request) membership.View
 		return s.now.Sub(h.last) > heardLife || met
 	})
 	for _, h := range c.heard {
-		if h.Want != membership.WantJoin {
+		if h.Want != quorum.WantJoin {
 			v.Pending = append(v.Pending, h.Request)
 			continue
 		}
-		v.Standbys = append(v.Standbys, membership.Standby{Name: h.Name, PeerURL: h.PeerURL, Steady: s.now.Sub(h.first) >= steadyAfter})
-		if node := membership.NodeOf(h.Name); c.records.Released(node) {
+		v.Standbys = append(v.Standbys, quorum.Standby{Name: h.Name, PeerURL: h.PeerURL, Steady: s.now.Sub(h.first) >= steadyAfter})
+		if node := quorum.NodeOf(h.Name); c.records.Released(node) {
 			v.Unregistered = append(v.Unregistered, node)
 		}
 	}
 	return v
 }
 
-func (s *server) probe(c *etcd, m *membership.Member) {
+func (s *server) probe(c *etcd, m *quorum.Member) {
 	h := s.hostOf(c, m.ID)
 	if h != nil && h.side == s.side && h.server.takesCalls() {
-		m.Health, h.upAt = membership.Healthy, s.now
+		m.Health, h.upAt = quorum.Healthy, s.now
 	}
 	i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == m.Node() })
-	m.NotReady = m.Health == membership.Silent && (i < 0 || s.now.Sub(s.hosts[i].upAt) > notReadyAfter)
+	m.NotReady = m.Health == quorum.Silent && (i < 0 || s.now.Sub(s.hosts[i].upAt) > notReadyAfter)
 	if m.Learner {
 		if c.learner != m.ID {
 			c.learner, c.learnerSince, c.learnerHeard = m.ID, s.now, s.now
@@ -166,9 +166,9 @@ func (s *server) probe(c *etcd, m *membership.Member) {
 }
 
 // act records a step and carries it out. It reports whether the leader knows that this has worked.
-func (s *server) act(c *etcd, view membership.View, step membership.Step) bool {
+func (s *server) act(c *etcd, view quorum.View, step quorum.Step) bool {
 	s.logf("%s leads %s: %s", s.node, c.id, step)
-	if step.Action == membership.HandOver {
+	if step.Action == quorum.HandOver {
 		c.leadership = leadership{leader: s.hostOf(c, step.ID).server, since: s.now}
 		return false
 	}
@@ -183,13 +183,13 @@ func (s *server) act(c *etcd, view membership.View, step membership.Step) bool {
 	s.write()
 	s.checkChange(c, step)
 	s.commit(c, func(next *contents) {
-		i := slices.IndexFunc(next.members, func(m membership.Member) bool { return m.ID == step.ID })
+		i := slices.IndexFunc(next.members, func(m quorum.Member) bool { return m.ID == step.ID })
 		switch step.Action {
-		case membership.AddLearner:
-			next.members = append(next.members, membership.Member{ID: s.newID(), Name: step.Name, PeerURL: step.PeerURL, Learner: true})
-		case membership.Promote:
+		case quorum.AddLearner:
+			next.members = append(next.members, quorum.Member{ID: s.newID(), Name: step.Name, PeerURL: step.PeerURL, Learner: true})
+		case quorum.Promote:
 			next.members[i].Learner = false
-		case membership.UpdatePeer:
+		case quorum.UpdatePeer:
 			next.members[i].PeerURL = step.PeerURL
 		default:
 			next.members = slices.Delete(next.members, i, i+1)
@@ -205,13 +205,13 @@ func (s *server) showOnNodes(c *etcd) {
 	for i, node := range c.nodes {
 		shown := node
 		switch outcome := view.Outcome(node); outcome.Phase {
-		case membership.Refused:
+		case quorum.Refused:
 			shown.Remove = "false"
-		case membership.Gone:
+		case quorum.Gone:
 			shown.RemovedName = outcome.Removal.Name
-		case membership.Rejoined:
+		case quorum.Rejoined:
 			shown.Remove, shown.RemovedName = "false", ""
-		case membership.Released:
+		case quorum.Released:
 			s.release(c, node.Name)
 			s.write()
 			s.commit(c, func(next *contents) { next.nodes = slices.Delete(next.nodes, i, i+1) })

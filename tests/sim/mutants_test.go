@@ -23,23 +23,23 @@ func TestFindsFaultsThatArePutIn(t *testing.T) {
 		finding string
 	}{
 		"a restore does not ask the servers in its backup": {[]edit{
-			{"internal/resetplan/history.go", `h.add(s.Epoch, s.URLs(""))`, `h.add(s.Epoch, nil)`},
+			{"pkg/recovery/resetplan/history.go", `h.add(s.Epoch, s.URLs(""))`, `h.add(s.Epoch, nil)`},
 		}, "replaces a cluster that has a quorum"},
 		"a reset does not compare with what goes further": {[]edit{
-			{"internal/resetplan/further.go", "if len(further) > 0 {", "if false {"},
+			{"pkg/recovery/resetplan/further.go", "if len(further) > 0 {", "if false {"},
 		}, "drops commits that"},
 		"the fourth move aside deletes the first": {[]edit{
-			{"internal/aside/aside.go", "switch {\n\tcase unserved:", "switch {\n\tcase true:\n\t\treturn Served\n\tcase unserved:"},
+			{"pkg/etcd/aside/aside.go", "switch {\n\tcase unserved:", "switch {\n\tcase true:\n\t\treturn Served\n\tcase unserved:"},
 		}, "deletes (a voter's data|the data from before)"},
 		"a running server registers again after its Node is deleted": {[]edit{
-			{"internal/registry/decide.go", "o.Deleted = uid != o.uid", "o.Deleted = false"},
+			{"pkg/cluster/registry/decide.go", "o.Deleted = uid != o.uid", "o.Deleted = false"},
 		}, "although its Node was deleted"},
 		"a standby may join without its Node": {[]edit{
-			{"internal/registry/decide.go", "return entry.ID == self.ID && entry.Cluster == cluster && !r.Released(self.Node)", "return entry.ID != \"\" || true"},
-			{"pkg/membership/view.go", " || slices.Contains(v.Unregistered, name)", ""},
+			{"pkg/cluster/registry/decide.go", "return entry.ID == self.ID && entry.Cluster == cluster && !r.Released(self.Node)", "return entry.ID != \"\" || true"},
+			{"pkg/etcd/quorum/view.go", " || slices.Contains(v.Unregistered, name)", ""},
 		}, "gets a member although its Node was deleted"},
 		"a restart that quorate causes lets a removed voter back": {[]edit{
-			{"internal/seatplan/seatplan.go", "voted: c.WasVoter", "voted: false"},
+			{"pkg/membership/own/ownplan/seatplan.go", "voted: c.WasVoter", "voted: false"},
 		}, "back from its removal without a restart"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"quorate.dev/quorate/internal/seatplan"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
 // settleTime is longer than anything that a cluster does by itself.
@@ -73,9 +73,9 @@ func (w *world) converged() bool {
 		if s == nil || s.quorum() != c || len(s.rivals) > 0 {
 			return false
 		}
-		if phase := s.plan.Status.Phase; phase == seatplan.Voter {
+		if phase := s.plan.Status.Phase; phase == ownplan.Voter {
 			voters++
-		} else if phase != seatplan.Standby {
+		} else if phase != ownplan.Standby {
 			return false
 		}
 	}
@@ -125,13 +125,13 @@ func (w *world) finishMove() {
 // A cluster whose voters' majority is whole, and still belongs to it, comes back by itself.
 func (w *world) checkQuorumIsLostForGood() {
 	for _, c := range w.clusters {
-		whole := c.members.Voters().Filter(func(m membership.Member) bool {
+		whole := c.members.Voters().Filter(func(m quorum.Member) bool {
 			return slices.ContainsFunc(w.hosts, func(h *host) bool {
 				own, stored := h.disk.folder.data, h.read(h.disk.identity)
 				return own != nil && own.id == m.ID && !own.corrupt && !stored.Restoring && stored.Peers.ClusterID == c.id
 			})
 		})
-		w.require(len(whole) < membership.Majority(len(c.members.Voters())), "cluster %s has its voters and does not serve:%s", c.id, w)
+		w.require(len(whole) < quorum.Majority(len(c.members.Voters())), "cluster %s has its voters and does not serve:%s", c.id, w)
 	}
 }
 
@@ -157,7 +157,7 @@ func (w *world) recoverQuorum(candidates []*host) {
 func (s *server) bringIn(c *etcd) {
 	s.commit(c, func(next *contents) { next.spec.Paused = false })
 	for _, node := range c.ledger.Retired {
-		s.order(c, membership.Request{Want: membership.WantAllow, Node: node})
+		s.order(c, quorum.Request{Want: quorum.WantAllow, Node: node})
 	}
 	for _, m := range c.members {
 		if !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.node == m.Node() }) {
@@ -168,7 +168,7 @@ func (s *server) bringIn(c *etcd) {
 		other := h.server
 		switch {
 		case other != nil && other.quorum() == c:
-			if other.plan.Status.Phase == seatplan.Removed || other.ownNode.Deleted {
+			if other.plan.Status.Phase == ownplan.Removed || other.ownNode.Deleted {
 				h.stop()
 			}
 		case h.failure != nil && h.joinURL == s.url && h.read(h.disk.identity).Peers.ClusterID != c.id: // a rival with corrupt data

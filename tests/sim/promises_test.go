@@ -3,9 +3,9 @@ package sim
 import (
 	"slices"
 
-	"quorate.dev/quorate/internal/resetplan"
-	"quorate.dev/quorate/internal/seatplan"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
+	"quorate.dev/quorate/pkg/recovery/resetplan"
 )
 
 // history is what has been done to a server since an operator last started it. Only the checks read it.
@@ -59,32 +59,32 @@ func (h *host) checkNoLiveQuorum(from backup, past resetplan.History) {
 }
 
 // A server that has had a quorum since before a reset keeps it, unless the operator has decided against its cluster.
-func (s *server) checkLeaving(left membership.ID, hadQuorum bool) {
+func (s *server) checkLeaving(left quorum.ID, hadQuorum bool) {
 	reset := s.reset()
 	alive := hadQuorum && s.serving && s.servingSince.Before(reset.At)
 	s.require(!alive || slices.Contains(reset.Overrules, left), "%s gives up a quorum that it has had since before the reset", s.node)
 }
 
 // A removed server stays out until an operator restarts it, and so does one whose Node was deleted.
-func (s *server) checkChange(c *etcd, step membership.Step) {
-	i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == membership.NodeOf(step.Name) })
+func (s *server) checkChange(c *etcd, step quorum.Step) {
+	i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == quorum.NodeOf(step.Name) })
 	if i < 0 || s.hosts[i].server == nil {
 		return
 	}
 	h, status := s.hosts[i], s.hosts[i].server.plan.Status
 	switch step.Action {
-	case membership.AddLearner:
+	case quorum.AddLearner:
 		s.require(!h.removed || h.in != c, "%s is back from its removal without a restart", h.node)
 		s.require(!h.nodeDeleted || h.in != c, "%s gets a member although its Node was deleted", h.node)
-	case membership.Remove:
-		if step.Cause.Ordered() && status.Phase == seatplan.Voter && status.Name == step.Name {
+	case quorum.Remove:
+		if step.Cause.Ordered() && status.Phase == ownplan.Voter && status.Name == step.Name {
 			h.removed, h.in = true, c
 		}
 	}
 }
 
 // No membership change costs the quorum.
-func (s *server) checkQuorumKept(c *etcd, step membership.Step) {
+func (s *server) checkQuorumKept(c *etcd, step quorum.Step) {
 	_, ok := s.majority(c)
 	s.require(ok, "the step %q has cost cluster %s its quorum", step, c.id)
 }

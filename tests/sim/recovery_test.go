@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/resetplan"
-	"quorate.dev/quorate/internal/state"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/recovery/resetplan"
 )
 
 // A backup is restored as a lone snapshot, which knows nothing of later times. A reset finds all of them in a store.
@@ -27,7 +27,7 @@ func (s *server) backUp(c *etcd) {
 }
 
 // logReach returns how far a host's log goes in the cluster that it knows.
-func (h *host) logReach(known serverapi.Standing) (resetplan.Reach, bool) {
+func (h *host) logReach(known model.Standing) (resetplan.Reach, bool) {
 	own := h.disk.folder.data
 	if own == nil || own.corrupt || h.disk.folder.tombstone || own.cluster.id != known.ClusterID {
 		return resetplan.Reach{}, false
@@ -38,8 +38,8 @@ func (h *host) logReach(known serverapi.Standing) (resetplan.Reach, bool) {
 	}, listed
 }
 
-func (c *contents) list() serverapi.Standing {
-	return serverapi.Standing{ClusterID: c.ledger.Cluster, Epoch: c.epoch, Servers: c.servers}
+func (c *contents) list() model.Standing {
+	return model.Standing{ClusterID: c.ledger.Cluster, Epoch: c.epoch, Servers: c.servers}
 }
 
 var errCrashed = errors.New("the host has crashed")
@@ -134,7 +134,7 @@ func (h *host) checkAlone(from backup, settles bool) (resetplan.History, error) 
 			remembered = append(remembered, h.read(id))
 		}
 	}
-	past := resetplan.NewHistory(remembered, []serverapi.Standing{from.list()}, settles)
+	past := resetplan.NewHistory(remembered, []model.Standing{from.list()}, settles)
 	past, err := past.Check(h.survey(from.keys, append(slices.Clone(past.URLs), h.joinURL)))
 	if err == nil {
 		h.checkNoLiveQuorum(from, past)
@@ -197,7 +197,7 @@ func (h *host) replaceIdentity(own state.Server, past resetplan.History, from ba
 
 // A move is the latest export. There is one at a time.
 type move struct {
-	serverapi.Export
+	model.Export
 	// bundle is set once it has been written, and destination once it has been restored.
 	bundle      *backup
 	source      *etcd
@@ -206,7 +206,7 @@ type move struct {
 }
 
 // tell passes a move to this server, and to all that it remembers and reaches.
-func (s *server) tell(m serverapi.Migration) {
+func (s *server) tell(m model.Migration) {
 	for _, url := range append(s.peers.Peers.URLs(s.node), s.url) {
 		if other := s.callOwn(url); other != nil {
 			s.survive(func() { other.learn(m) })
@@ -220,18 +220,18 @@ func (s *server) export(to *host) {
 	if c == nil || w.move.ID != "" {
 		return
 	}
-	export := serverapi.Export{ID: fmt.Sprint("export-", s.next()), Cluster: c.id, NewServers: []string{to.url}, Fenced: true}
+	export := model.Export{ID: fmt.Sprint("export-", s.next()), Cluster: c.id, NewServers: []string{to.url}, Fenced: true}
 	w.move = move{Export: export, source: c, epoch: s.peers.Peers.Epoch}
-	s.tell(serverapi.Migration{Export: export})
+	s.tell(model.Migration{Export: export})
 	w.run(time.Second)
 	voters := c.members.Voters()
-	fenced := voters.Filter(func(m membership.Member) bool {
+	fenced := voters.Filter(func(m quorum.Member) bool {
 		return slices.ContainsFunc(w.hosts, func(h *host) bool {
 			f := h.disk.folder
 			return h.side == s.side && h.server != nil && h.server.fence.Export.ID == export.ID && f.name == m.Name && f.data != nil && !f.tombstone
 		})
 	})
-	if len(fenced) >= membership.Majority(len(voters)) {
+	if len(fenced) >= quorum.Majority(len(voters)) {
 		w.logf("the bundle of %s is written", export.ID)
 		w.move.bundle, c.exported = &backup{contents: withoutHosts(c.contents), keys: c.keys}, true
 	}
@@ -244,7 +244,7 @@ func (w *world) importBundle(place int) {
 		return
 	}
 	h := w.replaceHost(place)
-	past := resetplan.History{Last: serverapi.Standing{Epoch: m.epoch, Origin: m.ID}, URLs: m.source.list().URLs("")}
+	past := resetplan.History{Last: model.Standing{Epoch: m.epoch, Origin: m.ID}, URLs: m.source.list().URLs("")}
 	m.destination, h.joinURL = h, ""
 	_ = h.command("import", func() error { // it has no checks of its own to fail
 		h.replaceIdentity(state.Server{Node: h.node}, past, *m.bundle)
@@ -264,7 +264,7 @@ func (s *server) abort() {
 		s.move = move{}
 	}
 	s.logf("%s is aborted", m.ID)
-	s.tell(serverapi.Migration{Revoked: []string{m.ID}})
+	s.tell(model.Migration{Revoked: []string{m.ID}})
 }
 
 // A reset that accepts no loss keeps every commit of its cluster that a backup holds, or a server that answers and that its data names.

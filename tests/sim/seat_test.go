@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/seatplan"
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
 var (
@@ -18,35 +18,35 @@ var (
 func (s *server) seat() time.Duration {
 	result := s.do(s.pending)
 	s.replicate()
-	var notes []seatplan.Note
-	s.plan, s.pending, notes = seatplan.Next(s.plan, s.facts(result))
+	var notes []ownplan.Note
+	s.plan, s.pending, notes = ownplan.Next(s.plan, s.facts(result))
 	for _, note := range notes {
 		if s.trace != nil && !note.Repeats {
 			s.logf("%s: %s", s.node, note.Text)
 		}
 	}
-	if s.plan.Status.Phase == seatplan.Voter && s.member != nil && s.plan.Status.Name == s.member.name {
+	if s.plan.Status.Phase == ownplan.Voter && s.member != nil && s.plan.Status.Name == s.member.name {
 		s.member.voted = true
 	}
 	switch action := s.pending.(type) {
-	case seatplan.Wait:
+	case ownplan.Wait:
 		return action.Until.Sub(s.now)
-	case seatplan.StayOut:
+	case ownplan.StayOut:
 		return never
-	case seatplan.Fail:
+	case ownplan.Fail:
 		return s.fail(action.Err)
 	}
 	return 0
 }
 
-func (s *server) seatDisk() seatplan.Disk {
+func (s *server) seatDisk() ownplan.Disk {
 	f := s.disk.folder
-	return seatplan.Disk{Name: f.name, Data: f.data != nil, Log: f.data != nil, Tombstone: f.tombstone}
+	return ownplan.Disk{Name: f.name, Data: f.data != nil, Log: f.data != nil, Tombstone: f.tombstone}
 }
 
-func (s *server) facts(last seatplan.Result) seatplan.Facts {
+func (s *server) facts(last ownplan.Result) ownplan.Facts {
 	known, reset := s.peers.Peers, s.reset()
-	f := seatplan.Facts{Now: s.now, Disk: s.seatDisk(), Last: last, Cluster: seatplan.Cluster{
+	f := ownplan.Facts{Now: s.now, Disk: s.seatDisk(), Last: last, Cluster: ownplan.Cluster{
 		ID: known.ClusterID, Members: known.Members, Serving: s.serving, Checked: s.checked,
 		ResetEarlier: reset.Cluster != 0 && reset.At.Before(s.started),
 	}}
@@ -54,7 +54,7 @@ func (s *server) facts(last seatplan.Result) seatplan.Facts {
 		f.Cluster.Others = slices.DeleteFunc(s.urls(), func(url string) bool { return url == s.url })
 	}
 	if m := s.member; m != nil {
-		f.Member = &seatplan.Member{
+		f.Member = &ownplan.Member{
 			ID: m.id, Cluster: m.cluster.id, Name: m.name, Started: m.started,
 			Ready: m.ready, Stopped: m.stopped, CaughtUp: m.contents == m.cluster.contents && !s.neverReady, Listed: m.contents.members,
 		}
@@ -62,30 +62,30 @@ func (s *server) facts(last seatplan.Result) seatplan.Facts {
 	return f
 }
 
-func (s *server) do(action seatplan.Action) (r seatplan.Result) {
+func (s *server) do(action ownplan.Action) (r ownplan.Result) {
 	switch a := action.(type) {
-	case seatplan.ReadQuorum, seatplan.ReadRegistry, seatplan.Ask, seatplan.Report:
+	case ownplan.ReadQuorum, ownplan.ReadRegistry, ownplan.Ask, ownplan.Report:
 		if r = s.ask(a); s.lossy && s.chance(30) {
-			r = seatplan.Result{Err: errLost}
+			r = ownplan.Result{Err: errLost}
 		}
-	case seatplan.Probe:
+	case ownplan.Probe:
 		r.Yes = s.hostOf(s.disk.folder.data.cluster, a.Member.ID) != nil
-	case seatplan.CheckData:
+	case ownplan.CheckData:
 		if r.Yes = s.disk.folder.data.corrupt; r.Yes {
 			r.Err = errors.New("corrupt")
 		}
-	case seatplan.Start:
+	case ownplan.Start:
 		r.Err = s.startMember(a)
 		s.wake(partTrack)
-	case seatplan.Stop:
+	case ownplan.Stop:
 		s.member = nil
 		s.wake(partTrack)
-	case seatplan.MoveAside:
+	case ownplan.MoveAside:
 		s.checkMoveAside()
 		s.moveAside(false)
-	case seatplan.MarkFounded:
+	case ownplan.MarkFounded:
 		s.must(s.store().Founded())
-	case nil, seatplan.Wait, seatplan.StayOut:
+	case nil, ownplan.Wait, ownplan.StayOut:
 	default:
 		s.write()
 		s.mark(a)
@@ -93,44 +93,44 @@ func (s *server) do(action seatplan.Action) (r seatplan.Result) {
 	return r
 }
 
-func (s *server) mark(action seatplan.Action) {
+func (s *server) mark(action ownplan.Action) {
 	switch f := &s.disk.folder; a := action.(type) {
-	case seatplan.SetName:
+	case ownplan.SetName:
 		f.name = a.Name
-	case seatplan.MarkRemoved:
+	case ownplan.MarkRemoved:
 		f.tombstone = true
-	case seatplan.ClearRemoved:
+	case ownplan.ClearRemoved:
 		f.tombstone = false
-	case seatplan.MarkServed:
+	case ownplan.MarkServed:
 		f.unserved = false
-	case seatplan.MarkSuperseded:
+	case ownplan.MarkSuperseded:
 		f.superseded = true
 	default:
 		s.require(false, "the simulation lacks the action %T", a)
 	}
 }
 
-func (s *server) ask(action seatplan.Action) (r seatplan.Result) {
+func (s *server) ask(action ownplan.Action) (r ownplan.Result) {
 	c := s.quorum()
 	if c == nil {
-		return seatplan.Result{Err: errNoQuorum}
+		return ownplan.Result{Err: errNoQuorum}
 	}
 	switch a := action.(type) {
-	case seatplan.ReadQuorum:
+	case ownplan.ReadQuorum:
 		r.Members, r.Ledger = c.members, c.ledger
-	case seatplan.ReadRegistry:
+	case ownplan.ReadRegistry:
 		if !c.records.MayJoin(s.self(), a.Cluster) {
-			r.Err = seatplan.ErrUnregistered
+			r.Err = ownplan.ErrUnregistered
 		}
-	case seatplan.Ask:
+	case ownplan.Ask:
 		r.Err = s.submit(c, a.Request)
-	case seatplan.Report:
+	case ownplan.Report:
 		c.hearLearner(s.member.id, s.now)
 	}
 	return r
 }
 
-func (s *server) startMember(a seatplan.Start) error {
+func (s *server) startMember(a ownplan.Start) error {
 	f := &s.disk.folder
 	switch {
 	case f.data != nil:
@@ -141,7 +141,7 @@ func (s *server) startMember(a seatplan.Start) error {
 		f.data = s.newCluster(a.Name, s.disk.keys, contents{})
 	default:
 		// Like etcd, it asks the peers, and needs them to list it.
-		c, own := s.quorum(), membership.Member{}
+		c, own := s.quorum(), quorum.Member{}
 		if c != nil {
 			own, _ = c.members.ByName(a.Name)
 		}

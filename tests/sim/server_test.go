@@ -6,14 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"quorate.dev/quorate/internal/epoch"
-	"quorate.dev/quorate/internal/fence"
-	"quorate.dev/quorate/internal/registry"
-	"quorate.dev/quorate/internal/seatplan"
-	"quorate.dev/quorate/internal/state"
 	"quorate.dev/quorate/pkg/cluster"
-	"quorate.dev/quorate/pkg/membership"
-	"quorate.dev/quorate/pkg/serverapi"
+	"quorate.dev/quorate/pkg/cluster/epoch"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/registry"
+	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
+	"quorate.dev/quorate/pkg/recovery/migrate/fence"
 )
 
 // The parts of a server, each of which takes turns.
@@ -43,11 +43,11 @@ type server struct {
 	checked, serving bool
 	servingSince     time.Time
 	rivals           []string
-	fence            serverapi.Migration
+	fence            model.Migration
 
-	plan seatplan.Memory
+	plan ownplan.Memory
 	// pending is the action that has been decided on, and is yet to be carried out.
-	pending seatplan.Action
+	pending ownplan.Action
 	member  *member
 
 	ownNode              registry.OwnNode
@@ -120,15 +120,15 @@ func (h *host) turn(part int) {
 
 func (s *server) boot() time.Duration {
 	stored := s.read(s.disk.identity)
-	boot, err := seatplan.Begin(dir, stored, s.seatDisk(), s.joinURL)
+	boot, err := ownplan.Begin(dir, stored, s.seatDisk(), s.joinURL)
 	if err != nil {
 		return s.fail(err)
 	}
-	own := state.Server{Node: s.node, Founding: boot == seatplan.Found}
+	own := state.Server{Node: s.node, Founding: boot == ownplan.Found}
 	switch boot {
-	case seatplan.Found:
-		s.establish(own, s.next(), serverapi.Standing{})
-	case seatplan.Join:
+	case ownplan.Found:
+		s.establish(own, s.next(), model.Standing{})
+	case ownplan.Join:
 		via := s.at(s.joinURL, s.host, 0)
 		if via == nil || !via.registered || via.quorum() == nil {
 			return 500 * time.Millisecond
@@ -139,12 +139,12 @@ func (s *server) boot() time.Duration {
 	}
 	stored = s.read(s.disk.identity)
 	s.booted, s.peers, s.fence = true, epoch.NewMemory(stored.Peers, stored.Epochs), stored.Fence
-	if s.wake(partGossip); boot == seatplan.Fenced {
+	if s.wake(partGossip); boot == ownplan.Fenced {
 		return never
 	}
 	s.unstage(stored.Peers.ClusterID)
 	s.checkIdentity()
-	s.plan = seatplan.NewMemory(seatplan.Config{
+	s.plan = ownplan.NewMemory(ownplan.Config{
 		Node: s.node, PeerURL: s.peerURL, Leave: s.disableEtcd, Founding: stored.Founding,
 		StaysOut: stored.StayOut, WasVoter: stored.SelfRestart && stored.StayOut == "", Nonce: s.random.Uint32(),
 	}, s.seatDisk())
@@ -153,11 +153,11 @@ func (s *server) boot() time.Duration {
 	return never
 }
 
-func secrets() serverapi.Secrets {
-	return serverapi.Secrets{Tokens: serverapi.Tokens{Passwords: map[serverapi.Access]string{serverapi.ServerToken: "token"}}}
+func secrets() model.Secrets {
+	return model.Secrets{Tokens: model.Tokens{Passwords: map[model.Access]string{model.ServerToken: "token"}}}
 }
 
-func (h *host) establish(own state.Server, keys uint64, peers serverapi.Standing) {
+func (h *host) establish(own state.Server, keys uint64, peers model.Standing) {
 	h.write()
 	h.disk.keys = keys
 	h.must(h.store().Establish(own, peers, secrets()))
@@ -243,7 +243,7 @@ func (s *server) compareEpochs() time.Duration {
 			claims = append(claims, theirs)
 		}
 	}
-	var left membership.ID
+	var left quorum.ID
 	hadQuorum := s.quorum() != nil
 	if s.rivals, left = s.peers.Weigh(claims, s.now); left != 0 {
 		s.logf("%s leaves cluster %s for %s, epoch %d", s.node, left, s.peers.Peers.ClusterID, s.peers.Peers.Epoch)
@@ -269,7 +269,7 @@ func (s *server) announce() time.Duration {
 }
 
 func (s *server) gossip() time.Duration {
-	var others []serverapi.Migration
+	var others []model.Migration
 	for _, url := range s.peers.Peers.URLs(s.node) {
 		if other := s.callOwn(url); other != nil {
 			others = append(others, other.fence)
@@ -279,7 +279,7 @@ func (s *server) gossip() time.Duration {
 	return 2 * time.Second
 }
 
-func (s *server) learn(others ...serverapi.Migration) {
+func (s *server) learn(others ...model.Migration) {
 	after := s.fence.Merge(s.peers.Peers.ClusterID, others...)
 	if reflect.DeepEqual(after, s.fence) {
 		return
@@ -292,8 +292,8 @@ func (s *server) learn(others ...serverapi.Migration) {
 	}
 }
 
-func (s *server) self() serverapi.Server {
-	return serverapi.Server{Node: s.node, ID: s.disk.id, URL: s.url, API: s.node, Member: s.plan.Status.Name}
+func (s *server) self() model.Server {
+	return model.Server{Node: s.node, ID: s.disk.id, URL: s.url, API: s.node, Member: s.plan.Status.Name}
 }
 
 // keepEntry keeps the server's entry in the registry, and registers its Node once.
@@ -319,7 +319,7 @@ func (s *server) keepEntry() time.Duration {
 		}
 	case registry.Write:
 		s.commit(c, func(next *contents) {
-			next.records.Servers[s.node] = cluster.Stored[serverapi.Server]{Value: self}
+			next.records.Servers[s.node] = cluster.Stored[model.Server]{Value: self}
 			next.records.Extra[s.node] = cluster.Stored[registry.Details]{Value: registry.Details{ID: self.ID, NodeDeleted: s.ownNode.Deleted}}
 			next.epoch = max(next.epoch, s.peers.Peers.Epoch)
 		})
@@ -336,15 +336,15 @@ func (s *server) keepEntry() time.Duration {
 func (s *server) registerNode(c *etcd, at int) {
 	status := s.plan.Status
 	_, listed := c.members.ByName(status.Name)
-	etcdRole := status.Phase != seatplan.Disabled
+	etcdRole := status.Phase != ownplan.Disabled
 	switch {
 	case c.records.Servers[s.node].Value.ID != s.disk.id:
 	case at >= 0:
 		if s.nodeMade = s.nodeMade || !c.nodes[at].Deleting; !c.nodes[at].Deleting && c.nodes[at].Etcd != etcdRole {
 			s.commit(c, func(next *contents) { next.nodes[at].Etcd = etcdRole })
 		}
-	case !s.nodeMade && (!etcdRole || status.Phase == seatplan.Standby || (status.Phase == seatplan.Voter && listed)):
-		node := membership.Node{Name: s.node, UID: fmt.Sprint(s.next()), Etcd: etcdRole}
+	case !s.nodeMade && (!etcdRole || status.Phase == ownplan.Standby || (status.Phase == ownplan.Voter && listed)):
+		node := quorum.Node{Name: s.node, UID: fmt.Sprint(s.next()), Etcd: etcdRole}
 		s.commit(c, func(next *contents) { next.nodes = append(next.nodes, node) })
 		s.nodeMade, s.ownNode = true, s.ownNode.Saw(c.id, node.UID)
 	}

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // A world is some hosts, and the clusters that have been made on them.
@@ -46,7 +46,7 @@ func (w *world) next() uint64 {
 	return w.serial
 }
 
-func (w *world) newID() membership.ID { return membership.ID(w.next()) }
+func (w *world) newID() quorum.ID { return quorum.ID(w.next()) }
 
 func (w *world) chance(percent int) bool { return w.random.IntN(100) < percent }
 

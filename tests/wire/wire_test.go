@@ -72,7 +72,7 @@ func constants(e ast.Expr, info *types.Info) string {
 
 // eachFile visits the product's source, with its types.
 func eachFile(t *testing.T, visit func(*ast.File, *types.Info)) {
-	list := exec.Command("go", "list", "-export", "-deps", "-json=ImportPath,Dir,GoFiles,Export,DepOnly", "./pkg/...", "./internal/...")
+	list := exec.Command("go", "list", "-export", "-deps", "-json=ImportPath,Dir,GoFiles,Export,DepOnly", "./pkg/...")
 	list.Dir, list.Stderr = filepath.Join("..", ".."), os.Stderr
 	out, err := list.Output()
 	require.NoError(t, err)

@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"quorate.dev/quorate/pkg/operator"
+	"quorate.dev/quorate/pkg/cluster/operator"
 )
 
 // AdminConfig returns how a command on a server reaches the Kubernetes API as the administrator.

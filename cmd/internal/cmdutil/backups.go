@@ -11,10 +11,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"quorate.dev/quorate/internal/reserve"
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/token"
+	"quorate.dev/quorate/pkg/backup/hostbackups"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/pki/token"
 )
 
 // shortNames are K3s's for etcd-snapshot, beyond those that only drop "etcd-".
@@ -42,7 +42,7 @@ func BackupFlags(category string) (flags []cli.Flag) {
 }
 
 // OpenBackups returns the stores of the command's data dir, with its BackupFlags applied.
-func OpenBackups(c *cli.Context) (*operator.Backups, error) {
+func OpenBackups(c *cli.Context) (*hostbackups.Stores, error) {
 	dir, err := DataDir(c)
 	if err != nil {
 		return nil, err
@@ -53,11 +53,11 @@ func OpenBackups(c *cli.Context) (*operator.Backups, error) {
 			given[name] = []string{fmt.Sprint(c.Value(name))}
 		}
 	}
-	return operator.OpenBackups(dir, given)
+	return hostbackups.Open(dir, given)
 }
 
 // ScratchDir returns a folder in which a database can be rebuilt without taking etcd's room. Call done once it has been.
-func ScratchDir(b *operator.Backups) (dir string, done func(), err error) {
+func ScratchDir(b *hostbackups.Stores) (dir string, done func(), err error) {
 	for _, dir := range []string{b.Writers[0].Scratch, cmp.Or(os.Getenv("TMPDIR"), b.Writers[0].Scratch)} {
 		if err = reserve.CheckCopies(b.Dir, dir, reserve.ReplayCopies); err == nil {
 			return dir, reserve.Borrow(b.Dir), nil

@@ -10,9 +10,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"quorate.dev/quorate/pkg/config"
-	"quorate.dev/quorate/pkg/release"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/watched"
 )
 
 // Daemon returns a command that loads its settings and runs until SIGTERM or SIGINT.

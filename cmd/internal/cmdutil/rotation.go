@@ -10,10 +10,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"quorate.dev/quorate/internal/rotation"
-	"quorate.dev/quorate/pkg/operator"
-	"quorate.dev/quorate/pkg/serverapi"
-	"quorate.dev/quorate/pkg/watched"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/operator"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/rollout/rotation"
 )
 
 // RotationFlags are those of every command that begins a rotation and follows it.

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // A Locator finds this host's data dir. It is called only if something is missing.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"quorate.dev/quorate/pkg/datadir"
+	"quorate.dev/quorate/pkg/base/datadir"
 )
 
 // abandonedAfter is the age at which an unfinished file counts as left by a crash.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"quorate.dev/quorate/internal/limited"
-	"quorate.dev/quorate/internal/noproxy"
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/limited"
+	"quorate.dev/quorate/pkg/base/noproxy"
 )
 
 type s3 struct {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 const roleTimeout = 10 * time.Second

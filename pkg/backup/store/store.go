@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"quorate.dev/quorate/pkg/config"
+	"quorate.dev/quorate/pkg/base/config"
 )
 
 // Store is a folder of files. Names are relative, with slashes. A missing file

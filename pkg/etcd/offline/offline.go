@@ -21,7 +21,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
 
-	"quorate.dev/quorate/pkg/membership"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 const (
@@ -100,7 +100,7 @@ func Revision(path string) (revision int64, err error) {
 }
 
 // Members returns the member list in a database file.
-func Members(path string) (members membership.Members, err error) {
+func Members(path string) (members quorum.Members, err error) {
 	db, err := open(path, true)
 	if err != nil {
 		return nil, err
@@ -117,7 +117,7 @@ func Members(path string) (members membership.Members, err error) {
 				IsLearner bool
 			}
 			err := json.Unmarshal(value, &m)
-			members = append(members, membership.Member{ID: membership.ID(m.ID), Name: m.Name, Learner: m.IsLearner})
+			members = append(members, quorum.Member{ID: quorum.ID(m.ID), Name: m.Name, Learner: m.IsLearner})
 			return err
 		})
 	})

@@ -1,0 +1,226 @@
+// Package snapshots decides which backups a server keeps, and shows how far they are.
+//
+// A voter keeps its folder, and the leader S3 as well. The leader renews the two
+// snapshot Leases, from S3 if there is one and else from its folder.
+package snapshots
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/backup"
+	"quorate.dev/quorate/pkg/backup/drill"
+	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/run"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/kube"
+)
+
+// Values configures a Controller.
+type Values struct {
+	Cluster  *cluster.Cluster
+	Kube     *kube.Clients
+	Settings config.Backup
+	Dir      datadir.Dir
+	Node     string
+	Lineage  string
+	// APIReady reports whether a Kubernetes API server is in reach.
+	APIReady func() bool
+	// ReadableBefore returns the revision before which backups may hold Secrets in the clear, or zero.
+	ReadableBefore func() int64
+}
+
+// Controller is the snapshot controller.
+type Controller struct {
+	Values
+	clock backup.Clock
+	// keepers holds that of the folder and that of S3, each while it runs.
+	keepers [2]watched.Value[*backup.Keeper]
+	// drills holds the latest of each, while its keeper runs.
+	drills   [2]watched.Value[api.Drill]
+	drilling sync.Mutex
+	// keptUntil holds when each last stopped, in Unix milliseconds.
+	keptUntil [2]atomic.Int64
+	// idle is the last listing of the folder while it has no keeper.
+	idle atomic.Pointer[idleFolder]
+}
+
+// New returns a controller that has yet to Run.
+func New(v Values) *Controller { return &Controller{Values: v} }
+
+// Run keeps the backups until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	if c.Settings.S3.Warning != "" {
+		logrus.Warn(c.Settings.S3.Warning)
+	}
+	if c.Settings.Disabled {
+		return
+	}
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { c.keep(ctx, 0, c.votes) })
+	if c.Settings.S3.Enabled {
+		loops.Go(func() { c.keep(ctx, 1, func(m *etcd.Member) bool { return c.votes(m) && m.Leads() }) })
+	}
+	for watched.Pause(ctx, backup.ClockInterval, nil) {
+		if m := c.Cluster.Local.Get(); c.votes(m) && m.CaughtUp() {
+			c.clock.Tell(m.Revision(), time.Now())
+		}
+		c.followEncryption()
+	}
+}
+
+func (c *Controller) votes(m *etcd.Member) bool {
+	if m == nil || !m.IsReady() || watched.Closed(m.Stopped()) || !c.Cluster.Current(m.ClusterID()) || c.Cluster.Known().ClusterID == 0 {
+		return false
+	}
+	self, listed := m.Listed().ByID(m.ID())
+	return listed && !self.Learner
+}
+
+// keep runs the Keeper of one store whenever the server's member is fit to.
+func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
+	fitMember := func() (*etcd.Member, <-chan struct{}) {
+		m, changed := c.Cluster.Local.Watch()
+		if !fit(m) {
+			m = nil
+		}
+		return m, changed
+	}
+	var trouble logging.Once
+	run.While(ctx, fitMember, func(ctx context.Context, m *etcd.Member) {
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			writers, err := c.writers()
+			if len(writers) <= store || (err != nil && store > 0) {
+				trouble.Warnf("Cannot back up: %v", err)
+				return
+			}
+			keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+			c.keepers[store].Set(keeper)
+			defer c.keepers[store].Set(nil)
+			var drills sync.WaitGroup
+			defer drills.Wait()
+			schedule := drill.Schedule{Keeper: keeper, Member: m, Etcd: c.Cluster.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
+			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: keeper.Timeline, S3: store > 0}
+			drills.Go(func() { schedule.Run(ctx) })
+			keeper.Run(ctx)
+			c.keptUntil[store].Store(time.Now().UnixMilli())
+		}, time.Second)
+	})
+}
+
+func (c *Controller) writers() ([]backup.Writer, error) {
+	known := c.Cluster.Known()
+	timeline := backup.Timeline{Lineage: c.Lineage, Epoch: known.Epoch, Cluster: known.ClusterID}
+	writers, err := backup.Writers(c.Settings, timeline, c.Node, c.Dir.DB())
+	for i := range writers {
+		writers[i].DataDir = c.Dir
+	}
+	return writers, err
+}
+
+// Save takes a snapshot now, into every store, whether backups are on or not.
+func (c *Controller) Save(ctx context.Context, name string) error {
+	writers, err := c.writers()
+	if err != nil {
+		return err
+	}
+	if err := reserve.CheckCopies(c.Dir, c.Dir.DB(), 1); err != nil {
+		return err
+	}
+	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Cluster.Etcd}.Snapshot)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	defer c.Rescan()
+	for _, w := range writers {
+		if _, err := w.Save(ctx, image, name, backup.OnDemand, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// MarkSuspect marks, in every store, what this server has backed up since its member was last found sound.
+func (c *Controller) MarkSuspect(ctx context.Context, m *etcd.Member, since time.Time) error {
+	writers, err := c.writers()
+	until := backup.Point{Revision: m.Revision(), Time: time.Now()}
+	for i, w := range writers {
+		ownFolder := i == 0 && !c.Settings.Disabled
+		wroteDeltas := ownFolder || c.keepers[i].Get() != nil || c.keptUntil[i].Load() > since.UnixMilli()
+		err = errors.Join(err, w.MarkSuspect(ctx, since, until, wroteDeltas))
+	}
+	return err
+}
+
+type source struct {
+	*etcd.Member
+	client *clientv3.Client
+}
+
+func (s source) Snapshot(ctx context.Context) (io.ReadCloser, error) {
+	return etcd.OpenSnapshot(ctx, s.client)
+}
+
+// Rescan has the stores looked at again, after a command has changed them.
+func (c *Controller) Rescan() {
+	c.idle.Store(nil)
+	for i := range c.keepers {
+		if k := c.keepers[i].Get(); k != nil {
+			k.Rescan()
+		}
+	}
+}
+
+// primary is the store that speaks for the cluster, on the leader.
+func (c *Controller) primary() int {
+	if c.Settings.S3.Enabled {
+		return 1
+	}
+	return 0
+}
+
+// Backups says how this server's stores stand.
+func (c *Controller) Backups() health.Backups {
+	leads := c.Cluster.Local.Get().Leads()
+	all := health.Backups{Off: leads && c.Settings.Disabled, Readable: c.readable()}
+	for i := range c.keepers {
+		if k := c.keepers[i].Get(); k != nil {
+			status := k.Status.Get()
+			all.Stores = append(all.Stores, health.Store{
+				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),
+				Revision: status.Saved.Revision, Time: status.Saved.Time, FullRevision: status.Full.Revision, FullTime: status.Full.Time,
+				PruneFailure: status.PruneError, Shortened: status.Shortened, Drill: c.drills[i].Get(),
+			})
+		}
+	}
+	return all
+}
+
+// stallSlack is how much longer than two periods a store may take before it counts as stuck.
+const stallSlack = 30 * time.Second
+
+func (c *Controller) failure(s backup.Status, now time.Time) string {
+	period := c.Settings.DeltaPeriod
+	if failure := cmp.Or(s.DeltaError, s.SnapshotError); failure != "" || period == 0 || now.Sub(s.Checked) < 2*period+stallSlack {
+		return failure
+	}
+	return "nothing has been saved since " + s.Checked.UTC().Format(time.RFC3339)
+}

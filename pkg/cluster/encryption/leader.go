@@ -1,0 +1,103 @@
+package encryption
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/base/failpoint"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
+)
+
+// A Leader takes the cluster through the stages.
+type Leader struct {
+	*Server
+	Secrets Secrets
+	// Erase goes on with removing all that is older than a revision from every member's database.
+	Erase func(ctx context.Context, revision int64) (done bool, err error)
+}
+
+// Run works until ctx ends. It asks etcd nothing while the watched records show nothing to do.
+func (l Leader) Run(ctx context.Context) {
+	defer l.stuck.Set("")
+	var trouble logging.Once
+	var pass Pass
+	for {
+		_, changed := l.Cluster.Records.Watch()
+		r, known := l.record()
+		s := sortServers(l.Cluster.Known().Current())
+		working := (r.Stage == Rewriting || r.Stage == Erasing) && s.allEncrypt()
+		if !working {
+			pass = Pass{}
+		}
+		if known && (working || r.next(s) != r) {
+			if err := l.step(ctx, &pass); err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
+				trouble.Warnf("Cannot encrypt the Secrets yet: %v", err)
+				l.stuck.Set(err.Error())
+			} else {
+				l.stuck.Set("")
+			}
+		}
+		if !watched.Pause(ctx, time.Second, changed) {
+			return
+		}
+	}
+}
+
+// step reads the record and the servers afresh, and goes on with one stage.
+func (l Leader) step(ctx context.Context, pass *Pass) error {
+	stored, err := Key.Get(ctx, l.Cluster.Etcd)
+	if err != nil {
+		return err
+	}
+	list, err := l.Cluster.Standing(ctx)
+	if err != nil || len(list.Current()) == 0 { // just after a reset, no server has registered
+		return err
+	}
+	r, s := stored.Value.Or(l.Settings), sortServers(list.Current())
+	next := r.next(s)
+	if next == r && s.allEncrypt() {
+		if next, err = l.work(ctx, r, pass); err != nil {
+			return err
+		}
+	}
+	if next == r {
+		return nil
+	}
+	if err := Key.Swap(ctx, l.Cluster.Etcd, stored.Revision, next); err != nil {
+		return err
+	}
+	logrus.Infof("Encryption of Secrets: %s", next.Stage)
+	failpoint.Reach("encryption-advanced")
+	return nil
+}
+
+// work returns the next stage once that of r has been completed, and until then r.
+func (l Leader) work(ctx context.Context, r Record, pass *Pass) (_ Record, err error) {
+	var done bool
+	var next Record
+	switch r.Stage {
+	case Rewriting:
+		done, err = l.Secrets.Rewrite(ctx, pass, func(key string) bool { return key == Plain })
+		next.Stage = Erasing
+	case Erasing:
+		done, err = l.Erase(ctx, r.Revision)
+		next.Stage = Done
+	}
+	if !done || err != nil {
+		return r, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	now, err := l.Cluster.Etcd.Get(ctx, string(Key), clientv3.WithCountOnly())
+	if err != nil {
+		return r, err
+	}
+	next.Revision = now.Header.Revision + 1 // writing the record reaches it
+	return next, nil
+}

@@ -1,0 +1,102 @@
+package vip
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+)
+
+// askWell asks the holder of an address whether it is fit to keep it.
+var askWell = serverapi.Route[netip.Addr, bool]{Path: "/v1/vip/well", Access: model.Servers}
+
+// Values configures Keepers.
+type Values struct {
+	Cluster   *cluster.Cluster
+	Self      model.Server
+	Addresses []netip.Addr
+	// Port is the server API's.
+	Port uint16
+	// Interface is empty to go by the subnet.
+	Interface string
+	// Candidate is unset on a server that never holds an address, and only reports who does.
+	Candidate bool
+	// Ready returns nil if the server can take traffic.
+	Ready func() error
+	// MayTake, if set, reports whether an address is this cluster's to hold at all. It may wait until it knows.
+	MayTake func(context.Context, netip.Addr) bool
+}
+
+// Keepers is one server's part in keeping the addresses. Each address moves by itself.
+type Keepers []*keeper
+
+// New returns keepers that hold nothing until they run.
+func New(v Values) (all Keepers) {
+	for _, ip := range v.Addresses {
+		all = append(all, &keeper{
+			Values: &v, ip: ip, record: cluster.Record[claim](cluster.Prefix + "vip/" + ip.String()),
+			view: view{self: holder{v.Self.Node, v.Self.ID}},
+		})
+	}
+	return all
+}
+
+// Run takes part until ctx ends, and then releases what this server holds.
+func (all Keepers) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, k := range all {
+		running.Go(func() {
+			if k.MayTake == nil || k.MayTake(ctx, k.ip) {
+				k.run(ctx)
+			}
+		})
+	}
+	running.Wait()
+}
+
+// Serve adds the route with which the other servers watch this one.
+func (all Keepers) Serve(mux *serverapi.Mux) {
+	askWell.Serve(mux, func(_ context.Context, ip netip.Addr) (bool, error) {
+		return slices.ContainsFunc(all, func(k *keeper) bool {
+			s := k.shown.Get()
+			return k.ip == ip && s.well && time.Since(s.read) < stallGrace
+		}), nil
+	})
+}
+
+func (k *keeper) isWell(ctx context.Context, h holder) bool {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	server, known := cluster.Sighting{Standing: k.Cluster.Known()}.Server(h.Node)
+	if !known { // its Node was deleted, and it may well be running
+		server.URL = "https://" + netip.AddrPortFrom(k.ip, k.Port).String()
+	} else if server.ID != h.ID {
+		return false
+	}
+	well, _ := askWell.Call(ctx, k.Cluster.API, server.URL, k.ip)
+	return well
+}
+
+// Describe says who holds each address, and why this server could not.
+func (all Keepers) Describe() (holders []api.VIP, problems []api.ServerProblem) {
+	for _, k := range all {
+		s := k.shown.Get()
+		if time.Since(s.read) >= stallGrace {
+			s = shown{}
+		}
+		holders = append(holders, api.VIP{Address: k.ip.String(), Node: s.holder})
+		if s.fault != nil {
+			problems = append(problems, api.ServerProblem{
+				Node: k.Self.Node, Reason: api.ProblemVIPUnusable, Subject: k.ip.String(), Message: fmt.Sprintf("the API address cannot be used: %v", s.fault),
+			})
+		}
+	}
+	return holders, problems
+}

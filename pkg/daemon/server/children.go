@@ -1,0 +1,78 @@
+package server
+
+import (
+	"context"
+	"maps"
+
+	"quorate.dev/quorate/pkg/base/run"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/clustercopy"
+	"quorate.dev/quorate/pkg/kube/controlplane"
+	"quorate.dev/quorate/pkg/membership/selfcheck"
+)
+
+// runAPIServer starts it once etcd answers, since it would rather exit than wait, and keeps it running until ctx ends.
+func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) {
+	// A cluster of one needs nobody else, so its API server can load while etcd does.
+	if !p.isOnlyMember() {
+		if _, err := p.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving }); err != nil {
+			return
+		}
+	}
+	p.copyHold().Follow(ctx, func(ctx context.Context, held bool) {
+		program := program
+		if program.Flags = maps.Clone(program.Flags); held {
+			program.Flags[clustercopy.HoldFlag] = "true"
+		}
+		p.followRetirement(ctx, program)
+	})
+}
+
+func (p *parts) followRetirement(ctx context.Context, program controlplane.Program) {
+	const reconciler = "endpoint-reconciler-type"
+	if program.Flags[reconciler] != "" {
+		program.Run(ctx)
+		return
+	}
+	// A retired server is about to be switched off, so it leaves the Endpoints of
+	// the kubernetes Service. An API server does that only by stopping.
+	retired := func() (bool, <-chan struct{}) {
+		state, changed := p.seat.State.Watch()
+		return state.Retired, changed
+	}
+	_ = run.Follow(ctx, retired, func(ctx context.Context, retired bool) error { // a program returns no error
+		if retired {
+			program.Flags[reconciler] = "none"
+		} else {
+			delete(program.Flags, reconciler)
+		}
+		program.Run(ctx)
+		return nil
+	})
+}
+
+// isOnlyMember reports whether this server remembers no member but its own.
+func (h *host) isOnlyMember() bool {
+	members := h.cluster.Known().Members
+	_, own := members.OfNode(h.cfg.Name)
+	return own && len(members) == 1
+}
+
+// isOwnAPI reports whether the balancer's backend is the one that this host's kubeconfigs lead to.
+func (h *host) isOwnAPI(address string) bool {
+	return address != "" && (h.cfg.Disable.APIServer || address == h.self.API)
+}
+
+// probes returns the health checks of the control plane's programs.
+func (p *parts) probes() map[string]selfcheck.Probe {
+	probes := map[string]selfcheck.Probe{}
+	for _, program := range p.plane.Programs(p.cluster.SocketURL) {
+		switch {
+		case program.Name == controlplane.APIServer: // the balancer checks it already, and prefers it
+			probes[program.Name] = func(context.Context) bool { return p.isOwnAPI(p.balancer.Current.Get()) }
+		case program.Listen.Port() != 0: // --secure-port=0 turns the endpoint off
+			probes[program.Name] = selfcheck.Healthz(program.Listen)
+		}
+	}
+	return probes
+}

@@ -1,0 +1,68 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/base/process"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster/identity"
+)
+
+// ready returns nil if the server can take traffic, and otherwise why not.
+func (p *parts) ready() error {
+	state := p.seat.State.Get()
+	switch {
+	case p.stopping.Load():
+		return errors.New("stopping")
+	case p.leftOut():
+		return identity.ErrLeftOut
+	case !state.Settled():
+		return errors.New(state.Text)
+	case !p.hasQuorum():
+		return errors.New("waiting for an etcd quorum")
+	case !p.cfg.Disable.APIServer && !p.isOwnAPI(p.balancer.Current.Get()):
+		for _, problem := range p.checker.Problems() {
+			if problem.Reason == api.ProblemCrashLoop {
+				return errors.New("waiting for the Kubernetes API server; " + problem.Message)
+			}
+		}
+		return errors.New("waiting for the Kubernetes API server")
+	}
+	return nil
+}
+
+// hasQuorum reports whether this server is registered, and some voter takes its calls.
+func (p *parts) hasQuorum() bool { return p.registered.Get() && p.cluster.Seen.Get().Serving }
+
+// notify tells the init system when the server is first ready, and how it is doing.
+func (p *parts) notify(ctx context.Context) {
+	var last string
+	for announced := false; ; {
+		state, changed := p.seat.State.Watch()
+		text, err := state.Text, p.ready()
+		if err != nil && err.Error() != text {
+			text += "; " + err.Error()
+		}
+		if text != last {
+			last = text
+			process.NotifyStatus(text)
+		}
+		if err == nil && !announced {
+			announced = true
+			logrus.Infof("quorate is ready; the admin kubeconfig is %s", p.dir.AdminKubeconfig())
+			process.NotifyReady()
+		}
+		pause := time.Second
+		if !announced {
+			pause = 20 * time.Millisecond
+		}
+		if !watched.Pause(ctx, pause, changed) {
+			return
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"quorate.dev/quorate/pkg/apis/names"
+	"quorate.dev/quorate/pkg/base/failpoint"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/registry"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/kube"
+)
+
+// concernedIndex finds the few Nodes that matter here among thousands.
+const concernedIndex = "etcd-member"
+
+func concerned(node *corev1.Node) bool {
+	_, labelled := node.Labels[names.LabelEtcd]
+	_, annotated := node.Annotations[names.AnnotationRemove]
+	_, reported := node.Annotations[names.AnnotationRemovedName]
+	return labelled || annotated || reported || slices.Contains(node.Finalizers, names.Finalizer) ||
+		kube.Condition(node, names.ConditionMemberRemoved).Type != ""
+}
+
+// An observation is a view, with what is needed to act on it. Once published it does not change.
+type observation struct {
+	quorum.View
+	ledgerRevision int64
+	at             time.Time
+	declined       declined
+}
+
+func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests []quorum.Request) (observation, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	c.Observations.Inc()
+	o := observation{at: time.Now(), declined: c.declined}
+	// The ledger first: the list must be no older than the step that it settles.
+	ledger, err := cluster.LedgerRecord.Get(ctx, c.cluster.Etcd)
+	if err != nil {
+		return o, err
+	}
+	members, err := local.Members(ctx)
+	if err != nil {
+		return o, err
+	}
+	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
+	// While no Lease can be renewed, not even the leader's, a lapse says nothing.
+	renewable := !c.repair.NotReady(local.Name)
+	for i, m := range members {
+		members[i].NotReady = renewable && c.repair.NotReady(m.Name)
+		members[i].Unreachable = m.Learner && m.Health != quorum.Silent && !c.learners.reached(m.ID, func() bool { return local.Reaches(ctx, m.PeerURL) })
+	}
+	c.learners.mark(members, c.Contents.Reading() != 0, time.Now())
+	o.View = quorum.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
+	o.ledgerRevision, o.Declared, o.Compared = ledger.Revision, c.declared.Get(), c.Contents.Latest()
+	withoutSafeguards(&o.View)
+	o.Memberless = len(c.cluster.Known().Current()) - len(members)
+	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())
+
+	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()
+	for _, node := range c.cachedNodes(o.Ledger) {
+		o.Nodes = append(o.Nodes, c.summarize(node))
+	}
+	// After the Nodes: an entry goes before its Node does, so one of the two shows a deletion.
+	o.Unregistered, err = c.unregistered(ctx, o.Standbys)
+	return o, err
+}
+
+// unregistered returns the Nodes of the standbys that the registry has released.
+func (c *Controller) unregistered(ctx context.Context, standbys []quorum.Standby) (nodes []string, err error) {
+	if len(standbys) == 0 {
+		return nil, nil
+	}
+	records, err := registry.ReadServers(ctx, c.cluster.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	for _, s := range standbys {
+		if records.Released(s.Node()) {
+			nodes = append(nodes, s.Node())
+		}
+	}
+	return nodes, nil
+}
+
+// withoutSafeguards does nothing in a release. With it the fault tests show that their checks can fail.
+func withoutSafeguards(v *quorum.View) {
+	if failpoint.Off("quorum-rule") {
+		for i := range v.Members {
+			v.Members[i].Health = quorum.Healthy
+		}
+	}
+	if failpoint.Off("step-record") {
+		v.Ledger.InFlight = nil
+		for _, m := range v.Members {
+			delete(v.Ledger.Removals, m.Node())
+		}
+	}
+}
+
+// cachedNodes returns, by name, the Nodes that a decision may rest on.
+func (c *Controller) cachedNodes(ledger quorum.Ledger) []*corev1.Node {
+	nodes, _ := c.kube.Nodes.Cache().GetByIndex(concernedIndex, concernedIndex) // fails only for an unknown index
+	for name := range ledger.Removals {
+		if node, err := c.kube.Nodes.Cache().Get(name); err == nil && !concerned(node) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
+}
+
+func (c *Controller) summarize(node *corev1.Node) quorum.Node {
+	_, labelled := node.Labels[names.LabelEtcd]
+	server, _ := c.cluster.Seen.Get().Server(node.Name)
+	return quorum.Node{
+		Name: node.Name, UID: string(node.UID), Etcd: labelled, Deleting: node.DeletionTimestamp != nil,
+		Remove:      node.Annotations[names.AnnotationRemove],
+		RemovedName: node.Annotations[names.AnnotationRemovedName],
+		LastMember:  server.Member,
+		Zone:        node.Labels[corev1.LabelTopologyZone],
+		Maintenance: strings.EqualFold(node.Annotations[names.AnnotationMaintenance], "true"),
+	}
+}
+
+// decide returns a plan whose step, if it rests on a Node, rests on that Node
+// as it is now and not as the cache has it.
+func (c *Controller) decide(ctx context.Context, view quorum.View) quorum.Plan {
+	fresh := map[string]bool{}
+	for {
+		plan := quorum.Decide(view)
+		if plan.Step == nil || plan.Step.Node == "" || fresh[plan.Step.Node] {
+			return plan
+		}
+		name := plan.Step.Node
+		fresh[name] = true
+		view.Nodes = slices.DeleteFunc(slices.Clone(view.Nodes), func(n quorum.Node) bool { return n.Name == name })
+		readCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		node, err := c.kube.CoreV1().Nodes().Get(readCtx, name, metav1.GetOptions{})
+		cancel()
+		if err == nil {
+			view.Nodes = append(view.Nodes, c.summarize(node))
+		} else if !apierrors.IsNotFound(err) {
+			// Without the API no Node's word counts, but joins go on.
+			view.Nodes, view.NodesKnown = nil, false
+		}
+	}
+}

@@ -1,0 +1,249 @@
+// Package rollout makes the cluster follow EtcdCluster's spec.
+//
+// It acts on the server that leads etcd. It hands the size to the member
+// controller and rolls versions and keys out itself, never two at once. It creates
+// the object, and brings a deleted one back with its spec.
+package rollout
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/run"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/mirror"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/membership/leader"
+	"quorate.dev/quorate/pkg/rollout/agents"
+	"quorate.dev/quorate/pkg/rollout/rotation"
+)
+
+const interval = 250 * time.Millisecond
+
+// Values configures a Controller.
+type Values struct {
+	Cluster *cluster.Cluster
+	Kube    *kube.Clients
+	Members *leader.Controller
+	Shelf   release.Shelf
+	// Snapshot takes one, in each of this server's stores.
+	Snapshot func(ctx context.Context, name string) error
+	// APIReady reports whether a Kubernetes API server is in reach.
+	APIReady func() bool
+	// Rotation and Agents may be nil.
+	Rotation *rotation.Rotation
+	Agents   *agents.Upgrader
+}
+
+// Controller is the cluster controller.
+type Controller struct {
+	Values
+	// Progress is how far the spec has been met. It is nil on all but the leader.
+	Progress watched.Value[*health.Progress]
+
+	// waiting is the Node whose restart this leader has been waiting for, and since when.
+	waiting string
+	since   time.Time
+	// snapshotFailure stays on show until the next try.
+	snapshotFailure error
+	snapshotTried   time.Time
+	// saved is what this leader knows specRecord to hold.
+	saved savedSpec
+	// read is the object as this leader last read it, and watched the resource version that the watch last showed.
+	read    lastRead
+	watched watched.Value[string]
+	// deleted is the final spec of the last EtcdCluster whose deletion this server saw.
+	deleted watched.Value[savedSpec]
+}
+
+// record is what leaders remember of the spec.
+type record struct {
+	// Cluster is the one that wrote the record. After a reset it is another.
+	Cluster quorum.ID `json:"cluster"`
+	release.Rollout
+}
+
+var stateRecord = cluster.Record[record](cluster.RolloutKey)
+
+// Run reconciles whenever this server leads, until ctx ends.
+func (c *Controller) Run(ctx context.Context) {
+	changed := watched.NewBell()
+	// On every server, so that a new leader knows the final spec of an object that has just been deleted.
+	c.Kube.Watch(ctx, api.Resource.GroupVersion().WithKind(api.Kind), cache.ObjectName{Name: api.Name},
+		func(object *unstructured.Unstructured, exists bool) {
+			c.note(object, exists)
+			changed.Ring()
+		})
+	run.WhileLeading(ctx, &c.Cluster.Local, func(ctx context.Context, _ *etcd.Member) { c.lead(ctx, changed) })
+}
+
+func (c *Controller) lead(ctx context.Context, changed watched.Bell) {
+	defer c.forget()
+	var trouble logging.Once
+	for pause := time.Duration(0); watched.Pause(ctx, pause, changed); {
+		pause = interval
+		if !c.APIReady() {
+			c.forget()
+			continue
+		}
+		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
+			trouble.Warnf("Cannot follow EtcdCluster's spec: %v", err)
+		}
+		if p := c.Progress.Get(); p != nil && (p.Reason == "" || p.Reason == rotation.ReasonUnfinished) {
+			pause = 4 * interval
+		}
+	}
+}
+
+// forget drops all that holds only while this server leads and can read the spec.
+func (c *Controller) forget() {
+	c.Members.Declare(nil)
+	c.Progress.Set(nil)
+	c.waiting, c.saved, c.read = "", savedSpec{}, lastRead{}
+}
+
+// observe returns the record and the servers. While no version is to change, the watched copies do.
+func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (cluster.Stored[record], model.Standing, error) {
+	known := c.Cluster.Known()
+	copied, _ := mirror.Get[record](c.Cluster.Records.Get(), string(stateRecord))
+	if copied == (record{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
+		return cluster.Stored[record]{Value: copied}, known, nil
+	}
+	stored, err := stateRecord.Get(ctx, c.Cluster.Etcd)
+	if err != nil {
+		return stored, known, err
+	}
+	list, err := c.Cluster.Standing(ctx)
+	return stored, list, err
+}
+
+func (c *Controller) reconcile(ctx context.Context) error {
+	object, err := c.ensure(ctx)
+	view, fresh := c.Members.View()
+	if err != nil || !fresh {
+		return err
+	}
+	stored, list, err := c.observe(ctx, object.Spec, view.Cluster)
+	if err != nil {
+		return err
+	}
+	if stored.Value.Cluster != view.Cluster {
+		return c.adopt(ctx, object.Spec, view.Cluster, stored.Revision)
+	}
+	minimum, err := c.Shelf.Floor()
+	if err != nil {
+		return err
+	}
+	declared := quorum.Declaration{Size: int(object.Spec.Size), Paused: object.Spec.Paused}
+	rolling := stored.Value.Rollout != release.Rollout{}
+	rotating := c.Rotation != nil && c.Rotation.Busy()
+	if rolling || rotating {
+		declared.Size = view.Ledger.Size
+	}
+	c.Members.Declare(&declared)
+
+	progress := &health.Progress{Generation: object.Generation, Size: object.Spec.Size, Version: minimum.Quorate, Servers: describe(list, view)}
+	view.Ledger.Declaration = declared
+	sizing := view.Progress()
+	if sizing != nil {
+		progress.Reason, progress.Message, progress.Halted = string(sizing.Reason), sizing.Message, sizing.Reason != quorum.Resizing
+	}
+	switch {
+	case rotating && !rolling && (sizing == nil || sizing.Reason != quorum.Resizing):
+		step, err := c.Rotation.Step(ctx, view)
+		if err != nil {
+			return err
+		}
+		show(progress, step)
+	// With no server to take in, the size is as near as it can get.
+	case rolling || sizing == nil || sizing.Reason == quorum.MissingServers:
+		step, err := c.roll(ctx, object.Spec, list, view, minimum, stored)
+		if err != nil {
+			return err
+		}
+		if step != nil {
+			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Reason.Halts()
+			// No agent gets a turn before the servers are done, but one whose turn is over must be uncordoned.
+			if _, err := c.stepAgents(ctx, object.Spec, minimum); err != nil {
+				return err
+			}
+		} else if rolling {
+			return nil // the size has its turn now, and has yet to be looked at
+		} else if err := c.afterServers(ctx, object.Spec, minimum, progress); err != nil {
+			return err
+		}
+	}
+	c.Progress.Set(progress)
+	return nil
+}
+
+// afterServers does the work that waits until no server has to restart.
+func (c *Controller) afterServers(ctx context.Context, spec api.Spec, minimum release.Versions, progress *health.Progress) error {
+	step, err := c.stepAgents(ctx, spec, minimum)
+	if show(progress, step); err != nil || c.Rotation == nil {
+		return err
+	}
+	step, err = c.Rotation.Rest(ctx)
+	if progress.Reason == "" {
+		show(progress, step)
+	}
+	return err
+}
+
+func (c *Controller) stepAgents(ctx context.Context, spec api.Spec, minimum release.Versions) (*health.Progress, error) {
+	if c.Agents == nil {
+		return nil, nil
+	}
+	return c.Agents.Step(ctx, spec, targetOf(spec, ""), minimum.Quorate)
+}
+
+func show(progress, step *health.Progress) {
+	if step != nil {
+		progress.Reason, progress.Message, progress.Halted = step.Reason, step.Message, step.Halted
+	}
+}
+
+// adopt pauses a cluster that a reset or restore has made: its spec may be from another time.
+func (c *Controller) adopt(ctx context.Context, spec api.Spec, id quorum.ID, revision int64) error {
+	if revision != 0 && !spec.Paused && (spec.Size != 0 || spec.Version != "" || len(spec.Members) > 0) {
+		if _, err := c.Kube.Dynamic.Resource(api.Resource).Patch(ctx, api.Name, types.MergePatchType, []byte(`{"spec":{"paused":true}}`), metav1.PatchOptions{}); err != nil {
+			return err
+		}
+		logrus.Warn("The cluster has been reset, so EtcdCluster's spec.paused is now set; check its size and version, and then set it to false")
+	}
+	return stateRecord.Swap(ctx, c.Cluster.Etcd, revision, record{Cluster: id})
+}
+
+func describe(list model.Standing, view quorum.View) (all []api.Server) {
+	for _, s := range list.Current() {
+		role := api.ServerNoMember
+		switch m, listed := view.Members.OfNode(s.Node); {
+		case listed && m.Learner:
+			role = api.ServerLearner
+		case listed:
+			role = api.ServerVoter
+		case view.Ledger.IsRetired(s.Node):
+			role = api.ServerRetired
+		case slices.ContainsFunc(view.Available(), func(standby quorum.Standby) bool { return standby.Node() == s.Node }):
+			role = api.ServerStandby
+		}
+		all = append(all, api.Server{Node: s.Node, Role: role, Version: s.Version})
+	}
+	return all
+}

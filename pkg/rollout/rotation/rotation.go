@@ -1,0 +1,258 @@
+package rotation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/failpoint"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/encryption"
+	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/identity"
+	"quorate.dev/quorate/pkg/cluster/mirror"
+	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/pki"
+	"quorate.dev/quorate/pkg/pki/keyring"
+	"quorate.dev/quorate/pkg/rollout/agents"
+)
+
+const (
+	callTimeout = 2 * time.Second
+	// patience is how long one step may last before an operator should look into it.
+	patience = 5 * time.Minute
+)
+
+// The reasons of the Progressing condition.
+const (
+	reasonCAs = "RotatingCAs"
+	reasonKey = "RotatingSecretsKey"
+	// ReasonUnfinished lasts until the operator finishes or aborts a rotation of the CAs.
+	ReasonUnfinished = "CARotationUnfinished"
+)
+
+// IsReason reports whether a reason of the Progressing condition is about a rotation.
+func IsReason(reason string) bool {
+	return reason == reasonCAs || reason == reasonKey || reason == ReasonUnfinished
+}
+
+// Values configures a Rotation.
+type Values struct {
+	Cluster *cluster.Cluster
+	Kube    *kube.Clients
+	Keeper  *identity.Keeper
+	Dir     datadir.Dir
+	// Running are the keys that this server has started with.
+	Running    pki.Authorities
+	Encryption *encryption.Server
+	Secrets    encryption.Secrets
+	// Ready returns nil if the server can take traffic.
+	Ready func() error
+	// Restart stops the server, and starts it again as the same process.
+	Restart func()
+}
+
+// Rotation is one server's part in rotations.
+type Rotation struct {
+	Values
+
+	// The rest belongs to Step, which only the leader calls.
+	message string
+	since   time.Time
+	// pruned is the serial for which this server has last taken the old CAs out of Kubernetes.
+	pruned int64
+	// pass is the rewriting of Secrets for the keys with the serial passSerial.
+	pass       encryption.Pass
+	passSerial int64
+}
+
+// record is what leaders remember beyond the phase.
+type record struct {
+	Restarting string `json:"restarting,omitempty"`
+	// AgentTrust is the digest of the CAs that all servers have reached.
+	AgentTrust string `json:"agentTrust,omitempty"`
+}
+
+var stateRecord = cluster.Record[record](cluster.Prefix + "rotation")
+
+func trustOf(a pki.Authorities) string {
+	return agents.TrustDigest(a.Trusted(datadir.ServerCA), a.Trusted(datadir.ClientCA))
+}
+
+// AgentTrust returns the digest of the CAs that this server gives to agents, if they are to take those now.
+func (r *Rotation) AgentTrust() (digest string, changing bool) {
+	stored, own := r.Keeper.Secrets(), trustOf(r.Running)
+	recorded, _ := mirror.Get[record](r.Cluster.Records.Get(), string(stateRecord))
+	changing = stored.Ring.CAPhase.Busy()
+	if own == trustOf(stored.Authorities) && (!changing || own == recorded.AgentTrust) {
+		digest = own
+	}
+	return digest, changing
+}
+
+// Busy reports whether a rotation has servers to restart, or Secrets to rewrite.
+func (r *Rotation) Busy() bool { return !r.Keeper.Secrets().Ring.Resting() }
+
+// Rest is Step for a leader while no rotation is busy.
+func (r *Rotation) Rest(ctx context.Context) (*health.Progress, error) {
+	secrets := r.Keeper.Secrets()
+	if secrets.Ring.CAPhase == pki.Issued {
+		return &health.Progress{Reason: ReasonUnfinished, Message: "all hosts use the new CAs, and still trust the old; `quorate certificate rotate-ca --finish` drops those"}, nil
+	}
+	return nil, r.prune(ctx, secrets.Authorities) // a restore may have brought them back
+}
+
+// Step takes the next step of a busy rotation, and says where that stands. Only the leader calls it.
+func (r *Rotation) Step(ctx context.Context, members quorum.View) (*health.Progress, error) {
+	secrets, err := r.Keeper.Fresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := stateRecord.Get(ctx, r.Cluster.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	v, urls, err := r.observe(ctx, secrets.Authorities, members)
+	if err != nil {
+		return nil, err
+	}
+	v.restarting = stored.Value.Restarting
+	s, next := v.next(), stored.Value
+	switch {
+	case s.restart != "":
+		next.Restarting = s.restart
+	case s.agents:
+		next = record{AgentTrust: trustOf(secrets.Authorities)}
+	case s.message == "":
+		next = record{}
+	}
+	if next != stored.Value {
+		if err := stateRecord.Swap(ctx, r.Cluster.Etcd, stored.Revision, next); err != nil {
+			return nil, err
+		}
+	}
+	if s.message == "" {
+		s.message, err = r.advance(ctx, secrets.Authorities, v.servers)
+	}
+	progress := r.progress(secrets.Ring, s.message)
+	if s.restart != "" {
+		failpoint.Reach("rotation-recorded")
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout) // the server may be this one
+		defer cancel()
+		_, err = restart.Call(ctx, r.Cluster.API, urls[s.restart], v.want)
+	}
+	return progress, err
+}
+
+func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
+	p := &health.Progress{Reason: reasonCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + ": " + message}
+	if !ring.CAPhase.Busy() {
+		p.Reason = reasonKey
+	}
+	if p.Message != r.message {
+		r.message, r.since = p.Message, time.Now()
+		logrus.Infof("Rotation: %s", p.Message)
+	}
+	p.Halted = time.Since(r.since) > patience
+	return p
+}
+
+// Describe names the work of a phase.
+func Describe(ca pki.CAPhase, key pki.KeyPhase) string {
+	if text, busy := map[pki.CAPhase]string{
+		pki.Trusting: "trusting the new CAs (step 1 of 3)", pki.Issuing: "issuing from the new CAs (step 2 of 3)", pki.Dropping: "dropping the old CAs (step 3 of 3)",
+		pki.Reverting: "issuing from the old CAs again", pki.Discarding: "dropping the new CAs",
+	}[ca]; busy {
+		return text
+	}
+	return map[pki.KeyPhase]string{
+		pki.AddingKey: "adding the new key (step 1 of 3)", pki.Reencrypting: "encrypting with the new key (step 2 of 3)", pki.DroppingKey: "dropping the old key (step 3 of 3)",
+	}[key]
+}
+
+// observe asks the servers, and probes the members afresh.
+func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quorum.View) (v view, urls map[string]string, err error) {
+	v = view{want: keyring.Digest(a), leader: members.Leader, skippable: a.Ring.CAPhase != ""}
+	if v.servers, urls, err = r.ask(ctx, a.Ring.Without, v.want); err != nil {
+		return v, nil, err
+	}
+	v.without = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
+	v.members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
+	if a.Ring.CAPhase.Busy() {
+		v.agentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
+	}
+	return v, urls, err
+}
+
+// ask returns the servers that a rotation waits for, and their URLs. A retired one may be off for good, and counts only if it answers.
+// One that was left out counts once it has come back, and has stored the keys with the digest want.
+func (r *Rotation) ask(ctx context.Context, without []string, want string) (servers []Server, urls map[string]string, err error) {
+	list, err := r.Cluster.Standing(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	entries := list.Current()
+	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Standing{Servers: entries}.URLs(""), serverapi.None{}))
+	urls = map[string]string{}
+	for _, e := range entries {
+		answer, answers := reports[e.URL]
+		if (answers || !e.Retired) && (!slices.Contains(without, e.Node) || (answers && answer.Stored == want)) {
+			servers, urls[e.Node] = append(servers, Server{e.Node, answer}), e.URL
+		}
+	}
+	return servers, urls, nil
+}
+
+func (r *Rotation) agentsBehind(ctx context.Context, a pki.Authorities, without []string) ([]string, error) {
+	reports, err := agents.List(ctx, r.Cluster.Etcd)
+	trust := trustOf(a)
+	maps.DeleteFunc(reports, func(node string, report agents.Report) bool {
+		return report.Trust == trust || slices.Contains(without, node)
+	})
+	return slices.Sorted(maps.Keys(reports)), err
+}
+
+// advance records the next phase, once the present one's last work is done.
+func (r *Rotation) advance(ctx context.Context, reached pki.Authorities, servers []Server) (message string, err error) {
+	var obstacle error
+	switch reached.Ring.CAPhase {
+	case pki.Trusting:
+		obstacle = r.publish(ctx, reached)
+	case pki.Dropping, pki.Discarding:
+		obstacle = errors.Join(r.publish(ctx, reached), r.prune(ctx, reached))
+	}
+	if obstacle != nil {
+		return obstacle.Error(), nil //nolint:nilerr // it shows as the rotation's progress
+	}
+	if reached.Ring.KeyPhase == pki.Reencrypting {
+		encrypts := !slices.ContainsFunc(servers, func(s Server) bool {
+			return s.Encryption != model.EncryptionOn && s.Encryption != model.NoAPIServer
+		})
+		if done, message := r.reencrypt(ctx, reached, encrypts); !done {
+			return message, nil
+		}
+	}
+	err = r.Keeper.Change(ctx, func(s model.Secrets) (_ model.Secrets, err error) {
+		if s.Ring.Serial != reached.Ring.Serial { // as after an abort
+			return s, nil
+		}
+		s.Authorities, err = keyring.AdvanceCAs(keyring.AdvanceKey(s.Authorities, time.Now()), time.Now())
+		return s, err
+	})
+	if err != nil && !errors.Is(err, cluster.ErrConflict) {
+		return "", fmt.Errorf("record the next phase: %w", err)
+	}
+	failpoint.Reach("rotation-advanced")
+	return "every host has reached it", nil
+}

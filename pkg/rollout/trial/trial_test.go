@@ -1,0 +1,55 @@
+package trial
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/state"
+)
+
+func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
+	for name, tc := range map[string]struct {
+		ready func(since time.Duration) bool
+		kept  bool
+	}{
+		"ready at once":         {func(time.Duration) bool { return true }, true},
+		"ready just in time":    {func(d time.Duration) bool { return d > timeLimit-time.Second }, true},
+		"never ready":           {func(time.Duration) bool { return false }, false},
+		"never for long enough": {func(d time.Duration) bool { return d%readyTime > time.Second }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				dir, began := datadir.Dir(t.TempDir()), time.Now()
+				var restarted watched.Value[bool]
+				trial := &Trial{
+					Releases: &release.Host{Shelf: release.Shelf{Dir: dir}},
+					Stopping: restarted.Get, Restart: func() { restarted.Set(true) },
+					Ready: func() error {
+						if tc.ready(time.Since(began)) {
+							return nil
+						}
+						return errors.New("not ready")
+					},
+				}
+				require.NoError(t, errors.Join(trial.Releases.Shelf.SetState(release.State{Trial: true}), state.Open(dir).StayOut("removed")))
+				trial.Active.Set(true)
+				go trial.Run(t.Context(), &watched.Value[cluster.Sighting]{}, func() bool { return false })
+				time.Sleep(2 * timeLimit) // on the test's own clock
+
+				stored, err := trial.Releases.Shelf.State()
+				require.NoError(t, err)
+				require.Equal(t, !tc.kept, restarted.Get())
+				require.Equal(t, !tc.kept, stored.Trial && trial.Active.Get())
+				require.Equal(t, !tc.kept, datadir.Exists(dir.StayOut()), "a dropped release must not let a removed server rejoin")
+			})
+		})
+	}
+}
