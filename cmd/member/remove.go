@@ -88,7 +88,7 @@ func remove(c *cli.Context) error {
 }
 
 func rehearse(c *cli.Context, client *operator.Client, requests []quorum.Request) error {
-	reply, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.Submission{Requests: requests, DryRun: true})
+	reply, err := operator.Call(c.Context, client, serverapi.Submit, serverapi.MemberRequest{Requests: requests, DryRun: true})
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func rehearse(c *cli.Context, client *operator.Client, requests []quorum.Request
 var errUnderway = errors.New("etcd takes a change only when its voters have been connected for 5 s")
 
 // obstacle returns why a reply's requests are not all met, or nil.
-func obstacle(r serverapi.Ruling) (err error) {
+func obstacle(r serverapi.MemberReply) (err error) {
 	for _, v := range r.Verdicts {
 		if v.Refusal != nil {
 			return v.Refusal
@@ -122,7 +122,7 @@ func pursue(c *cli.Context, client *operator.Client, requests []quorum.Request) 
 	defer cancel()
 	var said string
 	for {
-		reply, err := operator.Call(ctx, client, serverapi.Submit, serverapi.Submission{Requests: requests})
+		reply, err := operator.Call(ctx, client, serverapi.Submit, serverapi.MemberRequest{Requests: requests})
 		for _, step := range reply.Steps {
 			cmdutil.Say(c, "Done: %s", step)
 		}

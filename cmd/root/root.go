@@ -137,7 +137,7 @@ func upgradedTo() (dir, running string) {
 	if err != nil {
 		return "", ""
 	}
-	if state, err := (release.Shelf{Dir: datadir.Dir(dir)}).State(); err == nil && release.Older(version.Quorate, state.Current) {
+	if state, err := (release.Store{Dir: datadir.Dir(dir)}).State(); err == nil && release.Older(version.Quorate, state.Current) {
 		running = state.Current
 	}
 	return dir, running

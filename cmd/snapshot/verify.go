@@ -33,7 +33,7 @@ func verify(c *cli.Context, b *hostbackups.Stores) (err error) {
 	if c.NArg() > 1 {
 		return errors.New("verify takes one snapshot, folder or s3:// URL")
 	}
-	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Lineage: b.Writers[0].Timeline.Lineage}
+	q := backup.Request{Restore: config.Restore{Path: c.Args().First()}, Settings: b.Settings, Fingerprint: b.Writers[0].Timeline.Fingerprint}
 	var done func()
 	if q.Scratch, done, err = cmdutil.ScratchDir(b); err != nil {
 		return err
@@ -46,7 +46,7 @@ func verify(c *cli.Context, b *hostbackups.Stores) (err error) {
 	if err != nil {
 		return err
 	}
-	q.Lineage = cmp.Or(identity.FingerprintOf(tok, b.Dir), q.Lineage)
+	q.Fingerprint = cmp.Or(identity.FingerprintOf(tok, b.Dir), q.Fingerprint)
 
 	bar := term.NewBar(os.Stderr, "Verifying")
 	q.Progress = bar.Set

@@ -103,10 +103,10 @@ func Deploy(ctx context.Context, table []Addon) {
 
 // Keep is for the leader. It deploys again as soon as an object is missing, and at each interval, until ctx ends.
 func Keep(ctx context.Context, table []Addon) {
-	missing := watched.NewBell()
+	missing := watched.NewTrigger()
 	for _, a := range table {
 		if !a.Disabled {
-			a.OnMissing(ctx, missing.Ring)
+			a.OnMissing(ctx, missing.Fire)
 		}
 	}
 	for watched.Pause(ctx, redeployInterval, missing) {

@@ -27,13 +27,13 @@ const timelinesDir = "timelines"
 
 // A Timeline is a cluster's history from its founding, or from one reset or restore, to the next.
 type Timeline struct {
-	// Lineage is the same for all timelines of one cluster.
-	Lineage string
-	Epoch   uint64
-	Cluster quorum.ID
+	// Fingerprint is the same for all timelines of one cluster.
+	Fingerprint string
+	Epoch       uint64
+	Cluster     quorum.ID
 }
 
-func (t Timeline) String() string { return fmt.Sprintf("%s-%d-%s", t.Lineage, t.Epoch, t.Cluster) }
+func (t Timeline) String() string { return fmt.Sprintf("%s-%d-%s", t.Fingerprint, t.Epoch, t.Cluster) }
 
 func (t Timeline) dir() string { return path.Join(timelinesDir, t.String()) }
 
@@ -148,7 +148,7 @@ func NewCatalog(files []store.File) (c Catalog) {
 		if in == nil {
 			continue
 		}
-		t := Timeline{Lineage: in[1], Epoch: uint64(number(in[2]))}
+		t := Timeline{Fingerprint: in[1], Epoch: uint64(number(in[2]))}
 		_ = t.Cluster.UnmarshalText([]byte(in[3])) // the pattern has checked it
 		chain := chains[t]
 		chain.Timeline = t

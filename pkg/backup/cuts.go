@@ -17,7 +17,7 @@ func (c Catalog) cuts(t Timeline) (cuts []cut, tail cut) {
 	var deltas []Delta
 	for _, chain := range c.Chains {
 		// One that ends after this one begins is still being written, by a copy of this cluster.
-		earlier := chain.Timeline.Lineage == t.Lineage && chain.Timeline.Epoch < t.Epoch &&
+		earlier := chain.Timeline.Fingerprint == t.Fingerprint && chain.Timeline.Epoch < t.Epoch &&
 			(len(own.Snapshots) == 0 || !chain.end().Time.After(own.Snapshots[0].Time))
 		if !earlier && chain.Timeline != t {
 			continue

@@ -61,7 +61,7 @@ func TestCutsBeginWithEarlierTimelinesAndSpareOtherClusters(t *testing.T) {
 		s := Snapshot{File: store.File{Name: name + "-a-1000000000"}, Timeline: timeline, Kind: Base, Point: Point{at, time.Unix(at, 0)}}
 		files = append(files, s.File, store.File{Name: s.marker()})
 	}
-	own := Timeline{Lineage: "abc", Epoch: 2, Cluster: 3}
+	own := Timeline{Fingerprint: "abc", Epoch: 2, Cluster: 3}
 	first := func() (names []string) {
 		cuts, _ := NewCatalog(files).cuts(own)
 		for _, c := range cuts {
@@ -69,12 +69,12 @@ func TestCutsBeginWithEarlierTimelinesAndSpareOtherClusters(t *testing.T) {
 		}
 		return names
 	}
-	add("stranger", Timeline{Lineage: "def", Cluster: 9}, 1)
-	add("earlier", Timeline{Lineage: "abc", Cluster: 1}, 2)
+	add("stranger", Timeline{Fingerprint: "def", Cluster: 9}, 1)
+	add("earlier", Timeline{Fingerprint: "abc", Cluster: 1}, 2)
 	require.Empty(t, first(), "it is the cluster's only snapshot")
 	add("old", own, 5)
 	add("new", own, 6)
-	add("running", Timeline{Lineage: "abc", Epoch: 1, Cluster: 2}, 7)
+	add("running", Timeline{Fingerprint: "abc", Epoch: 1, Cluster: 2}, 7)
 	require.Equal(t, []string{"earlier-a", "old-a"}, first())
 }
 

@@ -22,7 +22,7 @@ import (
 const (
 	// segmentLimit is the size at which changes are saved before their period is up.
 	segmentLimit = 8 << 20
-	// lastSave is how long a Keeper that is stopping may take over what it has left.
+	// lastSave is how long a Scheduler that is stopping may take over what it has left.
 	lastSave      = 3 * time.Second
 	slowSave      = 2 * time.Second
 	retryInterval = time.Second
@@ -59,8 +59,8 @@ type Status struct {
 	Readable Readable `json:"-"`
 }
 
-// A Keeper keeps one store up to date with a member.
-type Keeper struct {
+// A Scheduler keeps one store up to date with a member.
+type Scheduler struct {
 	Writer
 	Source Source
 	Clock  *Clock
@@ -71,7 +71,7 @@ type Keeper struct {
 	started  time.Time
 	updating sync.Mutex
 	// rescan and reread ask the two loops to look at the store again.
-	rescan, reread watched.Bell
+	rescan, reread watched.Trigger
 	// surveying keeps the loops from each beginning the chain.
 	surveying sync.Mutex
 	// copying is held while copies of the database are made, and cutting while backups are given up.
@@ -79,20 +79,20 @@ type Keeper struct {
 	shortened        watched.Value[shortening]
 }
 
-// NewKeeper returns a Keeper that has yet to Run.
-func NewKeeper(w Writer, source Source, clock *Clock) *Keeper {
-	k := &Keeper{Writer: w, Source: source, Clock: clock, started: time.Now(), rescan: watched.NewBell(), reread: watched.NewBell()}
+// NewScheduler returns a Scheduler that has yet to Run.
+func NewScheduler(w Writer, source Source, clock *Clock) *Scheduler {
+	k := &Scheduler{Writer: w, Source: source, Clock: clock, started: time.Now(), rescan: watched.NewTrigger(), reread: watched.NewTrigger()}
 	k.Status.Set(Status{Store: w.Store.URL(""), Checked: time.Now()})
 	return k
 }
 
-// Rescan has the Keeper look at its store again, after someone else has changed it.
-func (k *Keeper) Rescan() {
-	k.rescan.Ring()
-	k.reread.Ring()
+// Rescan has the Scheduler look at its store again, after someone else has changed it.
+func (k *Scheduler) Rescan() {
+	k.rescan.Fire()
+	k.reread.Fire()
 }
 
-func (k *Keeper) update(change func(*Status)) {
+func (k *Scheduler) update(change func(*Status)) {
 	k.updating.Lock()
 	defer k.updating.Unlock()
 	status := k.Status.Get()
@@ -101,7 +101,7 @@ func (k *Keeper) update(change func(*Status)) {
 }
 
 // Run keeps the store until ctx ends, and then saves the changes that it has left.
-func (k *Keeper) Run(ctx context.Context) {
+func (k *Scheduler) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { k.persist(ctx, k.keepSnapshots, func(s *Status) *string { return &s.SnapshotError }) })
@@ -114,7 +114,7 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 // persist runs a loop again whenever it ends, and keeps its failure on show.
-func (k *Keeper) persist(ctx context.Context, loop func(context.Context) error, failure func(*Status) *string) {
+func (k *Scheduler) persist(ctx context.Context, loop func(context.Context) error, failure func(*Status) *string) {
 	var trouble logging.Once
 	for pause := retryInterval; ctx.Err() == nil; {
 		began := time.Now()
@@ -129,7 +129,7 @@ func (k *Keeper) persist(ctx context.Context, loop func(context.Context) error, 
 }
 
 // survey reads the chain, and begins it with a snapshot if it has none, none that is beyond doubt, or none with encrypted Secrets.
-func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
+func (k *Scheduler) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 	k.surveying.Lock()
 	defer k.surveying.Unlock()
 	for taken := false; ; taken = true {
@@ -142,7 +142,7 @@ func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 		sound := taken || (!chain.endsSuspect() && chain.newest().Revision >= before)
 		if spans := chain.Spans(); len(spans) > 0 && spans[len(spans)-1].To.Revision > gapAfter && sound {
 			k.update(func(s *Status) {
-				s.Full, s.Saved, s.Readable = chain.newest().Point, spans[len(spans)-1].To, catalog.Readable(k.Timeline.Lineage, before)
+				s.Full, s.Saved, s.Readable = chain.newest().Point, spans[len(spans)-1].To, catalog.Readable(k.Timeline.Fingerprint, before)
 			})
 			return chain, nil
 		}
@@ -156,7 +156,7 @@ func (k *Keeper) survey(ctx context.Context, gapAfter int64) (Chain, error) {
 	}
 }
 
-func (k *Keeper) capture(ctx context.Context) (Image, error) {
+func (k *Scheduler) capture(ctx context.Context) (Image, error) {
 	if err := k.roomForSnapshot(ctx); err != nil {
 		return Image{}, err
 	}
@@ -172,7 +172,7 @@ func (k *Keeper) capture(ctx context.Context) (Image, error) {
 	})
 }
 
-func (k *Keeper) take(ctx context.Context, kind Kind, round int64) error {
+func (k *Scheduler) take(ctx context.Context, kind Kind, round int64) error {
 	k.copying.Lock()
 	defer k.copying.Unlock()
 	defer reserve.Borrow(k.DataDir)()
@@ -189,7 +189,7 @@ func (k *Keeper) take(ctx context.Context, kind Kind, round int64) error {
 }
 
 // keepSnapshots waits for the next round or tidying, and does it.
-func (k *Keeper) keepSnapshots(ctx context.Context) error {
+func (k *Scheduler) keepSnapshots(ctx context.Context) error {
 	schedule, err := cron.ParseStandard(k.settings.Schedule)
 	if err != nil {
 		return err
@@ -228,7 +228,7 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 			endLoan()
 			k.copying.Unlock()
 			k.tidied(ctx, failure)
-			k.reread.Ring()
+			k.reread.Fire()
 		}
 		if err != nil {
 			return err
@@ -238,7 +238,7 @@ func (k *Keeper) keepSnapshots(ctx context.Context) error {
 }
 
 // tidied notes how pruning or compacting went. Neither is needed for a restore, so a failure is not the backup's.
-func (k *Keeper) tidied(ctx context.Context, err error) {
+func (k *Scheduler) tidied(ctx context.Context, err error) {
 	var text string
 	if ctx.Err() != nil {
 		return
@@ -275,7 +275,7 @@ func (c Chain) nextRound(schedule cron.Schedule, started, now time.Time) time.Ti
 }
 
 // Interval returns the time from one scheduled round to the next.
-func (k *Keeper) Interval(after time.Time) time.Duration {
+func (k *Scheduler) Interval(after time.Time) time.Duration {
 	schedule, err := cron.ParseStandard(k.settings.Schedule)
 	if err != nil {
 		return 0

@@ -18,10 +18,10 @@ import (
 type Request struct {
 	config.Restore
 	Settings config.Backup
-	// Lineage, if known, picks a cluster in a store that several share.
-	Lineage  string
-	Scratch  string
-	Progress func(done, total int64)
+	// Fingerprint, if known, picks a cluster in a store that several share.
+	Fingerprint string
+	Scratch     string
+	Progress    func(done, total int64)
 }
 
 // Found is the answer to a Request.
@@ -36,7 +36,7 @@ func (f Found) Latest(ctx context.Context, fingerprint string) (latest Restored,
 	var last Chain
 	var end Point
 	for _, c := range f.catalog.Chains {
-		if spans := c.Spans(); c.Timeline.Lineage == fingerprint && len(spans) > 0 && !spans[len(spans)-1].To.Time.Before(end.Time) {
+		if spans := c.Spans(); c.Timeline.Fingerprint == fingerprint && len(spans) > 0 && !spans[len(spans)-1].To.Time.Before(end.Time) {
 			last, end = c, spans[len(spans)-1].To
 		}
 	}
@@ -51,7 +51,7 @@ func (f Found) Latest(ctx context.Context, fingerprint string) (latest Restored,
 // LastEpoch returns the highest epoch that the store has seen of a cluster.
 func (f Found) LastEpoch(fingerprint string) (epoch uint64) {
 	for _, c := range f.catalog.Chains {
-		if c.Timeline.Lineage == fingerprint {
+		if c.Timeline.Fingerprint == fingerprint {
 			epoch = max(epoch, c.Timeline.Epoch)
 		}
 	}
@@ -104,7 +104,7 @@ func (q Request) history(ctx context.Context, r Reader) (h History, err error) {
 	if r.Store, h.folder, err = store.Split(location, levels, q.Settings.S3); err != nil {
 		return h, err
 	}
-	h.reader, h.fingerprint = r, q.Lineage
+	h.reader, h.fingerprint = r, q.Fingerprint
 	return h.Reread(ctx)
 }
 
@@ -128,13 +128,13 @@ func (q Request) location() string {
 // candidates returns the chains of one cluster, or only the one in dir if that is set.
 func (c Catalog) candidates(dir, fingerprint string) ([]Chain, error) {
 	chains := slices.DeleteFunc(slices.Clone(c.Chains), func(chain Chain) bool { return dir != "" && chain.Timeline.dir() != dir })
-	if own := slices.DeleteFunc(slices.Clone(chains), func(chain Chain) bool { return chain.Timeline.Lineage != fingerprint }); len(own) > 0 {
+	if own := slices.DeleteFunc(slices.Clone(chains), func(chain Chain) bool { return chain.Timeline.Fingerprint != fingerprint }); len(own) > 0 {
 		return own, nil
 	}
 	var names []string
 	mixed := false
 	for _, chain := range chains {
-		names, mixed = append(names, chain.Timeline.dir()), mixed || chain.Timeline.Lineage != chains[0].Timeline.Lineage
+		names, mixed = append(names, chain.Timeline.dir()), mixed || chain.Timeline.Fingerprint != chains[0].Timeline.Fingerprint
 	}
 	switch {
 	case mixed:

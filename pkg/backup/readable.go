@@ -11,7 +11,7 @@ type Readable struct {
 // Readable returns the files of a cluster, in any of its timelines, that hold a revision before the given one.
 func (c Catalog) Readable(fingerprint string, before int64) (r Readable) {
 	for _, chain := range c.Chains {
-		if chain.Timeline.Lineage != fingerprint {
+		if chain.Timeline.Fingerprint != fingerprint {
 			continue
 		}
 		for _, s := range chain.Snapshots {
@@ -32,7 +32,7 @@ func (c Catalog) Readable(fingerprint string, before int64) (r Readable) {
 // may also hold later revisions, so it first saves an image from which the chain goes on.
 func (w Writer) DeleteReadable(ctx context.Context, before int64, capture func(context.Context) (Image, error)) (Readable, error) {
 	catalog, err := ReadCatalog(ctx, w.Store)
-	r := catalog.Readable(w.Timeline.Lineage, before)
+	r := catalog.Readable(w.Timeline.Fingerprint, before)
 	if err != nil || len(r.Snapshots)+len(r.Deltas) == 0 {
 		return Readable{}, err
 	}

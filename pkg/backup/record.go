@@ -12,7 +12,7 @@ import (
 var errGap = errors.New("etcd no longer has the next revision")
 
 // keepDeltas carries the chain on from where the store has it.
-func (k *Keeper) keepDeltas(ctx context.Context) error {
+func (k *Scheduler) keepDeltas(ctx context.Context) error {
 	for gapAfter := int64(0); ctx.Err() == nil; {
 		chain, err := k.survey(ctx, gapAfter)
 		if err != nil {
@@ -29,7 +29,7 @@ func (k *Keeper) keepDeltas(ctx context.Context) error {
 
 // record saves the changes after a revision, and returns the last that it saved.
 // It takes none while it writes, so a slow store costs no memory.
-func (k *Keeper) record(ctx context.Context, saved int64) (int64, error) {
+func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 	changes, stop := k.Source.Watch(saved + 1)
 	defer stop()
 	var pending batch

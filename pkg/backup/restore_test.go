@@ -197,13 +197,13 @@ func TestClustersAndTimelinesInOneStoreStayApart(t *testing.T) {
 		r.snapshot(Scheduled, time.Now().Unix()+1)
 		return r
 	}
-	reached := func(path, lineage string, to int64) int64 {
-		found, err := Find(t.Context(), Request{Restore: config.Restore{Path: path, To: config.Target{Revision: to}}, Lineage: lineage, Scratch: first.dir})
+	reached := func(path, fingerprint string, to int64) int64 {
+		found, err := Find(t.Context(), Request{Restore: config.Restore{Path: path, To: config.Target{Revision: to}}, Fingerprint: fingerprint, Scratch: first.dir})
 		require.NoError(t, err)
 		defer found.Close()
 		return found.Revision
 	}
-	stranger, next := share(Timeline{Lineage: "def", Cluster: 2}, 4), share(Timeline{Lineage: "abc", Epoch: 1, Cluster: 3}, 99)
+	stranger, next := share(Timeline{Fingerprint: "def", Cluster: 2}, 4), share(Timeline{Fingerprint: "abc", Epoch: 1, Cluster: 3}, 99)
 	_, err := first.restore(config.Target{})
 	require.ErrorContains(t, err, "several clusters")
 	require.EqualValues(t, 5, reached(first.settings.Dir, "def", 0))
@@ -326,7 +326,7 @@ func FuzzDelta(f *testing.F) {
 func TestRehearsalInTheSameStoreDoesNotPassForTheLatest(t *testing.T) {
 	production := threeDeltas(t, nil)
 	rehearsal := newRig(t, func(b *config.Backup) { b.Dir = production.settings.Dir })
-	rehearsal.Timeline = Timeline{Lineage: "abc", Epoch: 1, Cluster: 2}
+	rehearsal.Timeline = Timeline{Fingerprint: "abc", Epoch: 1, Cluster: 2}
 	rehearsal.snapshot(Base, 0)
 	production.db.put(1)
 	production.Clock.Tell(32, time.Now().Add(time.Hour))

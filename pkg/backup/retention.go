@@ -46,7 +46,7 @@ func (c Catalog) Expired(t Timeline, keep int) (names []string) {
 	}
 	for _, other := range c.Chains {
 		// A timeline that is still being written, by a copy of this cluster, never ends before that round.
-		if other.Timeline.Lineage == t.Lineage && other.Timeline.Epoch < t.Epoch && other.end().Time.Before(time.Unix(oldest.Round, 0)) {
+		if other.Timeline.Fingerprint == t.Fingerprint && other.Timeline.Epoch < t.Epoch && other.end().Time.Before(time.Unix(oldest.Round, 0)) {
 			names = append(names, other.automatic()...)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 func (c Catalog) Ends(fingerprint string) iter.Seq2[Timeline, Point] {
 	return func(yield func(Timeline, Point) bool) {
 		for _, chain := range c.Chains {
-			if end := chain.end(); chain.Timeline.Lineage == fingerprint && end.Revision != 0 && !yield(chain.Timeline, end) {
+			if end := chain.end(); chain.Timeline.Fingerprint == fingerprint && end.Revision != 0 && !yield(chain.Timeline, end) {
 				return
 			}
 		}
@@ -32,7 +32,7 @@ func (c Catalog) spare(t Timeline, from epoch.Point, now time.Time) (rest Catalo
 	for _, chain := range c.Chains {
 		end := chain.end()
 		carriedOn := chain.Timeline.Cluster == from.Cluster && end.Revision <= from.Revision
-		if chain.Timeline.Lineage == t.Lineage && chain.Timeline.Epoch < t.Epoch && end.Revision != 0 && !carriedOn {
+		if chain.Timeline.Fingerprint == t.Fingerprint && chain.Timeline.Epoch < t.Epoch && end.Revision != 0 && !carriedOn {
 			dropped, folders = append(dropped, chain), append(folders, aside.Folder{Stamp: c.supersededAt(chain).Unix(), Kind: aside.Superseded})
 		}
 	}
@@ -49,7 +49,7 @@ func (c Catalog) spare(t Timeline, from epoch.Point, now time.Time) (rest Catalo
 func (c Catalog) supersededAt(old Chain) time.Time {
 	at := old.end().Time
 	i := slices.IndexFunc(c.Chains, func(chain Chain) bool {
-		return chain.Timeline.Lineage == old.Timeline.Lineage && chain.Timeline.Epoch > old.Timeline.Epoch && len(chain.Snapshots) > 0
+		return chain.Timeline.Fingerprint == old.Timeline.Fingerprint && chain.Timeline.Epoch > old.Timeline.Epoch && len(chain.Snapshots) > 0
 	})
 	if i >= 0 && c.Chains[i].Snapshots[0].Time.After(at) {
 		at = c.Chains[i].Snapshots[0].Time

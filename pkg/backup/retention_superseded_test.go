@@ -16,7 +16,7 @@ import (
 )
 
 func timelineOf(epoch uint64) Timeline {
-	return Timeline{Lineage: "abc", Epoch: epoch, Cluster: quorum.ID(epoch + 1)}
+	return Timeline{Fingerprint: "abc", Epoch: epoch, Cluster: quorum.ID(epoch + 1)}
 }
 
 // afterResets lists a store in which each epoch has two rounds, at revisions and times 100 and 110 after its number of hundreds.

@@ -85,12 +85,12 @@ func (d database) put(n int) {
 // rig is a database, and a folder that it is backed up to.
 type rig struct {
 	t tester
-	*Keeper
+	*Scheduler
 	db  database
 	dir string
 }
 
-var testTimeline = Timeline{Lineage: "abc", Cluster: 1}
+var testTimeline = Timeline{Fingerprint: "abc", Cluster: 1}
 
 func newRig(t tester, change func(*config.Backup)) *rig {
 	dir, err := os.MkdirTemp("", "quorate-backup-")
@@ -103,7 +103,7 @@ func newRig(t tester, change func(*config.Backup)) *rig {
 	writers, err := Writers(settings, testTimeline, "a", dir)
 	require.NoError(t, err)
 	db := openDatabase(t, filepath.Join(dir, "db"))
-	return &rig{t, NewKeeper(writers[0], db, &Clock{}), db, dir}
+	return &rig{t, NewScheduler(writers[0], db, &Clock{}), db, dir}
 }
 
 func (r *rig) snapshot(kind Kind, round int64) {
@@ -112,7 +112,7 @@ func (r *rig) snapshot(kind Kind, round int64) {
 
 // delta saves all after a revision in one file, and returns the last.
 func (r *rig) delta(after int64) int64 {
-	r.reread.Ring()
+	r.reread.Fire()
 	saved, err := r.record(r.t.Context(), after)
 	require.NoError(r.t, err)
 	return saved

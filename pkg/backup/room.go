@@ -15,7 +15,7 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 )
 
-// roomInterval is how often a Keeper looks at etcd's disk, which others fill too.
+// roomInterval is how often a Scheduler looks at etcd's disk, which others fill too.
 const roomInterval = time.Second
 
 // A shortening is the record that a folder has given up backups that retention would have kept.
@@ -25,7 +25,9 @@ type shortening struct {
 	Enough int64 `json:"enough"`
 }
 
-func (k *Keeper) shorteningFile() string { return k.DataDir.Path("server", "backups-shortened.json") }
+func (k *Scheduler) shorteningFile() string {
+	return k.DataDir.Path("server", "backups-shortened.json")
+}
 
 // folderDisk returns the file system of the store, if that is a folder beside etcd.
 func (w Writer) folderDisk() reserve.Disk {
@@ -58,7 +60,7 @@ func (w Writer) snapshotRoom(d reserve.Disk) int64 {
 }
 
 // keepRoom keeps etcd's reserve free, and room for the next snapshot besides, until ctx ends.
-func (k *Keeper) keepRoom(ctx context.Context) {
+func (k *Scheduler) keepRoom(ctx context.Context) {
 	var trouble logging.Once
 	if past, err := datadir.ReadJSON[shortening](k.shorteningFile()); err == nil {
 		k.setShortened(past)
@@ -70,7 +72,7 @@ func (k *Keeper) keepRoom(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) lookAtDisk(ctx context.Context) error {
+func (k *Scheduler) lookAtDisk(ctx context.Context) error {
 	// A snapshot that is under way is using the room that was kept for it, and so may a rehearsed restore.
 	if reserve.Borrowed(k.DataDir) || !k.copying.TryLock() {
 		return nil
@@ -101,7 +103,7 @@ func (k *Keeper) lookAtDisk(ctx context.Context) error {
 }
 
 // roomForDelta gives up what it must for size bytes to fit, short of the newest span.
-func (k *Keeper) roomForDelta(ctx context.Context, size int64) error {
+func (k *Scheduler) roomForDelta(ctx context.Context, size int64) error {
 	d, lack := k.lacks(func(reserve.Disk) int64 { return size })
 	if lack == 0 {
 		return nil
@@ -113,7 +115,7 @@ func (k *Keeper) roomForDelta(ctx context.Context, size int64) error {
 }
 
 // roomForSnapshot gives up what it must for a snapshot to fit.
-func (k *Keeper) roomForSnapshot(ctx context.Context) error {
+func (k *Scheduler) roomForSnapshot(ctx context.Context) error {
 	d, lack := k.lacks(k.snapshotRoom)
 	if lack == 0 {
 		return nil
@@ -122,7 +124,7 @@ func (k *Keeper) roomForSnapshot(ctx context.Context) error {
 }
 
 // lacks returns the folder's disk, and what that lacks for a write once the folders of deleted volumes have made way.
-func (k *Keeper) lacks(size func(reserve.Disk) int64) (reserve.Disk, int64) {
+func (k *Scheduler) lacks(size func(reserve.Disk) int64) (reserve.Disk, int64) {
 	d := k.folderDisk()
 	if d.Lacks(size(d)) > 0 {
 		folder, _ := k.Store.(store.Folder) // no other store has a disk
@@ -133,7 +135,7 @@ func (k *Keeper) lacks(size func(reserve.Disk) int64) (reserve.Disk, int64) {
 }
 
 // giveUp deletes what choose picks, and reports it.
-func (k *Keeper) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []cut, tail cut) cut) error {
+func (k *Scheduler) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []cut, tail cut) cut) error {
 	// Old backups make way for new ones, but do not pay back what a volume has taken of the reserve.
 	if d.Lacks(0) > 0 && reserve.BackupsSpared(k.DataDir) {
 		return nil
@@ -153,7 +155,7 @@ func (k *Keeper) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []
 	// Twice what is aimed at, so that the report does not come and go with each span.
 	record := shortening{Time: time.Now(), Enough: 2*(d.Reserve()+k.snapshotRoom(d)) + gone.size}
 	k.setShortened(record)
-	defer k.rescan.Ring()
+	defer k.rescan.Fire()
 	if err := k.delete(ctx, gone.names...); err != nil {
 		return err
 	}
@@ -162,12 +164,12 @@ func (k *Keeper) giveUp(ctx context.Context, d reserve.Disk, choose func(cuts []
 	return nil
 }
 
-func (k *Keeper) setShortened(s shortening) {
+func (k *Scheduler) setShortened(s shortening) {
 	k.shortened.Set(s)
 	k.update(func(status *Status) { status.Shortened = s.Time })
 }
 
-func (k *Keeper) endShortening() {
+func (k *Scheduler) endShortening() {
 	k.cutting.Lock()
 	defer k.cutting.Unlock()
 	if k.shortened.Get() != (shortening{}) && datadir.Remove(k.shorteningFile()) == nil {

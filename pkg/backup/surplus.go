@@ -11,7 +11,7 @@ func (w Writer) Surplus(all []Snapshot, name string) []Snapshot {
 	if w.Retention == 0 {
 		return nil
 	}
-	own := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool { return s.Timeline.Lineage != w.Timeline.Lineage })
+	own := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool { return s.Timeline.Fingerprint != w.Timeline.Fingerprint })
 	nodes := w.nodesOf(own)
 	named := slices.DeleteFunc(own, func(s Snapshot) bool { return s.Kind != OnDemand || s.baseName(nodes) != name })
 	return named[:max(0, len(named)-w.Retention)]

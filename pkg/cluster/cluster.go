@@ -36,7 +36,7 @@ type Cluster struct {
 	// Local is this server's member while one runs, and otherwise nil.
 	Local watched.Value[*etcd.Member]
 	// Seen is the latest that Track has learned.
-	Seen watched.Value[Sighting]
+	Seen watched.Value[Observed]
 
 	// Etcd reaches a voter through Proxy, which listens at SocketURL.
 	Etcd      *clientv3.Client
@@ -56,17 +56,17 @@ type Cluster struct {
 	// remembering guards memory, and is held while known and the files are brought up to date with it.
 	remembering sync.Mutex
 	memory      epoch.Memory
-	known       watched.Value[model.Standing]
+	known       watched.Value[model.Roster]
 	store       state.Store
 
-	epochNews watched.Bell
+	epochNews watched.Trigger
 	// anyCluster is API for the one question that is put to other clusters too.
 	anyCluster *serverapi.Client
 	trouble    logging.Once
 
 	joinURL   string
 	upstreams watched.Value[[]proxy.Upstream]
-	bell      watched.Bell
+	wake      watched.Trigger
 	server    *grpc.Server
 }
 
@@ -80,11 +80,11 @@ func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{
-		joinURL: joinURL, bell: watched.NewBell(), epochNews: watched.NewBell(),
+		joinURL: joinURL, wake: watched.NewTrigger(), epochNews: watched.NewTrigger(),
 		store: store, memory: epoch.NewMemory(remembered, epochs),
 	}
 	c.known.Set(remembered)
-	c.Seen.Set(Sighting{Standing: remembered})
+	c.Seen.Set(Observed{Roster: remembered})
 
 	tlsConfig, err := pki.ClientTLS(dir.CA(datadir.EtcdServerCA).Cert, dir.Leaf(datadir.EtcdClient))
 	if err != nil {
@@ -113,7 +113,7 @@ func Connect(dir datadir.Dir, joinURL string) (*Cluster, error) {
 }
 
 // Refresh asks Track to look again now.
-func (c *Cluster) Refresh() { c.bell.Ring() }
+func (c *Cluster) Refresh() { c.wake.Fire() }
 
 // Close stops the proxy and drops all connections.
 func (c *Cluster) Close() {

@@ -50,7 +50,7 @@ func (c *Cluster) ServeEpoch(mux *serverapi.Mux) {
 		defer c.remembering.Unlock()
 		now := time.Now()
 		if urgent := c.memory.Hear(theirs, now); urgent {
-			c.epochNews.Ring()
+			c.epochNews.Fire()
 		}
 		return c.memory.Claim(c.Seen.Get().Serving, now), nil
 	})
@@ -132,7 +132,7 @@ func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (ep
 		return theirs, err
 	}
 	if theirs.Peers.Epoch < own.Peers.Epoch {
-		_, noQuorum := serverapi.GetStanding.Call(ctx, c.anyCluster, url, serverapi.None{})
+		_, noQuorum := serverapi.GetRoster.Call(ctx, c.anyCluster, url, serverapi.None{})
 		theirs.Serving = noQuorum == nil
 		theirs.Record = epoch.Record{Cluster: theirs.Peers.ClusterID, Rivals: []epoch.Rival{{Cluster: own.Peers.ClusterID}}}
 	}

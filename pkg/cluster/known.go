@@ -7,10 +7,10 @@ import (
 )
 
 // Known returns the cluster as this server remembers it.
-func (c *Cluster) Known() model.Standing { return c.known.Get() }
+func (c *Cluster) Known() model.Roster { return c.known.Get() }
 
 // remember takes the members and servers that a quorum has just listed.
-func (c *Cluster) remember(list model.Standing) {
+func (c *Cluster) remember(list model.Roster) {
 	c.remembering.Lock()
 	defer c.remembering.Unlock()
 	c.memory.Confirm(list, time.Now())

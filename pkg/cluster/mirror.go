@@ -29,11 +29,11 @@ func isMirrored(key string) bool {
 		!strings.HasPrefix(key, Prefix+"manifests/") && key != string(PulseRecord)
 }
 
-// confirm is Standing at the cost of one request. Only the members come from a quorum, and the servers from Records.
-func (c *Cluster) confirm(ctx context.Context) (model.Standing, error) {
+// confirm is Roster at the cost of one request. Only the members come from a quorum, and the servers from Records.
+func (c *Cluster) confirm(ctx context.Context) (model.Roster, error) {
 	records := c.Records.Get()
 	if records == nil {
-		return c.Standing(ctx)
+		return c.Roster(ctx)
 	}
 	list, err := c.listMembers(ctx)
 	ledger, _ := mirror.Get[quorum.Ledger](records, string(LedgerRecord))
@@ -43,7 +43,7 @@ func (c *Cluster) confirm(ctx context.Context) (model.Standing, error) {
 		}
 		entry, ok := mirror.Get[model.Server](records, key)
 		if !ok { // a fresh read says what is wrong with it
-			return c.Standing(ctx)
+			return c.Roster(ctx)
 		}
 		entry.Retired = ledger.IsRetired(entry.Node)
 		list.Servers = append(list.Servers, entry)

@@ -48,17 +48,17 @@ var ErrWrongToken = errors.New("the token does not open this backup; give --toke
 
 // Contents is what a database says of its cluster.
 type Contents struct {
-	// Standing has the servers and the epoch, and no members.
-	Standing  model.Standing
+	// Roster has the servers and the epoch, and no members.
+	Roster    model.Roster
 	Bootstrap Bootstrap
 }
 
 // ContentsOf reads a database that no member has open.
 func ContentsOf(db *offline.DB) (c Contents, err error) {
-	if c.Standing, err = StandingIn(db); err != nil {
+	if c.Roster, err = RosterIn(db); err != nil {
 		return c, err
 	}
-	if c.Standing.Epoch, err = EpochRecord.Read(db); err != nil {
+	if c.Roster.Epoch, err = EpochRecord.Read(db); err != nil {
 		return c, err
 	}
 	c.Bootstrap, err = BootstrapRecord.Read(db)
@@ -76,7 +76,7 @@ func (c Contents) Open(tok token.Token) (sealed Sealed, err error) {
 	} else if err != nil {
 		return sealed, err
 	}
-	sealed.Reached, sealed.Epoch = c.Standing.Reached(), c.Standing.Epoch
+	sealed.Reached, sealed.Epoch = c.Roster.Reached(), c.Roster.Epoch
 	return sealed, sealed.Secrets.Validate()
 }
 
@@ -104,8 +104,8 @@ func OpenSecrets(database string, tok token.Token) (Sealed, error) {
 	return contents.Open(tok)
 }
 
-// StandingIn returns the servers in a database that no member has open.
-func StandingIn(db *offline.DB) (s model.Standing, err error) {
+// RosterIn returns the servers in a database that no member has open.
+func RosterIn(db *offline.DB) (s model.Roster, err error) {
 	ledger, err := LedgerRecord.Read(db)
 	if s.ClusterID = ledger.Cluster; err != nil {
 		return s, err

@@ -17,8 +17,8 @@ import (
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
-// Standing returns the members and servers as a quorum has them.
-func (c *Cluster) Standing(ctx context.Context) (model.Standing, error) {
+// Roster returns the members and servers as a quorum has them.
+func (c *Cluster) Roster(ctx context.Context) (model.Roster, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	s, err := c.listMembers(ctx)
@@ -43,8 +43,8 @@ func (c *Cluster) Standing(ctx context.Context) (model.Standing, error) {
 	return s, nil
 }
 
-// listMembers is Standing without the servers.
-func (c *Cluster) listMembers(ctx context.Context) (s model.Standing, err error) {
+// listMembers is Roster without the servers.
+func (c *Cluster) listMembers(ctx context.Context) (s model.Roster, err error) {
 	list, err := c.Etcd.MemberList(ctx)
 	if err != nil {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
@@ -70,15 +70,15 @@ func (c *Cluster) ServerURLs() []string {
 }
 
 // askServers returns the first list of members and servers that any server has from a quorum.
-func (c *Cluster) askServers(ctx context.Context) (model.Standing, error) {
-	for _, list := range serverapi.GetStanding.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
+func (c *Cluster) askServers(ctx context.Context) (model.Roster, error) {
+	for _, list := range serverapi.GetRoster.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
 		return list, nil
 	}
-	return model.Standing{}, errors.New("no server answered")
+	return model.Roster{}, errors.New("no server answered")
 }
 
 // CheckName refuses a node name under which another server is running.
-func (c *Cluster) CheckName(ctx context.Context, a serverapi.Application) error {
+func (c *Cluster) CheckName(ctx context.Context, a serverapi.JoinRequest) error {
 	holder, err := serverRecord(a.Node).Get(ctx, c.Etcd)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (c *Cluster) CheckName(ctx context.Context, a serverapi.Application) error 
 	return c.checkHolder(ctx, holder.Value, a)
 }
 
-func (c *Cluster) checkHolder(ctx context.Context, holder model.Server, a serverapi.Application) error {
+func (c *Cluster) checkHolder(ctx context.Context, holder model.Server, a serverapi.JoinRequest) error {
 	// An entry from before a reset or restore is that of another cluster's server.
 	if holder.URL == "" || holder.ID == a.ID || holder.Cluster != c.Known().ClusterID {
 		return nil
@@ -126,7 +126,7 @@ func (c *Cluster) register(ctx context.Context, self model.Server, whole bool) e
 	if err != nil || old.Value == self {
 		return err
 	}
-	if err := c.checkHolder(ctx, old.Value, serverapi.Application{Node: self.Node, ID: self.ID}); err != nil {
+	if err := c.checkHolder(ctx, old.Value, serverapi.JoinRequest{Node: self.Node, ID: self.ID}); err != nil {
 		return err
 	}
 	defer c.Refresh()

@@ -21,24 +21,24 @@ const (
 	trackGap = 30 * time.Millisecond
 )
 
-// A Sighting is the last seen state of the cluster. It guides traffic and informs people;
+// A Observed is the last seen state of the cluster. It guides traffic and informs people;
 // no membership decision rests on it.
-type Sighting struct {
-	// Standing is the last that a quorum confirmed, with the members' present health.
-	model.Standing
+type Observed struct {
+	// Roster is the last that a quorum confirmed, with the members' present health.
+	model.Roster
 	Probes etcd.Probes
 	// Serving is set if some voter takes calls.
 	Serving bool
 }
 
 // ServerOf finds the server that runs a member.
-func (s Sighting) ServerOf(id quorum.ID) (model.Server, bool) {
+func (s Observed) ServerOf(id quorum.ID) (model.Server, bool) {
 	m, _ := s.Members.ByID(id)
 	return s.Server(m.Node())
 }
 
 // Server finds a server by its Node's name.
-func (s Sighting) Server(node string) (model.Server, bool) {
+func (s Observed) Server(node string) (model.Server, bool) {
 	if i := slices.IndexFunc(s.Servers, func(e model.Server) bool { return e.Node == node }); i >= 0 {
 		return s.Servers[i], true
 	}
@@ -46,8 +46,8 @@ func (s Sighting) Server(node string) (model.Server, bool) {
 }
 
 // APIServers returns the addresses of all Kubernetes API servers.
-func (s Sighting) APIServers() (addresses []string) {
-	for _, e := range s.Standing.Serving() {
+func (s Observed) APIServers() (addresses []string) {
+	for _, e := range s.Roster.Serving() {
 		if e.API != "" {
 			addresses = append(addresses, e.API)
 		}
@@ -72,7 +72,7 @@ func (c *Cluster) Track(ctx context.Context) {
 		} else if m := c.Local.Get(); m != nil && m.Network().Unsure {
 			pause = trackInterval / 5
 		}
-		if !watched.Pause(ctx, trackGap, nil) || !watched.Pause(ctx, pause-trackGap, c.bell) {
+		if !watched.Pause(ctx, trackGap, nil) || !watched.Pause(ctx, pause-trackGap, c.wake) {
 			return
 		}
 	}
@@ -95,7 +95,7 @@ func (t *tracker) look(ctx context.Context) bool {
 	serving := t.probe(ctx)
 	ctx, cancel := context.WithTimeout(ctx, trackInterval)
 	defer cancel()
-	var list model.Standing
+	var list model.Roster
 	var err error
 	switch {
 	case serving:
@@ -143,7 +143,7 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	t.route(usable)
 	t.Pool.Keep(slices.Concat(members, known.Members))
 
-	seen := Sighting{Standing: known, Probes: probes, Serving: len(usable) > 0}
+	seen := Observed{Roster: known, Probes: probes, Serving: len(usable) > 0}
 	if seen.Members = probed; len(known.Members) > 0 {
 		seen.Members = probed[:len(known.Members)]
 	}

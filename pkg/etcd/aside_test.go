@@ -105,7 +105,7 @@ func TestUnstageFinishesWhatACrashLeft(t *testing.T) {
 					require.NoError(t, datadir.WriteFile(filepath.Join(dir, nameFile), []byte(name), 0o600))
 					require.NoError(t, datadir.WriteFile(filepath.Join(dir, memberDir, name), nil, 0o600))
 				}
-				require.NoError(t, f.Bury())
+				require.NoError(t, f.MarkRemoved())
 				require.NoError(t, crash(f))
 				_, err := f.Unstage(1)
 				require.NoError(t, err)

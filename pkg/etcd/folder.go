@@ -69,8 +69,8 @@ func (f Folder) Tombstone() string { return f.file(tombstoneMark) }
 // HasTombstone reports whether the member is marked as removed.
 func (f Folder) HasTombstone() bool { return datadir.Exists(f.Tombstone()) }
 
-// Bury marks the member as removed.
-func (f Folder) Bury() error { return datadir.WriteFile(f.Tombstone(), nil, 0o600) }
+// MarkRemoved marks the member as removed.
+func (f Folder) MarkRemoved() error { return datadir.WriteFile(f.Tombstone(), nil, 0o600) }
 
 // received returns the bytes in the folder into which a leader's database arrives.
 func (f Folder) received() (n uint64) {
@@ -83,5 +83,5 @@ func (f Folder) received() (n uint64) {
 	return n
 }
 
-// Unbury takes the mark off a member that turns out not to have been removed.
-func (f Folder) Unbury() error { return datadir.Remove(f.Tombstone()) }
+// ClearRemoved takes the mark off a member that turns out not to have been removed.
+func (f Folder) ClearRemoved() error { return datadir.Remove(f.Tombstone()) }

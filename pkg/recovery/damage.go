@@ -37,7 +37,7 @@ func damaged(d datadir.Dir) (paths []string) {
 	}
 
 	// If it names a newer release than the one that runs, that one could not be started.
-	running, releaseErr := release.Shelf{Dir: d}.State()
+	running, releaseErr := release.Store{Dir: d}.State()
 	unreadable := state.Open(d).Damaged()
 	if releaseErr != nil || release.Older(version.Quorate, running.Current) {
 		unreadable = append(unreadable, filepath.Join(releases, "state.json"))

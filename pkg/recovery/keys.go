@@ -102,7 +102,7 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 	if err != nil && !errors.Is(err, cluster.ErrWrongToken) {
 		return s, err
 	}
-	fingerprint := cmp.Or(found.Plan.Base.Timeline.Lineage, pki.Fingerprint(given.CAHash), remembered.fingerprint())
+	fingerprint := cmp.Or(found.Plan.Base.Timeline.Fingerprint, pki.Fingerprint(given.CAHash), remembered.fingerprint())
 	if err == nil {
 		fingerprint = s.fingerprint()
 	}

@@ -53,7 +53,7 @@ func readMemory(dir datadir.Dir, files state.Former) (m memory) {
 	return m
 }
 
-func (all memories) history(stored []model.Standing, settles bool) resetplan.History {
+func (all memories) history(stored []model.Roster, settles bool) resetplan.History {
 	var remembered []state.Contents
 	for _, m := range all {
 		remembered = append(remembered, m.Contents)

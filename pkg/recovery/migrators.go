@@ -95,7 +95,7 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 		return nil, err
 	}
 	file, revision, err := rewrite(snapshot.Path(), h.scratch(), func(db *offline.DB) error {
-		source, err := cluster.StandingIn(db)
+		source, err := cluster.RosterIn(db)
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (m *etcdMigrator) Restore(ctx context.Context, from *io.SectionReader) (fun
 	}
 	context.AfterFunc(ctx, file.Close)
 	return func() error {
-		past := resetplan.History{Last: model.Standing{Epoch: m.end.Epoch, Origin: m.origin}, URLs: m.servers}.GoOn(m.end)
+		past := resetplan.History{Last: model.Roster{Epoch: m.end.Epoch, Origin: m.origin}, URLs: m.servers}.GoOn(m.end)
 		_, _, err := h.replaceMember(m.server, past, database{file.Path(), revision})
 		return err
 	}, nil

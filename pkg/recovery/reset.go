@@ -53,7 +53,7 @@ func (h *host) reset(ctx context.Context) error {
 		h.say("Kept this member's data, up to revision %d.", db.revision)
 		return h.makeCopy(sealed, db)
 	}
-	past := remembered.of(identity.Fingerprint(own.Secrets.Authorities)).history([]model.Standing{contents.Standing}, true)
+	past := remembered.of(identity.Fingerprint(own.Secrets.Authorities)).history([]model.Roster{contents.Roster}, true)
 	if past, err = h.checkAlone(ctx, own.Secrets.Authorities, past); err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (h *host) checkResettable() (own identity.Stored, err error) {
 			return own, err
 		}
 	}
-	return own, release.Shelf{Dir: h.dir}.CheckOwn()
+	return own, release.Store{Dir: h.dir}.CheckOwn()
 }
 
 func (h *host) checkMember(ctx context.Context) error {

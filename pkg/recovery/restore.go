@@ -131,7 +131,7 @@ func (h *host) find(ctx context.Context, own *identity.Stored, remembered memori
 	bar := term.NewBar(os.Stderr, "Restoring")
 	found, err = backup.Find(ctx, backup.Request{
 		Restore: h.cfg.Restore, Settings: stores, Scratch: h.scratch(), Progress: bar.Set,
-		Lineage: cmp.Or(identity.FingerprintOf(given, h.dir), remembered.fingerprint()),
+		Fingerprint: cmp.Or(identity.FingerprintOf(given, h.dir), remembered.fingerprint()),
 	})
 	if bar.Close(); err != nil {
 		return found, src, err
@@ -156,9 +156,9 @@ func (h *host) checkSettings(settings *config.Shared) error {
 
 // approve makes sure that no live cluster is in the way, shows the plan, and on a terminal has it confirmed.
 func (h *host) approve(ctx context.Context, found backup.Found, src source, remembered memories) (past resetplan.History, err error) {
-	stored := []model.Standing{src.Standing, {Epoch: found.LastEpoch(src.fingerprint())}}
+	stored := []model.Roster{src.Roster, {Epoch: found.LastEpoch(src.fingerprint())}}
 	if src.later != nil {
-		stored = append([]model.Standing{src.later.Standing}, stored...)
+		stored = append([]model.Roster{src.later.Roster}, stored...)
 	}
 	check := func() (resetplan.History, error) {
 		if h.cfg.Restore.Copy {

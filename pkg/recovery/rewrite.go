@@ -48,7 +48,7 @@ func (h *host) withSecrets(from database, sealed cluster.Sealed, first func(*off
 
 // forgetHosts deletes the source's servers from a database, and the keys that also picks.
 func forgetHosts(db *offline.DB, also func(key string) bool) error {
-	source, err := cluster.StandingIn(db)
+	source, err := cluster.RosterIn(db)
 	if err != nil {
 		return err
 	}

@@ -73,7 +73,7 @@ func (s *surveyor) ask(ctx context.Context, url string) {
 		s.note(ctx, nil, func() { s.Clock = err })
 	}
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
-		s.note(ctx, nil, func() { s.Strangers = append(s.Strangers, url) })
+		s.note(ctx, nil, func() { s.UnknownCA = append(s.UnknownCA, url) })
 	}
 	// A fenced server answers this alone.
 	if where, err := serverapi.Locate.Call(ctx, s.client, url, ""); err == nil {
@@ -85,7 +85,7 @@ func (s *surveyor) ask(ctx context.Context, url string) {
 	s.note(ctx, known.URLs(""), func() { s.Lists = append(s.Lists, known) })
 	s.calls.Go(func() { s.askReach(ctx, url) })
 	_ = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		alive, err := serverapi.GetStanding.Call(ctx, s.client, url, serverapi.None{})
+		alive, err := serverapi.GetRoster.Call(ctx, s.client, url, serverapi.None{})
 		if err == nil {
 			s.note(ctx, nil, func() { s.QuorumAt, s.Alive = url, alive })
 			s.stop()

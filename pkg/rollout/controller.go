@@ -41,7 +41,7 @@ type Values struct {
 	Cluster *cluster.Cluster
 	Kube    *kube.Clients
 	Members *leader.Controller
-	Shelf   release.Shelf
+	Store   release.Store
 	// Snapshot takes one, in each of this server's stores.
 	Snapshot func(ctx context.Context, name string) error
 	// APIReady reports whether a Kubernetes API server is in reach.
@@ -83,17 +83,17 @@ var stateRecord = cluster.Record[record](cluster.RolloutKey)
 
 // Run reconciles whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	changed := watched.NewBell()
+	changed := watched.NewTrigger()
 	// On every server, so that a new leader knows the final spec of an object that has just been deleted.
 	c.Kube.Watch(ctx, api.Resource.GroupVersion().WithKind(api.Kind), cache.ObjectName{Name: api.Name},
 		func(object *unstructured.Unstructured, exists bool) {
 			c.note(object, exists)
-			changed.Ring()
+			changed.Fire()
 		})
 	run.WhileLeading(ctx, &c.Cluster.Local, func(ctx context.Context, _ *etcd.Member) { c.lead(ctx, changed) })
 }
 
-func (c *Controller) lead(ctx context.Context, changed watched.Bell) {
+func (c *Controller) lead(ctx context.Context, changed watched.Trigger) {
 	defer c.forget()
 	var trouble logging.Once
 	for pause := time.Duration(0); watched.Pause(ctx, pause, changed); {
@@ -119,7 +119,7 @@ func (c *Controller) forget() {
 }
 
 // observe returns the record and the servers. While no version is to change, the watched copies do.
-func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (cluster.Stored[record], model.Standing, error) {
+func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (cluster.Stored[record], model.Roster, error) {
 	known := c.Cluster.Known()
 	copied, _ := mirror.Get[record](c.Cluster.Records.Get(), string(stateRecord))
 	if copied == (record{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
@@ -129,7 +129,7 @@ func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (
 	if err != nil {
 		return stored, known, err
 	}
-	list, err := c.Cluster.Standing(ctx)
+	list, err := c.Cluster.Roster(ctx)
 	return stored, list, err
 }
 
@@ -146,7 +146,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if stored.Value.Cluster != view.Cluster {
 		return c.adopt(ctx, object.Spec, view.Cluster, stored.Revision)
 	}
-	minimum, err := c.Shelf.Floor()
+	minimum, err := c.Store.MinVersion()
 	if err != nil {
 		return err
 	}
@@ -230,7 +230,7 @@ func (c *Controller) adopt(ctx context.Context, spec api.Spec, id quorum.ID, rev
 	return stateRecord.Swap(ctx, c.Cluster.Etcd, revision, record{Cluster: id})
 }
 
-func describe(list model.Standing, view quorum.View) (all []api.Server) {
+func describe(list model.Roster, view quorum.View) (all []api.Server) {
 	for _, s := range list.Current() {
 		role := api.ServerNoMember
 		switch m, listed := view.Members.OfNode(s.Node); {

@@ -45,7 +45,7 @@ func wantsOtherVersion(spec api.Spec, entries []model.Server) bool {
 }
 
 // roll takes the next step of a rollout, and returns it. It returns nil if there is nothing to roll out.
-func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Standing, members quorum.View, minimum release.Versions, stored cluster.Stored[record]) (*release.Step, error) {
+func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster, members quorum.View, minimum release.Versions, stored cluster.Stored[record]) (*release.Step, error) {
 	// Retired servers are on their way out, and may be off already.
 	entries := slices.DeleteFunc(list.Current(), func(s model.Server) bool { return members.Ledger.IsRetired(s.Node) })
 	for _, m := range spec.Members {
@@ -53,7 +53,7 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Standin
 			return &release.Step{Obstacle: release.Obstacle{Reason: release.ReasonRefused, Message: fmt.Sprintf("spec.members names %q, which is no server's Node; correct or remove that entry", m.Name)}}, nil
 		}
 	}
-	view := release.View{Floor: minimum, Rollout: stored.Value.Rollout, Paused: spec.Paused}
+	view := release.View{MinVersion: minimum, Rollout: stored.Value.Rollout, Paused: spec.Paused}
 	if view.Rollout == (release.Rollout{}) && !wantsOtherVersion(spec, entries) {
 		return nil, nil
 	}
@@ -85,18 +85,18 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Standin
 	}
 	logrus.Infof("Rollout: %s", step.Message)
 	c.Kube.NodeEvent(step.Restart, "Upgrading", step.Message)
-	server, _ := cluster.Sighting{Standing: list}.Server(step.Restart)
+	server, _ := cluster.Observed{Roster: list}.Server(step.Restart)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout) // the server may be this one
 	defer cancel()
 	_, err := serverapi.StartRelease.Call(ctx, c.Cluster.API, server.URL, targetOf(spec, step.Restart))
 	return step, err
 }
 
-func (c *Controller) oldestKubelet(list model.Standing) (oldest release.Kubelet) {
+func (c *Controller) oldestKubelet(list model.Roster) (oldest release.Kubelet) {
 	nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // a cache does not fail
 	for _, node := range nodes {
 		version := node.Status.NodeInfo.KubeletVersion
-		if _, isServer := (cluster.Sighting{Standing: list}).Server(node.Name); !isServer && version != "" && (oldest.Node == "" || release.Older(version, oldest.Version)) {
+		if _, isServer := (cluster.Observed{Roster: list}).Server(node.Name); !isServer && version != "" && (oldest.Node == "" || release.Older(version, oldest.Version)) {
 			oldest = release.Kubelet{Node: node.Name, Version: version}
 		}
 	}

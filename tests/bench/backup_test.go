@@ -70,9 +70,9 @@ func (h *history) Watch(from int64) (<-chan []*mvccpb.Event, func()) {
 // store writes the history into a new folder.
 func (h *history) store(t *testing.T) (dir string) {
 	dir = t.TempDir()
-	writers, err := backup.Writers(config.Backup{Name: "bench", Schedule: "@every 24h", Dir: dir, DeltaPeriod: time.Second}, backup.Timeline{Lineage: "0", Cluster: 1}, "a", dir)
+	writers, err := backup.Writers(config.Backup{Name: "bench", Schedule: "@every 24h", Dir: dir, DeltaPeriod: time.Second}, backup.Timeline{Fingerprint: "0", Cluster: 1}, "a", dir)
 	require.NoError(t, err)
-	keeper := backup.NewKeeper(writers[0], h, &backup.Clock{})
+	keeper := backup.NewScheduler(writers[0], h, &backup.Clock{})
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	var keeping sync.WaitGroup
 	keeping.Go(func() { keeper.Run(ctx) })

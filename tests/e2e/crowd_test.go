@@ -128,12 +128,12 @@ func TestAnonymousCallersCostLittleAndLockNobodyOut(t *testing.T) {
 		const polls, flood, allowed = 1200, 2000, 1024
 		_, reply, err := a.Post(t.Context(), "/v1/whereabouts", "", `""`)
 		require.NoError(t, err)
-		var whereabouts struct{ Digest json.RawMessage }
-		require.NoError(t, json.Unmarshal([]byte(reply), &whereabouts))
+		var location struct{ Digest json.RawMessage }
+		require.NoError(t, json.Unmarshal([]byte(reply), &location))
 		agents, stranger := caller{t, a, cluster.NextIP()}, caller{t, a, cluster.NextIP()}
 		var waiting []net.Conn
 		for range polls {
-			waiting = append(waiting, agents.locate(len(whereabouts.Digest), string(whereabouts.Digest)))
+			waiting = append(waiting, agents.locate(len(location.Digest), string(location.Digest)))
 		}
 
 		for range flood {

@@ -32,7 +32,7 @@ func TestServerAPIGuardsItself(t *testing.T) {
 		require.NoError(t, err)
 		return status
 	}
-	const admit, application = "/v1/admit", `{"node": "newcomer", "id": "1"}`
+	const admit, joinRequest = "/v1/admit", `{"node": "newcomer", "id": "1"}`
 
 	t.Run("the CA and a ping are open to all", func(t *testing.T) {
 		for path, want := range map[string]string{"/cacerts": harness.ReadFile(t, a.Path(harness.FileServerCA)), "/ping": "pong"} {
@@ -45,14 +45,14 @@ func TestServerAPIGuardsItself(t *testing.T) {
 
 	t.Run("only the server token admits, and it opens nothing else", func(t *testing.T) {
 		_, agentPassword := a.ReadToken(t, harness.FileAgentToken)
-		require.Equal(t, http.StatusOK, post(t, admit, cluster.Token, application))
-		require.Equal(t, http.StatusUnauthorized, post(t, admit, "", application))
-		require.Equal(t, http.StatusUnauthorized, post(t, admit, agentPassword, application))
+		require.Equal(t, http.StatusOK, post(t, admit, cluster.Token, joinRequest))
+		require.Equal(t, http.StatusUnauthorized, post(t, admit, "", joinRequest))
+		require.Equal(t, http.StatusUnauthorized, post(t, admit, agentPassword, joinRequest))
 		require.Equal(t, http.StatusUnauthorized, post(t, "/v1/membership", cluster.Token, "{}"))
 	})
 
 	t.Run("bodies are capped at 1 MiB", func(t *testing.T) {
-		full := application + strings.Repeat(" ", 1<<20-len(application))
+		full := joinRequest + strings.Repeat(" ", 1<<20-len(joinRequest))
 		require.Equal(t, http.StatusOK, post(t, admit, cluster.Token, full))
 		require.Equal(t, http.StatusRequestEntityTooLarge, post(t, admit, cluster.Token, full+" "))
 	})
@@ -68,13 +68,13 @@ func TestServerAPIGuardsItself(t *testing.T) {
 	t.Run("repeated wrong tokens are slowed down", func(t *testing.T) {
 		var statuses []int
 		for range 12 {
-			statuses = append(statuses, post(t, admit, "not-the-password", application))
+			statuses = append(statuses, post(t, admit, "not-the-password", joinRequest))
 		}
 		require.Equal(t, http.StatusUnauthorized, statuses[0])
 		require.Contains(t, statuses, http.StatusTooManyRequests)
 		require.NotContains(t, statuses, http.StatusOK)
 		harness.Eventually(t, "the right token works again", func(ctx context.Context) error {
-			status, body, err := a.Post(ctx, admit, cluster.Token, application)
+			status, body, err := a.Post(ctx, admit, cluster.Token, joinRequest)
 			return harness.Expect(status == http.StatusOK, "%d %s %v", status, body, err)
 		})
 		require.NotContains(t, a.Log(), "not-the-password")

@@ -170,9 +170,9 @@ func (s *server) quorum() *etcd {
 }
 
 // list returns a cluster's members and servers, as this server would pass them on.
-func (s *server) list(c *etcd) model.Standing {
+func (s *server) list(c *etcd) model.Roster {
 	known := s.peers.Peers
-	return model.Standing{Epoch: known.Epoch, Origin: known.Origin, ClusterID: c.id, Members: c.members, Servers: c.servers}
+	return model.Roster{Epoch: known.Epoch, Origin: known.Origin, ClusterID: c.id, Members: c.members, Servers: c.servers}
 }
 
 func (c *contents) node(name string) (node quorum.Node, i int) {

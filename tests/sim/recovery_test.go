@@ -27,7 +27,7 @@ func (s *server) backUp(c *etcd) {
 }
 
 // logReach returns how far a host's log goes in the cluster that it knows.
-func (h *host) logReach(known model.Standing) (resetplan.Reach, bool) {
+func (h *host) logReach(known model.Roster) (resetplan.Reach, bool) {
 	own := h.disk.folder.data
 	if own == nil || own.corrupt || h.disk.folder.tombstone || own.cluster.id != known.ClusterID {
 		return resetplan.Reach{}, false
@@ -38,8 +38,8 @@ func (h *host) logReach(known model.Standing) (resetplan.Reach, bool) {
 	}, listed
 }
 
-func (c *contents) list() model.Standing {
-	return model.Standing{ClusterID: c.ledger.Cluster, Epoch: c.epoch, Servers: c.servers}
+func (c *contents) list() model.Roster {
+	return model.Roster{ClusterID: c.ledger.Cluster, Epoch: c.epoch, Servers: c.servers}
 }
 
 var errCrashed = errors.New("the host has crashed")
@@ -134,7 +134,7 @@ func (h *host) checkAlone(from backup, settles bool) (resetplan.History, error) 
 			remembered = append(remembered, h.read(id))
 		}
 	}
-	past := resetplan.NewHistory(remembered, []model.Standing{from.list()}, settles)
+	past := resetplan.NewHistory(remembered, []model.Roster{from.list()}, settles)
 	past, err := past.Check(h.survey(from.keys, append(slices.Clone(past.URLs), h.joinURL)))
 	if err == nil {
 		h.checkNoLiveQuorum(from, past)
@@ -244,7 +244,7 @@ func (w *world) importBundle(place int) {
 		return
 	}
 	h := w.replaceHost(place)
-	past := resetplan.History{Last: model.Standing{Epoch: m.epoch, Origin: m.ID}, URLs: m.source.list().URLs("")}
+	past := resetplan.History{Last: model.Roster{Epoch: m.epoch, Origin: m.ID}, URLs: m.source.list().URLs("")}
 	m.destination, h.joinURL = h, ""
 	_ = h.command("import", func() error { // it has no checks of its own to fail
 		h.replaceIdentity(state.Server{Node: h.node}, past, *m.bundle)

@@ -127,7 +127,7 @@ func (s *server) boot() time.Duration {
 	own := state.Server{Node: s.node, Founding: boot == ownplan.Found}
 	switch boot {
 	case ownplan.Found:
-		s.establish(own, s.next(), model.Standing{})
+		s.establish(own, s.next(), model.Roster{})
 	case ownplan.Join:
 		via := s.at(s.joinURL, s.host, 0)
 		if via == nil || !via.registered || via.quorum() == nil {
@@ -157,7 +157,7 @@ func secrets() model.Secrets {
 	return model.Secrets{Tokens: model.Tokens{Passwords: map[model.Access]string{model.ServerToken: "token"}}}
 }
 
-func (h *host) establish(own state.Server, keys uint64, peers model.Standing) {
+func (h *host) establish(own state.Server, keys uint64, peers model.Roster) {
 	h.write()
 	h.disk.keys = keys
 	h.must(h.store().Establish(own, peers, secrets()))

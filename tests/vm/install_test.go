@@ -48,7 +48,7 @@ func (m *machine) installByScript(t *testing.T, settings string) {
 	t.Helper()
 	m.configure(t, settings)
 	m.run(t, fmt.Sprintf(`mkdir release; curl -fsS %s | tar -xz -C release --strip-components 1
-		INSTALL_QUORATE_START_TIMEOUT=%.0f release/install.sh; rm -r release`, m.offer(t, ".tar.gz"), patience.Seconds()))
+		INSTALL_QUORATE_START_TIMEOUT=%.0f release/install.sh; rm -r release`, m.offer(t, ".tar.gz"), stuckAfter.Seconds()))
 	m.trust(t)
 }
 

@@ -184,7 +184,7 @@ type work struct {
 // The cuts then fall at random, one into each fifth of that time.
 func (m *machine) interrupt(t *testing.T, w *work) bool {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), stuckAfter)
 	defer cancel()
 	output, stdout := io.Pipe()
 	ended := make(chan error, 1)
@@ -196,7 +196,7 @@ func (m *machine) interrupt(t *testing.T, w *work) bool {
 	if !bufio.NewScanner(output).Scan() {
 		t.Fatal(<-ended)
 	}
-	begun, delay := time.Now(), patience
+	begun, delay := time.Now(), stuckAfter
 	if w.takes > 0 {
 		delay = (time.Duration(w.cuts)*w.takes + mathrand.N(w.takes)) / cuts
 	}

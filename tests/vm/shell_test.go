@@ -21,14 +21,14 @@ import (
 )
 
 // patience replaces the harness's deadline, as emulation is ten to twenty times slower.
-const patience = 20 * time.Minute
+const stuckAfter = 20 * time.Minute
 
 // await is harness.Eventually at a machine's pace. A login or a `kubectl exec` costs the machine
 // seconds, so asking without a pause would starve what is being waited for.
 func await(t *testing.T, what string, check harness.Check) {
 	t.Helper()
 	var saw error
-	_ = wait.PollUntilContextTimeout(t.Context(), 5*time.Second, patience, true, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(t.Context(), 5*time.Second, stuckAfter, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
 		saw = check(ctx)
@@ -74,7 +74,7 @@ func (m *machine) stream(ctx context.Context, script string, stdin io.Reader, st
 // feed runs a script that must succeed, and returns what it printed.
 func (m *machine) feed(t *testing.T, script, stdin string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), stuckAfter)
 	defer cancel()
 	var stdout strings.Builder
 	err := m.stream(ctx, script, strings.NewReader(stdin), &stdout)

@@ -50,17 +50,17 @@ type copies struct {
 
 // Run lets hosts have tasks until ctx ends. While leads is true, it also sees to the claims and volumes that no host will.
 func (c *Controller) Run(ctx context.Context, leads func() bool) {
-	bell, core := watched.NewBell(), c.Kube.Watcher.CoreV1().RESTClient()
+	wake, core := watched.NewTrigger(), c.Kube.Watcher.CoreV1().RESTClient()
 	all := &copies{
-		claims:  cached.Source[*corev1.PersistentVolumeClaim]{Client: core, Resource: "persistentvolumeclaims"}.Start(ctx, &corev1.PersistentVolumeClaim{}, bell.Ring),
-		volumes: cached.Source[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes"}.Start(ctx, &corev1.PersistentVolume{}, bell.Ring),
-		classes: cached.Source[*storagev1.StorageClass]{Client: c.Kube.Watcher.StorageV1().RESTClient(), Resource: "storageclasses"}.Start(ctx, &storagev1.StorageClass{}, bell.Ring),
+		claims:  cached.Source[*corev1.PersistentVolumeClaim]{Client: core, Resource: "persistentvolumeclaims"}.Start(ctx, &corev1.PersistentVolumeClaim{}, wake.Fire),
+		volumes: cached.Source[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes"}.Start(ctx, &corev1.PersistentVolume{}, wake.Fire),
+		classes: cached.Source[*storagev1.StorageClass]{Client: c.Kube.Watcher.StorageV1().RESTClient(), Resource: "storageclasses"}.Start(ctx, &storagev1.StorageClass{}, wake.Fire),
 		config: cached.Source[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.NewObjectName(metav1.NamespaceSystem, configMap),
-		}.Start(ctx, &corev1.ConfigMap{}, bell.Ring),
+		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
 		records: cached.Source[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.ObjectName{Namespace: metav1.NamespaceSystem}, Labels: LabelRecord,
-		}.Start(ctx, &corev1.ConfigMap{}, bell.Ring),
+		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
 	}
 	if !cached.Await(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, all.records.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
@@ -73,7 +73,7 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 				trouble.Warnf("Cannot see to the volumes of a Node that is gone: %v", err)
 			}
 		}
-		if !watched.Pause(ctx, 50*time.Millisecond, nil) || !watched.Pause(ctx, sweepInterval, bell) {
+		if !watched.Pause(ctx, 50*time.Millisecond, nil) || !watched.Pause(ctx, sweepInterval, wake) {
 			return
 		}
 	}

@@ -72,7 +72,7 @@ func (c *Controller) apply(ctx context.Context, s survey, r round) error {
 
 // takeIn brings a file's record up to date. While some server's copies are not known, it also returns the file's objects in the cluster.
 func (c *Controller) takeIn(ctx context.Context, s survey, r round) (live []liveObject, err error) {
-	seen := sighting{
+	seen := observed{
 		server: c.Server, version: r.version(), objects: keysOf(r.objects),
 		modified: r.modified, watched: r.watched, now: time.Now().UTC(), revision: s.revision,
 	}

@@ -48,7 +48,7 @@ type fileCopy struct {
 }
 
 // A sighting is what a server finds in its folder.
-type sighting struct {
+type observed struct {
 	server   string
 	version  version
 	objects  keys
@@ -63,7 +63,7 @@ type sighting struct {
 }
 
 // with returns the record that takes in a sighting.
-func (r record) with(s sighting) record {
+func (r record) with(s observed) record {
 	old, had := r.Copies[s.server]
 	next := r
 	next.Format = recordFormat
@@ -96,7 +96,7 @@ func (r record) with(s sighting) record {
 }
 
 // givesWayTo reports whether a copy that differs from the current version is the newer of the two. In doubt it is not.
-func (r record) givesWayTo(s sighting) bool {
+func (r record) givesWayTo(s observed) bool {
 	old, had := r.Copies[s.server]
 	changed := old.Version != s.version
 	inUse := slices.ContainsFunc(r.holders(), func(server string) bool { return server != s.server })

@@ -17,10 +17,10 @@ import (
 type world struct {
 	record
 	now   time.Time
-	disks map[string]sighting
+	disks map[string]observed
 }
 
-func newWorld() *world { return &world{now: time.Unix(1e9, 0), disks: map[string]sighting{}} }
+func newWorld() *world { return &world{now: time.Unix(1e9, 0), disks: map[string]observed{}} }
 
 func letters(contents string) (set keys) {
 	for _, letter := range contents {
@@ -32,7 +32,7 @@ func letters(contents string) (set keys) {
 // put writes a file while its server is stopped.
 func (w *world) put(server, contents string) {
 	w.now = w.now.Add(time.Minute)
-	w.disks[server] = sighting{server: server, version: version(contents), objects: letters(contents), modified: w.now}
+	w.disks[server] = observed{server: server, version: version(contents), objects: letters(contents), modified: w.now}
 }
 
 func (w *world) look(servers ...string) {
@@ -143,7 +143,7 @@ func TestAfterATakeoverTheNewestFileCountsAndNothingIsDeleted(t *testing.T) {
 func TestCopiesNeverTakeTurns(t *testing.T) {
 	for seed := range uint64(300) {
 		r, w := rand.New(rand.NewPCG(seed, 0)), newWorld()
-		var saved []sighting
+		var saved []observed
 		for range 30 {
 			server, contents := string(rune('a'+r.IntN(4))), []string{"A", "AB", "ABC", "BC", "CD", "AD"}[r.IntN(6)]
 			switch r.IntN(5) {
@@ -226,7 +226,7 @@ func TestBesideAServerThatKeepsNoRecords(t *testing.T) {
 	require.False(t, agrees(cluster(a, b), own))
 	require.False(t, agrees(cluster(a), objectsIn(t, a, b)))
 
-	seen := sighting{server: "new", version: "1", objects: keysOf(own), waits: true}
+	seen := observed{server: "new", version: "1", objects: keysOf(own), waits: true}
 	require.Empty(t, record{}.with(seen).Current)
 	seen.waits = false
 	r := record{}.with(seen)

@@ -102,7 +102,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 // A term is the time for which the add-on is on.
 type term struct {
 	*Enforcer
-	bell     watched.Bell
+	wake     watched.Trigger
 	policies cached.List[*networkingv1.NetworkPolicy]
 	watch    *podsAndNamespaces
 	// stopWatching ends that watch, and the one on the table.
@@ -119,12 +119,12 @@ type term struct {
 }
 
 func (e *Enforcer) enforce(ctx context.Context) {
-	t := &term{Enforcer: e, bell: watched.NewBell()}
+	t := &term{Enforcer: e, wake: watched.NewTrigger()}
 	if t.policies = watchPolicies(ctx, e.Client, t.changed); !cached.Await(ctx, t.policies.Synced) {
 		return
 	}
 	var trouble logging.Once
-	for pause := time.Duration(0); watched.Pause(ctx, pause, t.bell); {
+	for pause := time.Duration(0); watched.Pause(ctx, pause, t.wake); {
 		began := time.Now()
 		err := t.reconcile(ctx)
 		if ctx.Err() != nil {
@@ -148,12 +148,12 @@ func (e *Enforcer) enforce(ctx context.Context) {
 
 func (t *term) changed() {
 	t.stale.Store(true)
-	t.bell.Ring()
+	t.wake.Fire()
 }
 
 // watchTable has the table written again as soon as a firewall's reload has deleted it.
 func (t *term) watchTable(ctx context.Context) {
-	if err := firewall.OnDeletion(ctx, table, func() { t.damaged.Store(true); t.bell.Ring() }); err != nil {
+	if err := firewall.OnDeletion(ctx, table, func() { t.damaged.Store(true); t.wake.Fire() }); err != nil {
 		logrus.Warnf("Cannot watch nftables, so NetworkPolicies are back only %s after a flush: %v", checkInterval, err)
 	}
 }

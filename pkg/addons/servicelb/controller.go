@@ -46,11 +46,11 @@ type event struct {
 
 // Run returns when ctx ends.
 func (c *Controller) Run(ctx context.Context) {
-	bell := watched.NewBell()
-	services := cached.Source[*corev1.Service]{Client: c.Kube.Watcher.CoreV1().RESTClient(), Resource: "services"}.Start(ctx, &corev1.Service{}, bell.Ring)
+	wake := watched.NewTrigger()
+	services := cached.Source[*corev1.Service]{Client: c.Kube.Watcher.CoreV1().RESTClient(), Resource: "services"}.Start(ctx, &corev1.Service{}, wake.Fire)
 	endpoints := cached.Source[*discoveryv1.EndpointSlice]{
 		Client: c.Kube.Watcher.DiscoveryV1().RESTClient(), Resource: "endpointslices", Trim: trimSlice,
-	}.Start(ctx, &discoveryv1.EndpointSlice{}, bell.Ring)
+	}.Start(ctx, &discoveryv1.EndpointSlice{}, wake.Fire)
 	if !cached.Await(ctx, services.Synced, endpoints.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
@@ -63,7 +63,7 @@ func (c *Controller) Run(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			trouble.Warnf("Cannot give LoadBalancer Services their addresses: %v", err)
 		}
-		if !watched.Pause(ctx, 100*time.Millisecond, nil) || !watched.Pause(ctx, nodeInterval, bell) {
+		if !watched.Pause(ctx, 100*time.Millisecond, nil) || !watched.Pause(ctx, nodeInterval, wake) {
 			return
 		}
 	}
@@ -88,7 +88,7 @@ func (c *Controller) reconcile(ctx context.Context, v View) (err error) {
 			}
 			told[o.Service.UID] = last
 		}
-		// After a conflict, the newer Service rings the bell.
+		// After a conflict, the newer Service rings the wake.
 		if failure := setIngress(ctx, c.Kube, o.Service, o.Ingress); !apierrors.IsConflict(failure) {
 			err = errors.Join(err, failure)
 		}

@@ -54,7 +54,7 @@ func (r record) due(interval time.Duration, started, snapshot, now time.Time) ti
 // A Schedule drills one store.
 type Schedule struct {
 	Job
-	Keeper *backup.Keeper
+	Keeper *backup.Scheduler
 	Member Contents
 	Etcd   clientv3.KV
 	// Turn is shared by a server's schedules, whose drills may not fit on its disk together.

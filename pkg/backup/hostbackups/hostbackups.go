@@ -47,7 +47,7 @@ func Open(dir datadir.Dir, flags map[string][]string) (*Stores, error) {
 	scratch := os.TempDir()
 	own, _ := state.Open(dir).Read() // what is damaged reads as empty, which only costs detail here
 	if fingerprint := identity.FingerprintIn(dir, state.Identities(dir)[0]); fingerprint != "" {
-		timeline = backup.Timeline{Lineage: fingerprint, Epoch: own.Peers.Epoch, Cluster: own.Peers.ClusterID}
+		timeline = backup.Timeline{Fingerprint: fingerprint, Epoch: own.Peers.Epoch, Cluster: own.Peers.ClusterID}
 		scratch = dir.DB()
 	}
 	writers, err := backup.Writers(settings, timeline, own.Node, scratch)

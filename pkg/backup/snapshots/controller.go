@@ -34,12 +34,12 @@ import (
 
 // Values configures a Controller.
 type Values struct {
-	Cluster  *cluster.Cluster
-	Kube     *kube.Clients
-	Settings config.Backup
-	Dir      datadir.Dir
-	Node     string
-	Lineage  string
+	Cluster     *cluster.Cluster
+	Kube        *kube.Clients
+	Settings    config.Backup
+	Dir         datadir.Dir
+	Node        string
+	Fingerprint string
 	// APIReady reports whether a Kubernetes API server is in reach.
 	APIReady func() bool
 	// ReadableBefore returns the revision before which backups may hold Secrets in the clear, or zero.
@@ -51,7 +51,7 @@ type Controller struct {
 	Values
 	clock backup.Clock
 	// keepers holds that of the folder and that of S3, each while it runs.
-	keepers [2]watched.Value[*backup.Keeper]
+	keepers [2]watched.Value[*backup.Scheduler]
 	// drills holds the latest of each, while its keeper runs.
 	drills   [2]watched.Value[api.Drill]
 	drilling sync.Mutex
@@ -111,7 +111,7 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 				trouble.Warnf("Cannot back up: %v", err)
 				return
 			}
-			keeper := backup.NewKeeper(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+			keeper := backup.NewScheduler(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
 			c.keepers[store].Set(keeper)
 			defer c.keepers[store].Set(nil)
 			var drills sync.WaitGroup
@@ -127,7 +127,7 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 
 func (c *Controller) writers() ([]backup.Writer, error) {
 	known := c.Cluster.Known()
-	timeline := backup.Timeline{Lineage: c.Lineage, Epoch: known.Epoch, Cluster: known.ClusterID}
+	timeline := backup.Timeline{Fingerprint: c.Fingerprint, Epoch: known.Epoch, Cluster: known.ClusterID}
 	writers, err := backup.Writers(c.Settings, timeline, c.Node, c.Dir.DB())
 	for i := range writers {
 		writers[i].DataDir = c.Dir

@@ -59,7 +59,7 @@ func (c *Controller) listIdle(folder store.Folder, before int64) backup.Readable
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	catalog, err := backup.ReadCatalog(ctx, folder)
-	found := idleFolder{before, catalog.Readable(c.Lineage, before)}
+	found := idleFolder{before, catalog.Readable(c.Fingerprint, before)}
 	if err == nil {
 		c.idle.Store(&found)
 	}

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	patience = 30 * time.Second
-	poll     = 5 * time.Millisecond
+	stuckAfter = 30 * time.Second
+	poll       = 5 * time.Millisecond
 )
 
 // TestMain lets the test binary play other parts, picked by argv[0] as in quorate.
@@ -77,7 +77,7 @@ func (r *running) line(i int) string {
 		defer r.mu.Unlock()
 		lines = strings.Split(r.output.String(), "\n")
 		return len(lines) > i+1
-	}, patience, poll)
+	}, stuckAfter, poll)
 	return lines[i]
 }
 
@@ -85,7 +85,7 @@ func (r *running) stop() {
 	r.cancel()
 	select {
 	case <-r.done:
-	case <-time.After(patience):
+	case <-time.After(stuckAfter):
 		r.t.Fatal("Run did not return")
 	}
 }
@@ -121,7 +121,7 @@ func TestRetriesAProgramThatCannotStart(t *testing.T) {
 	child := shell("echo up")
 	child.Path = filepath.Join(t.TempDir(), "late")
 	r := start(t, child)
-	require.Eventually(t, func() bool { return hook.LastEntry() != nil }, patience, poll)
+	require.Eventually(t, func() bool { return hook.LastEntry() != nil }, stuckAfter, poll)
 	require.Contains(t, hook.LastEntry().Message, "script could not start")
 
 	require.NoError(t, os.Symlink("/bin/sh", child.Path))
@@ -185,7 +185,7 @@ func TestDiesWithAKilledServer(t *testing.T) {
 
 	require.NoError(t, server.Process.Kill())
 	require.ErrorContains(t, server.Wait(), "killed")
-	require.Eventually(t, func() bool { return !alive(pid) }, patience, poll)
+	require.Eventually(t, func() bool { return !alive(pid) }, stuckAfter, poll)
 }
 
 func TestBackoffGrowsToItsCapAndResetsAfterAStableRun(t *testing.T) {

@@ -48,7 +48,7 @@ func obstacle(reason Reason, format string, args ...any) *Obstacle {
 
 // A Host gets one host's releases ready.
 type Host struct {
-	Shelf  Shelf
+	Store  Store
 	Source Source
 	// Origin, if set, takes the place of Source.
 	Origin Origin
@@ -76,14 +76,14 @@ func (h *Host) Prepare(ctx context.Context, t Target) (Report, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r := Report{Running: Own()}
-	state, err := h.Shelf.State()
+	state, err := h.Store.State()
 	if r.OnTrial = state.Trial && state.Current == version.Quorate; state.Trial {
 		r.Unready = "it has only just started " + version.Quorate
 	}
 	if err == nil && state.Dropped != "" && state.Dropped != t.Version { // the rollout has been abandoned
-		if err = h.Shelf.Discard(state.Dropped); err == nil {
+		if err = h.Store.Discard(state.Dropped); err == nil {
 			state.Dropped = ""
-			err = h.Shelf.SetState(state)
+			err = h.Store.SetState(state)
 		}
 	}
 	switch installed, _ := Installed(); {
@@ -126,7 +126,7 @@ func (h *Host) stage(ctx context.Context, t Target) (Versions, error) {
 			<-last.done
 		}
 		began := time.Now()
-		next.staged, next.err = h.Shelf.stage(ctx, cmp.Or[Origin](h.Origin, h.Source), next.version, next.digest, os.Args[2:])
+		next.staged, next.err = h.Store.stage(ctx, cmp.Or[Origin](h.Origin, h.Source), next.version, next.digest, os.Args[2:])
 		if next.ended, next.duration = time.Now(), time.Since(began); next.err == nil {
 			logrus.Infof("Release %s is verified and ready to start", next.version)
 		}
@@ -145,13 +145,13 @@ func (h *Host) Switch(ctx context.Context, t Target) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	state := State{Current: t.Version, Trial: true, Probation: true}
-	if old, _ := h.Shelf.State(); old.Trial {
+	if old, _ := h.Store.State(); old.Trial {
 		state.Previous = old.Previous
 	} else if installed, _ := Installed(); installed != version.Quorate {
 		state.Previous = version.Quorate
 	}
 	h.switched = true
-	return h.Shelf.SetState(state)
+	return h.Store.SetState(state)
 }
 
 // Confirm ends the trial of the release that is running.
@@ -172,11 +172,11 @@ func (h *Host) StoppedInOrder() error {
 func (h *Host) amend(change func(*State)) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	state, err := h.Shelf.State()
+	state, err := h.Store.State()
 	next := state
 	// After a Switch, the state is about the next release.
 	if change(&next); err != nil || next == state || h.switched {
 		return err
 	}
-	return h.Shelf.SetState(next)
+	return h.Store.SetState(next)
 }

@@ -43,7 +43,7 @@ func (s State) next(installed string) (State, string) {
 // Launch replaces this process with the data dir's current release, unless this
 // binary is at least as new. Then it returns.
 func Launch(dir datadir.Dir) error {
-	releases := Shelf{dir}
+	releases := Store{dir}
 	state, _ := releases.State() // the server reports what is wrong with the data dir
 	if os.Getenv(installedVariable) != "" || state.Current == "" {
 		return nil

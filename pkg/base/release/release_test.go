@@ -57,7 +57,7 @@ func TestReleaseThatKeepsCrashingIsDropped(t *testing.T) {
 func TestRolloutOrderAndHalts(t *testing.T) {
 	target := Versions{"v0.3.0", floor.Kubernetes, floor.Etcd}
 	fresh := func() View {
-		v := View{Floor: floor, Rollout: Rollout{Goal: "v0.3.0"}}
+		v := View{MinVersion: floor, Rollout: Rollout{Goal: "v0.3.0"}}
 		for i, rank := range []Rank{Leader, Follower, Memberless} {
 			v.Servers = append(v.Servers, Server{string(rune('a' + i)), rank, target.Quorate, Report{Running: floor, Staged: target}})
 		}

@@ -77,10 +77,10 @@ func (k Kubelet) tooOldFor(kubernetes string) bool {
 // View is everything that a rollout's next step rests on.
 type View struct {
 	Servers []Server
-	// Floor is what all servers have reached.
-	Floor   Versions
-	Rollout Rollout
-	Paused  bool
+	// MinVersion is what all servers have reached.
+	MinVersion Versions
+	Rollout    Rollout
+	Paused     bool
 	// Overdue is set once the last restart has taken too long.
 	Overdue bool
 	// Oldest is the agent with the oldest kubelet, if there is any.
@@ -114,7 +114,7 @@ func Next(v View) *Step {
 		if s.Node != v.Rollout.Restarting || s.Unready == "" {
 			continue
 		}
-		if s.OnTrial && s.pending() && s.Staged.Quorate == s.Target && !Older(s.Target, v.Floor.Quorate) && Older(s.Target, s.Running.Quorate) {
+		if s.OnTrial && s.pending() && s.Staged.Quorate == s.Target && !Older(s.Target, v.MinVersion.Quorate) && Older(s.Target, s.Running.Quorate) {
 			return &Step{*obstacle(ReasonRestarting, "taking %s back to %s", s.Node, s.Target), s.Node}
 		}
 		if v.Overdue {
@@ -129,7 +129,7 @@ func Next(v View) *Step {
 		return wait(ReasonPaused, "%d servers are to change their version, and spec.paused is set", len(pending))
 	}
 	for _, s := range pending {
-		if err := Check(v.Floor, Versions{s.Target, cmp.Or(s.Staged.Kubernetes, v.Floor.Kubernetes), cmp.Or(s.Staged.Etcd, v.Floor.Etcd)}); err != nil {
+		if err := Check(v.MinVersion, Versions{s.Target, cmp.Or(s.Staged.Kubernetes, v.MinVersion.Kubernetes), cmp.Or(s.Staged.Etcd, v.MinVersion.Etcd)}); err != nil {
 			return wait(ReasonRefused, "%v", err)
 		} else if v.Oldest.tooOldFor(s.Staged.Kubernetes) {
 			return wait(ReasonRefused, "the kubelet on %s is %s, more than %d minor versions behind Kubernetes %s; set spec.version back until that agent is upgraded, or delete its Node",

@@ -22,8 +22,8 @@ const binaryName = "quorate"
 // run here. It reads the server's arguments from its input, as they may hold a token.
 const CheckCommand = "release-check"
 
-// A Shelf is the releases that are installed in a data dir.
-type Shelf struct{ datadir.Dir }
+// A Store is the releases that are installed in a data dir.
+type Store struct{ datadir.Dir }
 
 // State says which release runs.
 type State struct {
@@ -46,22 +46,22 @@ type Staged struct {
 	Digest string `json:"digest"`
 }
 
-func (s Shelf) path(elem ...string) string {
+func (s Store) path(elem ...string) string {
 	return s.Path(append([]string{"server", "releases"}, elem...)...)
 }
 
 // State reads the state, which is the zero value until a release has been started.
-func (s Shelf) State() (State, error) { return readOptional[State](s.path("state.json")) }
+func (s Store) State() (State, error) { return readOptional[State](s.path("state.json")) }
 
 // SetState writes it.
-func (s Shelf) SetState(state State) error { return datadir.WriteJSON(s.path("state.json"), state) }
+func (s Store) SetState(state State) error { return datadir.WriteJSON(s.path("state.json"), state) }
 
-// Floor returns the minimum versions: those that all servers are known to have reached.
-func (s Shelf) Floor() (Versions, error) { return readOptional[Versions](s.Versions()) }
+// MinVersion returns the minimum versions: those that all servers are known to have reached.
+func (s Store) MinVersion() (Versions, error) { return readOptional[Versions](s.Versions()) }
 
-// RaiseFloor records that they have reached these.
-func (s Shelf) RaiseFloor(reached Versions) error {
-	minimum, err := s.Floor()
+// RaiseMinVersion records that they have reached these.
+func (s Store) RaiseMinVersion(reached Versions) error {
+	minimum, err := s.MinVersion()
 	if err != nil || !Older(minimum.Quorate, reached.Quorate) {
 		return err
 	}
@@ -69,8 +69,8 @@ func (s Shelf) RaiseFloor(reached Versions) error {
 }
 
 // CheckOwn refuses to run this binary on data that it is too old or too new for.
-func (s Shelf) CheckOwn() error {
-	minimum, err := s.Floor()
+func (s Store) CheckOwn() error {
+	minimum, err := s.MinVersion()
 	if err == nil {
 		if err = Check(minimum, Own()); err != nil {
 			err = fmt.Errorf("this binary cannot run on data dir %s: %w", s.Dir, err)
@@ -88,11 +88,11 @@ func readOptional[T any](path string) (T, error) {
 }
 
 // Stage puts a release into the data dir, unless it is there, and has it check that it can run here with args.
-func (s Shelf) Stage(ctx context.Context, source Source, version, digest string, args []string) (Staged, error) {
+func (s Store) Stage(ctx context.Context, source Source, version, digest string, args []string) (Staged, error) {
 	return s.stage(ctx, source, version, digest, args)
 }
 
-func (s Shelf) stage(ctx context.Context, origin Origin, version, digest string, args []string) (Staged, error) {
+func (s Store) stage(ctx context.Context, origin Origin, version, digest string, args []string) (Staged, error) {
 	if _, err := parse(version); err != nil {
 		return Staged{}, err
 	}
@@ -126,7 +126,7 @@ func (s Shelf) stage(ctx context.Context, origin Origin, version, digest string,
 }
 
 // Discard has a release fetched afresh when it is next wanted.
-func (s Shelf) Discard(version string) error { return datadir.Remove(s.path(version, "release.json")) }
+func (s Store) Discard(version string) error { return datadir.Remove(s.path(version, "release.json")) }
 
 func preflight(ctx context.Context, binary string, v Versions, args []string) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)

@@ -56,14 +56,14 @@ func (v *Value[T]) Await(ctx context.Context, ok func(T) bool) (T, error) {
 	}
 }
 
-// A Bell wakes one loop. Rings that come while the loop is busy count as one.
-type Bell chan struct{}
+// A Trigger wakes one loop. Calls that come while the loop is busy count as one.
+type Trigger chan struct{}
 
-// NewBell returns a Bell.
-func NewBell() Bell { return make(Bell, 1) }
+// NewTrigger returns a Trigger.
+func NewTrigger() Trigger { return make(Trigger, 1) }
 
-// Ring never blocks.
-func (b Bell) Ring() {
+// Fire never blocks.
+func (b Trigger) Fire() {
 	select {
 	case b <- struct{}{}:
 	default:

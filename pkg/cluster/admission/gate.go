@@ -20,17 +20,17 @@ import (
 	"quorate.dev/quorate/pkg/pki/token"
 )
 
-// Application is serverapi.Application with the names and addresses that the
+// JoinRequest is serverapi.JoinRequest with the names and addresses that the
 // server's certificates will carry. Older servers send none, and ignore them.
-type Application struct {
-	serverapi.Application
+type JoinRequest struct {
+	serverapi.JoinRequest
 	Hosts []string `json:"hosts,omitempty"`
 	// Disable holds its --disable. It is nil if that is not known.
 	Disable []config.Addon `json:"disable,omitzero"`
 }
 
-// Admit is serverapi.Admit with an Application.
-var Admit = serverapi.Route[Application, serverapi.Admission]{Path: serverapi.Admit.Path, Access: serverapi.Admit.Access}
+// Admit is serverapi.Admit with an JoinRequest.
+var Admit = serverapi.Route[JoinRequest, serverapi.Admission]{Path: serverapi.Admit.Path, Access: serverapi.Admit.Access}
 
 // A Gate checks hosts against the registry, and enters them there. The check and
 // the write are one transaction, so two hosts that race never both get a name.
@@ -111,8 +111,8 @@ func (g *Gate) bind(ctx context.Context, s *snapshot, r serverapi.NodeRequest, s
 }
 
 // CheckServer says whether a server may join, and writes nothing.
-func (g *Gate) CheckServer(ctx context.Context, a Application) error {
-	if err := g.cluster.CheckName(ctx, a.Application); err != nil {
+func (g *Gate) CheckServer(ctx context.Context, a JoinRequest) error {
+	if err := g.cluster.CheckName(ctx, a.JoinRequest); err != nil {
 		return err
 	}
 	return g.withAll(ctx, func(s *snapshot) error { return s.check(ctx, Server{a.Node, a.Hosts}.check) })
@@ -125,7 +125,7 @@ func (g *Gate) RegisterServer(ctx context.Context, self model.Server, details re
 	defer g.cluster.Refresh()
 	server := Server{self.Node, details.Hosts}
 	return g.withAll(ctx, func(s *snapshot) error {
-		if err := g.cluster.CheckName(ctx, serverapi.Application{Node: self.Node, ID: self.ID}); err != nil {
+		if err := g.cluster.CheckName(ctx, serverapi.JoinRequest{Node: self.Node, ID: self.ID}); err != nil {
 			return err
 		}
 		if s.records.Holds(self, details) { // a restart must work while etcd is full and takes no writes
@@ -153,7 +153,7 @@ func (g *Gate) withAll(ctx context.Context, use func(*snapshot) error) error {
 	const timeout = 15 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	list, err := g.cluster.Standing(ctx)
+	list, err := g.cluster.Roster(ctx)
 	if err != nil {
 		return err
 	}

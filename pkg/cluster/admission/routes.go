@@ -54,11 +54,11 @@ func (r Routes) Serve(mux *serverapi.Mux) {
 	})
 }
 
-func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, error) {
+func (r Routes) admit(ctx context.Context, a JoinRequest) (serverapi.Admission, error) {
 	if !r.Registered() {
 		return serverapi.Admission{}, errors.New("it is still starting, or has no etcd quorum")
 	}
-	list, err := r.Cluster.Standing(ctx)
+	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
 		return serverapi.Admission{}, err
 	}
@@ -74,7 +74,7 @@ func (r Routes) admit(ctx context.Context, a Application) (serverapi.Admission, 
 			return serverapi.Admission{}, err
 		}
 	}
-	return serverapi.Admission{Secrets: secrets, Settings: r.Settings(), Standing: list}, nil
+	return serverapi.Admission{Secrets: secrets, Settings: r.Settings(), Roster: list}, nil
 }
 
 // requireToken keeps out a caller that has only a server's certificate, in a cluster whose CAs have

@@ -55,7 +55,7 @@ func (l Leader) step(ctx context.Context, pass *Pass) error {
 	if err != nil {
 		return err
 	}
-	list, err := l.Cluster.Standing(ctx)
+	list, err := l.Cluster.Roster(ctx)
 	if err != nil || len(list.Current()) == 0 { // just after a reset, no server has registered
 		return err
 	}

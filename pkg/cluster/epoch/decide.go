@@ -11,7 +11,7 @@ import (
 
 // Own is what a server knows of itself.
 type Own struct {
-	Peers  model.Standing
+	Peers  model.Roster
 	Record Record
 	// Stretch is the latest of this run.
 	Stretch Stretch
@@ -20,7 +20,7 @@ type Own struct {
 // Outcome is what the server is to do.
 type Outcome struct {
 	// Join, if set, is the cluster that the server belongs to from now on.
-	Join *model.Standing
+	Join *model.Roster
 	// Record is to be kept.
 	Record Record
 	// Rivals lists the URLs of the servers to report.
@@ -59,7 +59,7 @@ func Decide(own Own, claims []Claim, now time.Time) Outcome {
 
 // An other is all that has been heard from the servers of one cluster.
 type other struct {
-	list    model.Standing
+	list    model.Roster
 	reset   Reset
 	rivals  []Rival
 	urls    []string
@@ -88,7 +88,7 @@ func summarize(claims []Claim) (all []other) {
 		if c.URL != "" {
 			o.asked, o.urls = true, union(o.urls, []string{c.URL})
 		}
-		o.urls = union(o.urls, model.Standing{Servers: c.Peers.Current()}.URLs(""))
+		o.urls = union(o.urls, model.Roster{Servers: c.Peers.Current()}.URLs(""))
 		o.rivals, o.serving = append(o.rivals, c.Record.Rivals...), o.serving || c.Serving
 	}
 	slices.SortStableFunc(all, func(a, b other) int { return cmp.Compare(b.list.Epoch, a.list.Epoch) })
@@ -166,7 +166,7 @@ func Succeed(cluster quorum.ID, now time.Time, former []string, overrules []quor
 }
 
 // Missing returns the URLs of the former servers that have not joined the cluster.
-func (r Reset) Missing(s model.Standing) []string {
-	current := model.Standing{Servers: s.Current()}.URLs("")
+func (r Reset) Missing(s model.Roster) []string {
+	current := model.Roster{Servers: s.Current()}.URLs("")
 	return slices.DeleteFunc(slices.Clone(r.Former), func(url string) bool { return slices.Contains(current, url) })
 }

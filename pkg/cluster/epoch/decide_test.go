@@ -40,10 +40,10 @@ func TestDecide(t *testing.T) {
 		}, report},
 	} {
 		t.Run(name, func(t *testing.T) {
-			own := Own{Peers: model.Standing{ClusterID: old}, Record: Record{Cluster: old}}
+			own := Own{Peers: model.Roster{ClusterID: old}, Record: Record{Cluster: old}}
 			claim := Claim{
 				URL:    "https://x",
-				Peers:  model.Standing{ClusterID: next, Epoch: 1, Servers: []model.Server{{Node: "x", URL: "https://x", Cluster: next}}},
+				Peers:  model.Roster{ClusterID: next, Epoch: 1, Servers: []model.Server{{Node: "x", URL: "https://x", Cluster: next}}},
 				Record: Record{Cluster: next, Reset: Reset{Cluster: next, At: reset}},
 			}
 			tc.change(&own, &claim)
@@ -58,8 +58,8 @@ func TestDecide(t *testing.T) {
 
 func TestNewsThatComesBetweenTwoAnswersOfTheQuorumWaitsForTheNext(t *testing.T) {
 	at := func(ms int) time.Time { return time.UnixMilli(int64(1_000_000 + ms)) }
-	own := model.Standing{ClusterID: 1}
-	news := []Claim{{URL: "https://x", Peers: model.Standing{ClusterID: 2, Epoch: 1}, Record: Record{Reset: Reset{Cluster: 2, At: at(200)}}}}
+	own := model.Roster{ClusterID: 1}
+	news := []Claim{{URL: "https://x", Peers: model.Roster{ClusterID: 2, Epoch: 1}, Record: Record{Reset: Reset{Cluster: 2, At: at(200)}}}}
 	serving := NewMemory(own, Record{})
 	serving.Confirm(own, at(0))
 	rivals, left := serving.Weigh(news, at(600))
@@ -77,29 +77,29 @@ func TestNewsThatComesBetweenTwoAnswersOfTheQuorumWaitsForTheNext(t *testing.T) 
 }
 
 func TestAServerTakesOverItsPeersRefusal(t *testing.T) {
-	own := Own{Peers: model.Standing{ClusterID: 1}}
+	own := Own{Peers: model.Roster{ClusterID: 1}}
 	peer := Claim{Peers: own.Peers, Record: Record{Cluster: 1, Rivals: []Rival{{Cluster: 2, Epoch: 1, Refused: true}}}}
-	rival := Claim{URL: "https://x", Peers: model.Standing{ClusterID: 2, Epoch: 1}}
+	rival := Claim{URL: "https://x", Peers: model.Roster{ClusterID: 2, Epoch: 1}}
 	require.NotNil(t, Decide(own, []Claim{rival}, time.Time{}).Join)
 	require.Nil(t, Decide(own, []Claim{rival, peer}, time.Time{}).Join)
 }
 
 func TestTheTimeOfAResetIsReadOnItsOwnClock(t *testing.T) {
 	now, theirs := time.Unix(1000, 0), time.Unix(5000, 0)
-	claim := Claim{Peers: model.Standing{ClusterID: 2}, Now: theirs, Record: Record{Reset: Reset{Cluster: 2, At: theirs.Add(-time.Minute)}}}
+	claim := Claim{Peers: model.Roster{ClusterID: 2}, Now: theirs, Record: Record{Reset: Reset{Cluster: 2, At: theirs.Add(-time.Minute)}}}
 	require.Equal(t, now.Add(-time.Minute), claim.Received(now).Record.Reset.At)
 }
 
 func TestAFailedWriteIsRepeated(t *testing.T) {
 	var writes int
-	write := func(model.Standing, Record) error {
+	write := func(model.Roster, Record) error {
 		if writes++; writes == 1 {
 			return errors.New("the disk is full")
 		}
 		return nil
 	}
 	var m Memory
-	require.True(t, m.Confirm(model.Standing{ClusterID: 7}, time.Unix(1, 0)))
+	require.True(t, m.Confirm(model.Roster{ClusterID: 7}, time.Unix(1, 0)))
 	require.Error(t, m.Save(write))
 	require.NoError(t, m.Save(write))
 	require.NoError(t, m.Save(write))

@@ -92,8 +92,8 @@ func union(a, b []string) []string {
 
 // A Claim is what one server says of its cluster.
 type Claim struct {
-	Peers  model.Standing `json:"peers"`
-	Record Record         `json:"record"`
+	Peers  model.Roster `json:"peers"`
+	Record Record       `json:"record"`
 	// Serving is set if the server has a quorum in reach.
 	Serving bool `json:"serving,omitempty"`
 	// Now is the server's clock, by which the times in its Record are to be read.

@@ -34,14 +34,14 @@ type caller struct {
 }
 
 // NewMemory starts from what the server's files hold.
-func NewMemory(peers model.Standing, record Record) Memory {
+func NewMemory(peers model.Roster, record Record) Memory {
 	own := Own{Peers: peers, Record: record}
 	return Memory{Own: own, saved: own}
 }
 
 // Confirm takes the members and servers that a quorum has just listed, and reports whether they are news.
 // A list from another cluster is ignored: whether to join that one is for Weigh to decide.
-func (m *Memory) Confirm(list model.Standing, now time.Time) (changed bool) {
+func (m *Memory) Confirm(list model.Roster, now time.Time) (changed bool) {
 	if own := m.Peers.ClusterID; (own != 0 && own != list.ClusterID) || list.Epoch < m.Peers.Epoch {
 		return false
 	}
@@ -89,7 +89,7 @@ func (m *Memory) Weigh(claims []Claim, now time.Time) (rivals []string, left quo
 }
 
 // Save calls write if the server's files are out of date, also because an earlier write has failed.
-func (m *Memory) Save(write func(model.Standing, Record) error) error {
+func (m *Memory) Save(write func(model.Roster, Record) error) error {
 	record := m.Record
 	if record.ServedUntil.Sub(m.saved.Record.ServedUntil).Abs() < servedPrecision {
 		record.ServedUntil = m.saved.Record.ServedUntil

@@ -11,8 +11,8 @@ import (
 
 func TestAServerWithoutAQuorumDoesNotHideItsClusterFromARival(t *testing.T) {
 	now := time.Now()
-	m := NewMemory(model.Standing{ClusterID: 1, Epoch: 1}, Record{})
-	outOfDate := model.Standing{ClusterID: 2, Epoch: 1}
+	m := NewMemory(model.Roster{ClusterID: 1, Epoch: 1}, Record{})
+	outOfDate := model.Roster{ClusterID: 2, Epoch: 1}
 	current := outOfDate
 	current.Servers = []model.Server{{Node: "b", URL: "https://b:9345", Cluster: 2}}
 

@@ -31,7 +31,7 @@ func Found(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (id St
 	if err := listenForOldPeers(ctx, cfg.IP()); err != nil {
 		return id, err
 	}
-	return id, id.establish(claim, model.Standing{}, own)
+	return id, id.establish(claim, model.Roster{}, own)
 }
 
 // Join gives a data dir the identity that another server has sent, unless this server's flags or binary contradict it.
@@ -41,10 +41,10 @@ func Join(cfg *config.Server, claim *datadir.Claim, admitted serverapi.Admission
 	if err = cmp.Or(checkAdmission(cfg, admitted), err, checkPlaced(claim.Dir, own, admitted.Secrets.Authorities)); err != nil {
 		return id, err
 	}
-	return id, id.establish(claim, admitted.Standing, own)
+	return id, id.establish(claim, admitted.Roster, own)
 }
 
-func (id Stored) establish(claim *datadir.Claim, peers model.Standing, placed pki.Signers) error {
+func (id Stored) establish(claim *datadir.Claim, peers model.Roster, placed pki.Signers) error {
 	if err := claim.Create(); err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func checkAdmission(cfg *config.Server, a serverapi.Admission) error {
 	if cfg.AgentToken != "" && (err != nil || !a.Secrets.Tokens.Knows(model.AgentToken, tok.Password)) {
 		return errors.New("--agent-token is not this cluster's agent token; give the same as the other servers, or leave the flag out")
 	}
-	if err := release.Check(a.Standing.Reached(), release.Own()); err != nil {
+	if err := release.Check(a.Roster.Reached(), release.Own()); err != nil {
 		return fmt.Errorf("this binary cannot join: %w", err)
 	}
 	return CheckSettings(cfg, a.Settings)

@@ -100,7 +100,7 @@ func TestANewClusterRefusesTokensThatMakeNoSense(t *testing.T) {
 func TestRotationsReachEveryServerAndSurviveARestore(t *testing.T) {
 	ctx, kv, id := t.Context(), etcdtest.Start(t), newIdentity(t)
 	dirs := []datadir.Dir{datadir.Dir(t.TempDir()), datadir.Dir(t.TempDir())}
-	start := func(dir datadir.Dir) *Keeper { return NewKeeper(id, dir, kv, func() bool { return true }) }
+	start := func(dir datadir.Dir) *SecretsSync { return NewSecretsSync(id, dir, kv, func() bool { return true }) }
 	a, b := start(dirs[0]), start(dirs[1])
 	require.NoError(t, a.Sync(ctx))
 	backup, err := cluster.BootstrapRecord.Get(ctx, kv)

@@ -26,9 +26,9 @@ import (
 // syncRetry is how soon a rotation is looked at again if it could not be taken over.
 const syncRetry = 5 * time.Second
 
-// A Keeper keeps a running server's tokens and keys the same as those in etcd, and checks callers' passwords.
+// A SecretsSync keeps a running server's tokens and keys the same as those in etcd, and checks callers' passwords.
 // New tokens apply at once. New keys are stored, and used from the next start.
-type Keeper struct {
+type SecretsSync struct {
 	// id is what the server has started with, and running the digest of those keys.
 	id      Stored
 	running string
@@ -46,18 +46,18 @@ type Keeper struct {
 	unopened atomic.Int64
 }
 
-// NewKeeper starts from the secrets of an identity. available reports whether the server is registered and has a quorum in reach.
-func NewKeeper(id Stored, dir datadir.Dir, kv clientv3.KV, available func() bool) *Keeper {
-	k := &Keeper{id: id, running: keyring.Digest(id.Secrets.Authorities), dir: dir, kv: kv, available: available}
+// NewSecretsSync starts from the secrets of an identity. available reports whether the server is registered and has a quorum in reach.
+func NewSecretsSync(id Stored, dir datadir.Dir, kv clientv3.KV, available func() bool) *SecretsSync {
+	k := &SecretsSync{id: id, running: keyring.Digest(id.Secrets.Authorities), dir: dir, kv: kv, available: available}
 	k.current.Set(id.Secrets)
 	return k
 }
 
 // Secrets returns the cluster's keys and tokens, as this server last knew them.
-func (k *Keeper) Secrets() model.Secrets { return k.current.Get() }
+func (k *SecretsSync) Secrets() model.Secrets { return k.current.Get() }
 
 // Digests identifies the keys that the server runs with, and those that its next start would use.
-func (k *Keeper) Digests() (running, stored string) {
+func (k *SecretsSync) Digests() (running, stored string) {
 	if secrets := k.Secrets(); !k.unwritten.Load() {
 		stored = keyring.Digest(secrets.Authorities)
 	}
@@ -65,19 +65,21 @@ func (k *Keeper) Digests() (running, stored string) {
 }
 
 // LeftOut reports whether the CAs have been rotated without this server.
-func (k *Keeper) LeftOut() bool { return k.unopened.Load() != 0 }
+func (k *SecretsSync) LeftOut() bool { return k.unopened.Load() != 0 }
 
 // Learn is Sync for a caller that only needs this server to know the secrets in etcd, even if it cannot store them.
-func (k *Keeper) Learn(ctx context.Context) bool { return k.Sync(ctx) == nil || k.unwritten.Load() }
+func (k *SecretsSync) Learn(ctx context.Context) bool {
+	return k.Sync(ctx) == nil || k.unwritten.Load()
+}
 
 // KeyIsOutdated reports whether the other servers may be unable to read Secrets under the key that this one has started with.
-func (k *Keeper) KeyIsOutdated() bool {
+func (k *SecretsSync) KeyIsOutdated() bool {
 	secrets := k.Secrets()
 	return k.LeftOut() || len(keyring.Except(k.id.Secrets.SecretsKeys()[:1], secrets.SecretsKeys())) > 0
 }
 
 // Sync takes over the secrets that etcd holds, or in a new cluster puts them there.
-func (k *Keeper) Sync(ctx context.Context) error {
+func (k *SecretsSync) Sync(ctx context.Context) error {
 	k.syncing.Lock()
 	defer k.syncing.Unlock()
 	_, err := k.sync(ctx)
@@ -85,7 +87,7 @@ func (k *Keeper) Sync(ctx context.Context) error {
 }
 
 // sync returns the revision of the record whose secrets this server now has.
-func (k *Keeper) sync(ctx context.Context) (revision int64, err error) {
+func (k *SecretsSync) sync(ctx context.Context) (revision int64, err error) {
 	stored, err := cluster.BootstrapRecord.Get(ctx, k.kv)
 	own := k.Secrets()
 	if err != nil {
@@ -121,7 +123,7 @@ func (k *Keeper) sync(ctx context.Context) (revision int64, err error) {
 }
 
 // keepAbandonedToken saves the token of a CA rotation that a restore has undone. Nothing else opens the backups from that time.
-func (k *Keeper) keepAbandonedToken(own, theirs model.Secrets) error {
+func (k *SecretsSync) keepAbandonedToken(own, theirs model.Secrets) error {
 	if slices.Contains(theirs.SealKeys(), own.SealKeys()[0]) {
 		return nil
 	}
@@ -132,7 +134,7 @@ func (k *Keeper) keepAbandonedToken(own, theirs model.Secrets) error {
 }
 
 // open unseals the record. It remembers a failure, as each key that is tried costs a tenth of a second.
-func (k *Keeper) open(stored cluster.Stored[cluster.Bootstrap]) (model.Secrets, error) {
+func (k *SecretsSync) open(stored cluster.Stored[cluster.Bootstrap]) (model.Secrets, error) {
 	if k.unopened.Load() == stored.Revision {
 		return model.Secrets{}, ErrLeftOut
 	}
@@ -153,7 +155,7 @@ func (k *Keeper) open(stored cluster.Stored[cluster.Bootstrap]) (model.Secrets, 
 }
 
 // put replaces the record at a revision.
-func (k *Keeper) put(ctx context.Context, revision int64, secrets model.Secrets) error {
+func (k *SecretsSync) put(ctx context.Context, revision int64, secrets model.Secrets) error {
 	sealed, err := cluster.Sealed{Secrets: secrets, Settings: k.id.Settings}.Seal()
 	if err != nil {
 		return err
@@ -164,7 +166,7 @@ func (k *Keeper) put(ctx context.Context, revision int64, secrets model.Secrets)
 	return k.take(secrets)
 }
 
-func (k *Keeper) take(secrets model.Secrets) (err error) {
+func (k *SecretsSync) take(secrets model.Secrets) (err error) {
 	store := state.Open(k.dir)
 	k.unwritten.Store(true)
 	if k.current.Set(secrets); secrets.Ring.Serial != k.id.Secrets.Ring.Serial || datadir.Exists(k.dir.Keyring()) {
@@ -178,7 +180,7 @@ func (k *Keeper) take(secrets model.Secrets) (err error) {
 }
 
 // Follow brings rotations to the data dir, until ctx ends. Admission does not wait for it.
-func (k *Keeper) Follow(ctx context.Context, records *watched.Value[mirror.Copy]) {
+func (k *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.Copy]) {
 	var trouble logging.Once
 	for {
 		now, changed := records.Watch()
@@ -197,7 +199,7 @@ func (k *Keeper) Follow(ctx context.Context, records *watched.Value[mirror.Copy]
 var errUnavailable = errors.New("it is still starting, or has no etcd quorum")
 
 // Fresh asks a quorum, so that a server that has missed a rotation admits nobody with the old token.
-func (k *Keeper) Fresh(ctx context.Context) (model.Secrets, error) {
+func (k *SecretsSync) Fresh(ctx context.Context) (model.Secrets, error) {
 	if !k.available() {
 		return model.Secrets{}, errUnavailable
 	}
@@ -206,7 +208,7 @@ func (k *Keeper) Fresh(ctx context.Context) (model.Secrets, error) {
 }
 
 // Change replaces the secrets on all servers, in one write. It fails with cluster.ErrConflict if another server was first.
-func (k *Keeper) Change(ctx context.Context, change func(model.Secrets) (model.Secrets, error)) error {
+func (k *SecretsSync) Change(ctx context.Context, change func(model.Secrets) (model.Secrets, error)) error {
 	if !k.available() {
 		return errUnavailable
 	}

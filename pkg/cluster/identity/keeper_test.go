@@ -20,7 +20,9 @@ import (
 
 func TestNewCAsReachOnlyTheServersThatWereAsked(t *testing.T) {
 	ctx, kv, id, next := t.Context(), etcdtest.Start(t), newIdentity(t), newIdentity(t)
-	start := func() *Keeper { return NewKeeper(id, datadir.Dir(t.TempDir()), kv, func() bool { return true }) }
+	start := func() *SecretsSync {
+		return NewSecretsSync(id, datadir.Dir(t.TempDir()), kv, func() bool { return true })
+	}
 	a, b, holderOfOldKeys := start(), start(), start()
 	recipient, err := keyring.NewRecipient(b.dir)
 	require.NoError(t, err)

@@ -26,8 +26,8 @@ const peerTimeout = 3 * time.Second
 var ErrLeftOut = errors.New("the cluster's CAs were replaced without this server; " +
 	"set its token to the full one in server/token on another server, and restart it")
 
-// Strangers reports whether some of these servers answer, and none of them with a certificate from a CA that id trusts.
-func (id Stored) Strangers(ctx context.Context, urls []string) (found bool) {
+// UnknownCA reports whether some of these servers answer, and none of them with a certificate from a CA that id trusts.
+func (id Stored) UnknownCA(ctx context.Context, urls []string) (found bool) {
 	for _, url := range urls {
 		quick, cancel := context.WithTimeout(ctx, peerTimeout)
 		_, err := serverapi.Certificate(quick, strings.TrimPrefix(url, "https://"), id.Secrets.Trusted(datadir.ServerCA))
@@ -47,7 +47,7 @@ func (id *Stored) catchUp(ctx context.Context, cfg *config.Server, claim *datadi
 		return nil
 	}
 	for _, url := range slices.DeleteFunc(append([]string{cfg.JoinURL}, urls...), func(url string) bool { return url == "" }) {
-		theirs, err := fetchSecrets(ctx, url, tok, serverapi.Application{Node: id.Node, ID: claim.ID})
+		theirs, err := fetchSecrets(ctx, url, tok, serverapi.JoinRequest{Node: id.Node, ID: claim.ID})
 		if err != nil {
 			continue
 		}
@@ -66,7 +66,7 @@ func (id *Stored) catchUp(ctx context.Context, cfg *config.Server, claim *datadi
 	return nil
 }
 
-func fetchSecrets(ctx context.Context, url string, tok token.Token, self serverapi.Application) (model.Secrets, error) {
+func fetchSecrets(ctx context.Context, url string, tok token.Token, self serverapi.JoinRequest) (model.Secrets, error) {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	client, err := serverapi.NewTokenClient(ctx, url, tok)

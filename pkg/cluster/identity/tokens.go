@@ -9,7 +9,7 @@ import (
 )
 
 // Verify returns nil if a password gives access.
-func (k *Keeper) Verify(ctx context.Context, access model.Access, password string) error {
+func (k *SecretsSync) Verify(ctx context.Context, access model.Access, password string) error {
 	refuse := func(message string) error { return serverapi.Errorf(http.StatusUnauthorized, "%s", message) }
 	if access == model.MetricsToken { // metrics matter most when there is no quorum
 		if k.Secrets().Tokens.Is(access, password) {
@@ -32,13 +32,13 @@ func (k *Keeper) Verify(ctx context.Context, access model.Access, password strin
 }
 
 // Knows reports whether a password is or was one of the cluster's.
-func (k *Keeper) Knows(ctx context.Context, p model.Password) (bool, error) {
+func (k *SecretsSync) Knows(ctx context.Context, p model.Password) (bool, error) {
 	secrets, err := k.Fresh(ctx)
 	return secrets.Tokens.Knows(p.Access, p.Text), err
 }
 
 // Rotate replaces one token on all servers.
-func (k *Keeper) Rotate(ctx context.Context, p model.Password) error {
+func (k *SecretsSync) Rotate(ctx context.Context, p model.Password) error {
 	return k.Change(ctx, func(s model.Secrets) (model.Secrets, error) {
 		if _, known := s.Tokens.Passwords[p.Access]; !known || p.Text == "" {
 			return s, serverapi.Errorf(http.StatusBadRequest, "name the server, agent or metrics token, and give a password")

@@ -40,8 +40,8 @@ func (s Server) Versions() release.Versions {
 	return release.Versions{Quorate: s.Version, Kubernetes: s.Kubernetes, Etcd: s.Etcd}
 }
 
-// Standing is a cluster's list of members and servers.
-type Standing struct {
+// Roster is a cluster's list of members and servers.
+type Roster struct {
 	// Epoch counts the resets. Each makes a new ClusterID.
 	Epoch     uint64         `json:"epoch"`
 	ClusterID quorum.ID      `json:"clusterID"`
@@ -52,7 +52,7 @@ type Standing struct {
 }
 
 // URLs returns the servers' URLs, without that of the named Node.
-func (s Standing) URLs(except string) (urls []string) {
+func (s Roster) URLs(except string) (urls []string) {
 	for _, e := range s.Servers {
 		if e.Node != except {
 			urls = append(urls, e.URL)
@@ -62,13 +62,13 @@ func (s Standing) URLs(except string) (urls []string) {
 }
 
 // Current returns the servers that have registered since the last reset.
-func (s Standing) Current() []Server {
+func (s Roster) Current() []Server {
 	return slices.DeleteFunc(slices.Clone(s.Servers), func(e Server) bool { return e.Cluster != s.ClusterID })
 }
 
 // Serving returns the servers to send clients to. Retired ones are about to be
 // switched off, and count only while no other has a Kubernetes API.
-func (s Standing) Serving() []Server {
+func (s Roster) Serving() []Server {
 	staying := slices.DeleteFunc(s.Current(), func(e Server) bool { return e.Retired })
 	if slices.ContainsFunc(staying, func(e Server) bool { return e.API != "" }) {
 		return staying
@@ -77,7 +77,7 @@ func (s Standing) Serving() []Server {
 }
 
 // Reached returns the versions that all servers run for good. It is the zero value while one is on trial.
-func (s Standing) Reached() release.Versions {
+func (s Roster) Reached() release.Versions {
 	var all []release.Versions
 	for _, e := range s.Serving() {
 		if e.OnTrial {
@@ -89,6 +89,6 @@ func (s Standing) Reached() release.Versions {
 }
 
 // Equal reports whether two lists are the same.
-func (s Standing) Equal(o Standing) bool {
+func (s Roster) Equal(o Roster) bool {
 	return s.Epoch == o.Epoch && s.ClusterID == o.ClusterID && slices.Equal(s.Members, o.Members) && slices.Equal(s.Servers, o.Servers)
 }

@@ -32,7 +32,7 @@ type Client struct {
 	Dir datadir.Dir
 	API *serverapi.Client
 	// Known is the cluster as that server remembers it.
-	Known model.Standing
+	Known model.Roster
 	local string
 }
 

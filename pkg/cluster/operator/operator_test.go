@@ -32,7 +32,7 @@ func TestCommandsReachTheirOwnServerAndNoOtherCluster(t *testing.T) {
 			issuer := pki.Issuer{Authorities: authorities, Lifetime: time.Hour}
 			_, err = issuer.Ensure(pki.Leaf{CA: datadir.EtcdPeerCA, User: "a"}, dir.Leaf(datadir.EtcdPeer), time.Now())
 			require.NoError(t, err)
-			peers := model.Standing{ClusterID: 1, Servers: tc.listed}
+			peers := model.Roster{ClusterID: 1, Servers: tc.listed}
 			require.NoError(t, state.Open(dir).Establish(state.Server{Node: "a"}, peers, model.Secrets{Authorities: *authorities}))
 			require.NoError(t, dir.SetEndpoints(datadir.Endpoints{ServerAPI: local}))
 

@@ -11,7 +11,7 @@ import (
 
 // Needed reports whether a server's entry has to outlast its Node: the others
 // still have to reach its member, or would be left without a Kubernetes API.
-func Needed(s model.Standing, entry model.Server) bool {
+func Needed(s model.Roster, entry model.Server) bool {
 	if _, hasMember := s.Members.OfNode(entry.Node); hasMember {
 		return true
 	}
@@ -78,7 +78,7 @@ const (
 )
 
 // AfterDeletion returns what the leader does with the entry under the name of a deleted Node.
-func (r Records) AfterDeletion(list model.Standing, node string) Update {
+func (r Records) AfterDeletion(list model.Roster, node string) Update {
 	entry, listed := r.Servers[node]
 	details, known := r.Details(node)
 	_, hasMember := list.Members.OfNode(node)
@@ -96,7 +96,7 @@ func (r Records) AfterDeletion(list model.Standing, node string) Update {
 // OwnView is all that a server goes by in keeping its own entry.
 type OwnView struct {
 	Self    model.Server
-	Known   model.Standing
+	Known   model.Roster
 	Records Records
 	// Registered is set once the server has written its entry in this run.
 	Registered bool

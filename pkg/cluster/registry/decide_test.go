@@ -15,7 +15,7 @@ func TestNeeded(t *testing.T) {
 	standby := model.Server{Node: "b", Cluster: 2}
 	api := model.Server{Node: "c", Cluster: 2, API: "c:6443"}
 	beforeReset := model.Server{Node: "d", Cluster: 1, API: "d:6443"}
-	s := model.Standing{
+	s := model.Roster{
 		ClusterID: 2, Members: quorum.Members{{Name: "a-00000001"}}, Servers: []model.Server{voter, standby, api, beforeReset},
 	}
 	require.True(t, Needed(s, voter))

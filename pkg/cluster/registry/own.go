@@ -53,7 +53,7 @@ func (o *Own) Run(ctx context.Context) error {
 		default:
 		}
 		if seen.Serving && seen.ClusterID != 0 {
-			err := o.reconcile(ctx, seen.Standing)
+			err := o.reconcile(ctx, seen.Roster)
 			if _, hasMember := seen.Members.OfNode(name); serverapi.Final(err) && !hasMember && !o.Registered.Get() {
 				return fmt.Errorf("cannot join: %w", err)
 			}
@@ -81,7 +81,7 @@ func (o *Own) firstNode(name string) (<-chan OwnNode, error) {
 	return first, err
 }
 
-func (o *Own) reconcile(ctx context.Context, known model.Standing) error {
+func (o *Own) reconcile(ctx context.Context, known model.Roster) error {
 	records, err := o.records(ctx)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ func (o *Own) lookAtNode(ctx context.Context, name string, force bool) error {
 		return fmt.Errorf("cannot tell whether Node %s was deleted: %w", name, err)
 	}
 	// After the Node, so that the answer is known not to come from a restored cluster.
-	list, err := o.Cluster.Standing(ctx)
+	list, err := o.Cluster.Roster(ctx)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func release(ctx context.Context, c *cluster.Cluster, node string, meant func(mo
 	if err != nil || !listed || !meant(entry.Value) {
 		return err
 	}
-	list, err := c.Standing(ctx)
+	list, err := c.Roster(ctx)
 	if err != nil {
 		return err
 	}

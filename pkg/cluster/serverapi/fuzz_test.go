@@ -30,13 +30,13 @@ func FuzzBodies(f *testing.F) {
 	mux := NewMux(nil, nil, nil)
 	members := quorum.Members{{ID: 1, Name: "a-00000001", Health: quorum.Healthy}}
 	paths := []string{
-		echo(mux, Submit, func(s Submission) {
+		echo(mux, Submit, func(s MemberRequest) {
 			quorum.Rehearse(quorum.View{Leader: 1, Members: members, Requests: s.Requests})
 		}),
 		echo(mux, Migrate, func(m model.Migration) { _ = m.Merge(1, m).Export.Explain() }),
 		echo(mux, RotateToken, func(p model.Password) { model.Tokens{Passwords: map[model.Access]string{}}.Rotated(p) }),
 		echo(mux, PrepareRelease, func(t release.Target) { release.Older(t.Version, "v1.0.0") }),
-		echo(mux, Admit, func(Application) {}), echo(mux, Enrol, func(NodeRequest) {}), echo(mux, Drain, func(quorum.ID) {}), echo(mux, Locate, func(string) {}),
+		echo(mux, Admit, func(JoinRequest) {}), echo(mux, Enrol, func(NodeRequest) {}), echo(mux, Drain, func(quorum.ID) {}), echo(mux, Locate, func(string) {}),
 	}
 	f.Add(`{"requests": [{"want": "Join", "name": "c-00000001", "peerURL": "https://c"}, {"want": "Remove", "id": "1"}, {"want": "Retire", "node": "b"}]}`)
 	f.Add(`{"export": {"id": "x", "cluster": "1", "fenced": true}, "revoked": ["y"], "ips": ["::1"], "version": "v1.2.3"}`)

@@ -6,7 +6,7 @@ import "quorate.dev/quorate/pkg/cluster/model"
 var (
 	// Locate returns where the cluster is. Given the digest of its last answer, it waits for a while for another.
 	// It is open to all, as a fenced server has no etcd in which to check an agent's password.
-	Locate = Route[string, Whereabouts]{"/v1/whereabouts", model.Anyone}
+	Locate = Route[string, Location]{"/v1/whereabouts", model.Anyone}
 	// Migrate merges a Migration into the server's own, and returns how the server then stands.
 	Migrate = Route[model.Migration, MigrationReport]{"/v1/migration", model.Servers}
 )
@@ -14,8 +14,8 @@ var (
 // FinalSnapshotPath streams the database of a fenced server's member. The export's ID follows it.
 const FinalSnapshotPath = "/v1/migration/snapshot/"
 
-// Whereabouts is where a cluster is, and is going.
-type Whereabouts struct {
+// Location is where a cluster is, and is going.
+type Location struct {
 	model.Migration
 	// Origin is the export from which the cluster was restored, if any.
 	Origin string `json:"origin,omitempty"`

@@ -17,11 +17,11 @@ var (
 	// Renew issues them again.
 	Renew = Route[NodeRequest, NodeGrant]{"/v1/agent/renew", model.NodePassword}
 	// ListServers returns the cluster's servers.
-	ListServers = Route[Knowledge, []model.Server]{"/v1/agent/servers", model.NodePassword}
+	ListServers = Route[KnownExport, []model.Server]{"/v1/agent/servers", model.NodePassword}
 )
 
-// Knowledge is what an agent tells the server that it asks.
-type Knowledge struct {
+// KnownExport is what an agent tells the server that it asks.
+type KnownExport struct {
 	// Export is the ID of the move that it knows of.
 	Export string `json:"export,omitempty"`
 }

@@ -26,15 +26,15 @@ type None struct{}
 // The routes.
 var (
 	// Admit checks a new server and hands it the cluster's secrets. It changes nothing.
-	Admit = Route[Application, Admission]{"/v1/admit", model.ServerToken}
+	Admit = Route[JoinRequest, Admission]{"/v1/admit", model.ServerToken}
 	// Identify says which server answers.
 	Identify = Route[None, model.Server]{"/v1/identity", model.Servers}
-	// GetStanding returns the cluster as a quorum has it.
-	GetStanding = Route[None, model.Standing]{"/v1/standing", model.Servers}
+	// GetRoster returns the cluster as a quorum has it.
+	GetRoster = Route[None, model.Roster]{"/v1/standing", model.Servers}
 	// Submit puts requests to the leader.
-	Submit = Route[Submission, Ruling]{"/v1/membership", model.Servers}
+	Submit = Route[MemberRequest, MemberReply]{"/v1/membership", model.Servers}
 	// Recall returns the cluster as the server remembers it, quorum or not.
-	Recall = Route[None, model.Standing]{"/v1/recall", model.Servers}
+	Recall = Route[None, model.Roster]{"/v1/recall", model.Servers}
 	// GetReport returns the cluster's health, as the server finds it now.
 	GetReport = Route[None, health.Report]{"/v1/status", model.Servers}
 	// Describe returns what only that server knows.
@@ -68,21 +68,21 @@ type Description struct {
 	VIPs []api.VIP `json:"vips,omitempty"`
 }
 
-// Application introduces a server that wants to join.
-type Application struct {
+// JoinRequest introduces a server that wants to join.
+type JoinRequest struct {
 	Node string `json:"node"`
 	ID   string `json:"id"`
 }
 
 // Admission is all that a server needs in order to join.
 type Admission struct {
-	Secrets  model.Secrets  `json:"secrets"`
-	Settings config.Shared  `json:"settings"`
-	Standing model.Standing `json:"standing"`
+	Secrets  model.Secrets `json:"secrets"`
+	Settings config.Shared `json:"settings"`
+	Roster   model.Roster  `json:"standing"`
 }
 
-// Submission carries requests to the leader.
-type Submission struct {
+// MemberRequest carries requests to the leader.
+type MemberRequest struct {
 	Requests []quorum.Request `json:"requests,omitempty"`
 	// Learner, if set, reports its Progress.
 	Learner  quorum.ID       `json:"learner,omitempty"`
@@ -93,8 +93,8 @@ type Submission struct {
 	Forwarded bool `json:"forwarded,omitempty"`
 }
 
-// Ruling is the leader's reply to a Submission.
-type Ruling struct {
+// MemberReply is the leader's reply to a MemberRequest.
+type MemberReply struct {
 	// Verdicts has one entry for each request.
 	Verdicts []quorum.Verdict `json:"verdicts,omitempty"`
 	// Steps were taken, or in a dry run would be.

@@ -12,7 +12,7 @@ import (
 )
 
 // Establish ties a data dir to a cluster whose keys it has been given. The last write, state.json, decides.
-func (s Store) Establish(server Server, peers model.Standing, secrets model.Secrets) error {
+func (s Store) Establish(server Server, peers model.Roster, secrets model.Secrets) error {
 	return inOrder(
 		func() error { return s.SetTokens(secrets) },
 		s.putJSON(s.dir.Peers(), peers),
@@ -57,7 +57,7 @@ func (s Store) SetKeys(a pki.Authorities) error {
 }
 
 // RememberPeers stores the cluster that the server belongs to. The last write, peers.json, decides.
-func (s Store) RememberPeers(peers model.Standing, epochs epoch.Record) error {
+func (s Store) RememberPeers(peers model.Roster, epochs epoch.Record) error {
 	return inOrder(s.putJSON(s.dir.Epochs(), epochs), s.putJSON(s.dir.Peers(), peers))
 }
 
@@ -73,7 +73,7 @@ func (s Store) EndStayOut() error { return s.files.Remove(s.dir.StayOut()) }
 
 // CommitReset makes the data dir belong to the cluster of a staged member. The last write, peers.json,
 // decides: before it a start discards the staged member, and after it a start puts that member in place.
-func (s Store) CommitReset(server Server, peers model.Standing, reset epoch.Reset) error {
+func (s Store) CommitReset(server Server, peers model.Roster, reset epoch.Reset) error {
 	epochs, err := s.Epochs()
 	if err != nil {
 		return err

@@ -45,7 +45,7 @@ type Contents struct {
 	// Established is set if state.json exists.
 	Established bool
 	// Peers is the cluster as the server last knew it.
-	Peers  model.Standing
+	Peers  model.Roster
 	Epochs epoch.Record
 	Fence  model.Migration
 	Tokens model.Tokens
@@ -94,7 +94,7 @@ func (s Store) Read() (c Contents, err error) {
 }
 
 // Peers reads the cluster as the server last knew it.
-func (s Store) Peers() (model.Standing, error) { return get[model.Standing](s, s.dir.Peers()) }
+func (s Store) Peers() (model.Roster, error) { return get[model.Roster](s, s.dir.Peers()) }
 
 // Epochs reads what the server knows of its cluster's last reset, and of other clusters with the same keys.
 func (s Store) Epochs() (epoch.Record, error) { return get[epoch.Record](s, s.dir.Epochs()) }

@@ -53,7 +53,7 @@ func secrets(password string) (s model.Secrets) {
 }
 
 func TestEveryEventSurvivesACrashAfterEveryWrite(t *testing.T) {
-	old, next := model.Standing{ClusterID: 1}, model.Standing{ClusterID: 2, Epoch: 1}
+	old, next := model.Roster{ClusterID: 1}, model.Roster{ClusterID: 2, Epoch: 1}
 	establish := func(s Store) error { return s.Establish(Server{Node: "a", Founding: true}, old, secrets("old")) }
 	reset := func(s Store) error { return s.CommitReset(Server{Node: "a"}, next, epoch.Reset{Cluster: 2}) }
 	// A server that belongs to the new cluster has all that goes with it.
@@ -121,7 +121,7 @@ func TestAMissingFileIsEmptyAndADamagedOneAnError(t *testing.T) {
 	require.NoError(t, err)
 	require.Zero(t, contents)
 
-	require.NoError(t, s.Establish(Server{Node: "a"}, model.Standing{ClusterID: 1}, secrets("old")))
+	require.NoError(t, s.Establish(Server{Node: "a"}, model.Roster{ClusterID: 1}, secrets("old")))
 	require.NoError(t, os.WriteFile(dir.Fence(), []byte("{"), 0o600))
 	contents, err = s.Read()
 	require.ErrorContains(t, err, "fence.json is damaged")

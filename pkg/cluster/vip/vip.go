@@ -17,7 +17,7 @@ import (
 // askWell asks the holder of an address whether it is fit to keep it.
 var askWell = serverapi.Route[netip.Addr, bool]{Path: "/v1/vip/well", Access: model.Servers}
 
-// Values configures Keepers.
+// Values configures Holders.
 type Values struct {
 	Cluster   *cluster.Cluster
 	Self      model.Server
@@ -34,11 +34,11 @@ type Values struct {
 	MayTake func(context.Context, netip.Addr) bool
 }
 
-// Keepers is one server's part in keeping the addresses. Each address moves by itself.
-type Keepers []*keeper
+// Holders is one server's part in keeping the addresses. Each address moves by itself.
+type Holders []*keeper
 
 // New returns keepers that hold nothing until they run.
-func New(v Values) (all Keepers) {
+func New(v Values) (all Holders) {
 	for _, ip := range v.Addresses {
 		all = append(all, &keeper{
 			Values: &v, ip: ip, record: cluster.Record[claim](cluster.Prefix + "vip/" + ip.String()),
@@ -49,7 +49,7 @@ func New(v Values) (all Keepers) {
 }
 
 // Run takes part until ctx ends, and then releases what this server holds.
-func (all Keepers) Run(ctx context.Context) {
+func (all Holders) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, k := range all {
 		running.Go(func() {
@@ -62,7 +62,7 @@ func (all Keepers) Run(ctx context.Context) {
 }
 
 // Serve adds the route with which the other servers watch this one.
-func (all Keepers) Serve(mux *serverapi.Mux) {
+func (all Holders) Serve(mux *serverapi.Mux) {
 	askWell.Serve(mux, func(_ context.Context, ip netip.Addr) (bool, error) {
 		return slices.ContainsFunc(all, func(k *keeper) bool {
 			s := k.shown.Get()
@@ -74,7 +74,7 @@ func (all Keepers) Serve(mux *serverapi.Mux) {
 func (k *keeper) isWell(ctx context.Context, h holder) bool {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	server, known := cluster.Sighting{Standing: k.Cluster.Known()}.Server(h.Node)
+	server, known := cluster.Observed{Roster: k.Cluster.Known()}.Server(h.Node)
 	if !known { // its Node was deleted, and it may well be running
 		server.URL = "https://" + netip.AddrPortFrom(k.ip, k.Port).String()
 	} else if server.ID != h.ID {
@@ -85,7 +85,7 @@ func (k *keeper) isWell(ctx context.Context, h holder) bool {
 }
 
 // Describe says who holds each address, and why this server could not.
-func (all Keepers) Describe() (holders []api.VIP, problems []api.ServerProblem) {
+func (all Holders) Describe() (holders []api.VIP, problems []api.ServerProblem) {
 	for _, k := range all {
 		s := k.shown.Get()
 		if time.Since(s.read) >= stallGrace {

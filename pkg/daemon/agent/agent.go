@@ -56,7 +56,7 @@ type state struct {
 	Addons []config.Addon `json:"addons,omitzero"`
 }
 
-func (s state) urls() []string { return model.Standing{Servers: s.Servers}.URLs("") }
+func (s state) urls() []string { return model.Roster{Servers: s.Servers}.URLs("") }
 
 type agent struct {
 	cfg      *config.Node
@@ -65,7 +65,7 @@ type agent struct {
 	saving   sync.Mutex
 	balancer *proxy.Balancer
 	// news rings when the servers have something new to say.
-	news watched.Bell
+	news watched.Trigger
 	// joinIsSound is set once --server is known not to lead to the cluster of an aborted export.
 	joinIsSound atomic.Bool
 	// leftOut is set while the servers answer only with CAs that this agent does not know.
@@ -94,7 +94,7 @@ func Run(ctx context.Context, cfg *config.Node) error {
 	if cfg.WithNodeID {
 		cfg.Name += "-" + claim.ID[:8]
 	}
-	a := &agent{cfg: cfg, dir: claim.Dir, news: watched.NewBell()}
+	a := &agent{cfg: cfg, dir: claim.Dir, news: watched.NewTrigger()}
 	if err := a.preflight(ctx); err != nil {
 		return err
 	}
@@ -139,8 +139,8 @@ func (a *agent) preflight(ctx context.Context) error {
 		return fmt.Errorf("data dir %s belongs to Node %s, not %s; start with --node-name %s, or give another --data-dir", a.dir, s.Node, a.cfg.Name, s.Node)
 	}
 	a.state.Set(s)
-	a.releases = &release.Host{Shelf: release.Shelf{Dir: a.dir}, Origin: servers{a}}
-	running, err := a.releases.Shelf.State()
+	a.releases = &release.Host{Store: release.Store{Dir: a.dir}, Origin: servers{a}}
+	running, err := a.releases.Store.State()
 	if err != nil {
 		return err
 	}

@@ -151,7 +151,7 @@ func (a *agent) refresh(ctx context.Context) (soon bool, err error) {
 			return false, err
 		}
 	}
-	list, err := call(ctx, a, serverapi.ListServers, serverapi.Knowledge{Export: a.state.Get().Migration.Export.ID})
+	list, err := call(ctx, a, serverapi.ListServers, serverapi.KnownExport{Export: a.state.Get().Migration.Export.ID})
 	if err == nil && len(list) > 0 {
 		err = a.update(func(s *state) { s.Servers = list })
 	}

@@ -23,7 +23,7 @@ const (
 )
 
 // locate asks servers where the cluster is. Given a digest, they answer only once they have news.
-func (a *agent) locate(ctx context.Context, urls []string, digest string, timeout time.Duration) map[string]serverapi.Whereabouts {
+func (a *agent) locate(ctx context.Context, urls []string, digest string, timeout time.Duration) map[string]serverapi.Location {
 	client, err := serverapi.NewNodeClient(a.dir, "", "")
 	if err != nil {
 		return nil
@@ -35,7 +35,7 @@ func (a *agent) locate(ctx context.Context, urls []string, digest string, timeou
 }
 
 // hear merges in what all of the agent's servers know, and returns their answers.
-func (a *agent) hear(ctx context.Context) (map[string]serverapi.Whereabouts, error) {
+func (a *agent) hear(ctx context.Context) (map[string]serverapi.Location, error) {
 	known := a.state.Get()
 	answers := a.locate(ctx, slices.Compact(append(known.urls(), a.cfg.JoinURL)), "", askTimeout)
 	var others []model.Migration
@@ -60,10 +60,10 @@ func (a *agent) watch(ctx context.Context) {
 		// With the source gone, a destination that has the export's bundle is itself proof of the fence.
 		if export := a.state.Get().Migration.Export; err == nil && export.ID != "" && ((export.Fenced && heard) || time.Since(last) > sourceTimeout) {
 			trouble.Infof("Looking for the new servers of export %s at %v", export.ID, export.NewServers)
-			a.news.Ring() // --server may lead there already
+			a.news.Fire() // --server may lead there already
 			err = a.move(ctx, export)
 		} else {
-			a.news.Ring()
+			a.news.Fire()
 			a.awaitNews(ctx, answers)
 		}
 		if err != nil {
@@ -74,7 +74,7 @@ func (a *agent) watch(ctx context.Context) {
 }
 
 // awaitNews returns once one of the servers that answered has another answer, or none.
-func (a *agent) awaitNews(ctx context.Context, answers map[string]serverapi.Whereabouts) {
+func (a *agent) awaitNews(ctx context.Context, answers map[string]serverapi.Location) {
 	for url, last := range answers {
 		if slices.Contains(a.state.Get().urls(), url) {
 			for a.locate(ctx, []string{url}, last.Digest, time.Minute)[url].Digest == last.Digest && ctx.Err() == nil {
@@ -97,7 +97,7 @@ func (a *agent) move(ctx context.Context, export model.Export) error {
 			if _, err := a.hear(ctx); err != nil || a.state.Get().Migration.Export.ID != export.ID {
 				return err
 			}
-			if servers, err := callOn(ctx, a, []string{url}, serverapi.ListServers, serverapi.Knowledge{}); err == nil && len(servers) > 0 {
+			if servers, err := callOn(ctx, a, []string{url}, serverapi.ListServers, serverapi.KnownExport{}); err == nil && len(servers) > 0 {
 				logrus.Infof("The cluster has moved; following it to %s", url)
 				return a.update(func(s *state) { s.Servers, s.Migration.Export = servers, model.Export{} })
 			}

@@ -47,16 +47,16 @@ func (a *agent) seeTrialThrough(ctx context.Context) error {
 		switch {
 		case time.Since(unready) >= steadyTime && time.Since(a.lastExit.Get()) >= steadyTime:
 			logrus.Infof("The Node is Ready on release %s, which stays", version.Quorate)
-			defer a.news.Ring()
+			defer a.news.Fire()
 			a.onTrial.Store(false)
 			return cmp.Or(a.releases.Settle(), a.releases.Confirm())
 		case time.Since(began) > trialLimit:
 			logrus.Warnf("The Node has not become Ready on release %s in %s; going back", version.Quorate, trialLimit)
-			state, err := a.releases.Shelf.State()
+			state, err := a.releases.Store.State()
 			if err != nil {
 				return err
 			}
-			if err = a.releases.Shelf.SetState(release.State{Current: state.Previous, Dropped: version.Quorate}); err == nil {
+			if err = a.releases.Store.SetState(release.State{Current: state.Previous, Dropped: version.Quorate}); err == nil {
 				a.end(ErrRestart)
 			}
 			return err

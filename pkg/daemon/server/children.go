@@ -15,7 +15,7 @@ import (
 func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) {
 	// A cluster of one needs nobody else, so its API server can load while etcd does.
 	if !p.isOnlyMember() {
-		if _, err := p.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving }); err != nil {
+		if _, err := p.cluster.Seen.Await(ctx, func(seen cluster.Observed) bool { return seen.Serving }); err != nil {
 			return
 		}
 	}

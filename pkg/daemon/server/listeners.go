@@ -66,7 +66,7 @@ func (p *parts) serveEtcdPort(ctx context.Context) error {
 	// It is the member's own address, for as long as there is one.
 	memberless := func() (bool, <-chan struct{}) {
 		state, changed := p.seat.State.Watch()
-		return state.Seatless(), changed
+		return state.Memberless(), changed
 	}
 	return run.Follow(ctx, memberless, func(ctx context.Context, memberless bool) error {
 		if !memberless {

@@ -40,8 +40,8 @@ type parts struct {
 	*host
 	balancer  *proxy.Balancer
 	kube      *kube.Clients
-	seat      *own.Seat
-	keeper    *identity.Keeper
+	seat      *own.Member
+	keeper    *identity.SecretsSync
 	rotation  *rotation.Rotation
 	gate      *admission.Gate
 	entry     *registry.Own
@@ -51,7 +51,7 @@ type parts struct {
 	hashes    *hashcheck.Checker
 	rollback  *logcheck.Guard
 	checker   *selfcheck.Checker
-	vips      vip.Keepers
+	vips      vip.Holders
 	members   *leader.Controller
 	metadata  *metadata.Controller
 	health    *status.Controller
@@ -69,7 +69,7 @@ type parts struct {
 	registered watched.Value[bool]
 	stopping   atomic.Bool
 	// strangers is set while the other servers answer only with CAs that this one does not know.
-	strangers atomic.Bool
+	unknownCA atomic.Bool
 	// end stops the server for a cause.
 	end context.CancelCauseFunc
 }
@@ -93,10 +93,10 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	}
 
 	p.failover = failover.New(c)
-	p.keeper = identity.NewKeeper(h.id, h.dir, c.Etcd, p.hasQuorum)
+	p.keeper = identity.NewSecretsSync(h.id, h.dir, c.Etcd, p.hasQuorum)
 	p.fence = h.newFence(func() { p.restart(errFence) })
 	p.trial = &trial.Trial{
-		Releases: &release.Host{Shelf: release.Shelf{Dir: h.dir}, Source: release.Source(h.cfg.ReleaseSource)},
+		Releases: &release.Host{Store: release.Store{Dir: h.dir}, Source: release.Source(h.cfg.ReleaseSource)},
 		Ready:    p.ready, Stopping: p.stopping.Load, Restart: func() { p.restart(ErrRestart) },
 	}
 	p.trial.Active.Set(h.self.OnTrial)
@@ -127,7 +127,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 	p.members = p.newMembers(ctx)
 	p.snapshots = snapshots.New(snapshots.Values{
 		Cluster: c, Kube: p.kube, Settings: h.cfg.Backup, Dir: h.dir, Node: h.cfg.Name,
-		Lineage: identity.Fingerprint(h.id.Secrets.Authorities), APIReady: apiReady,
+		Fingerprint: identity.Fingerprint(h.id.Secrets.Authorities), APIReady: apiReady,
 		ReadableBefore: func() int64 { return p.encryption.Record().ReadableBefore() },
 	})
 	p.rotation = &rotation.Rotation{Values: rotation.Values{
@@ -135,7 +135,7 @@ func assemble(ctx context.Context, h *host, end context.CancelCauseFunc) (p *par
 		Encryption: p.encryption, Secrets: p.secrets(), Ready: p.ready, Restart: func() { p.restart(ErrRestart) },
 	}}
 	p.spec = &rollout.Controller{Values: rollout.Values{
-		Cluster: c, Kube: p.kube, Members: p.members, Shelf: p.trial.Releases.Shelf, Snapshot: p.snapshots.Save, APIReady: apiReady,
+		Cluster: c, Kube: p.kube, Members: p.members, Store: p.trial.Releases.Store, Snapshot: p.snapshots.Save, APIReady: apiReady,
 		Rotation: p.rotation, Agents: &agents.Upgrader{Cluster: c, Kube: p.kube},
 	}}
 	p.addons = addons.NewManager(addons.Values{Config: h.cfg, Settings: h.id.Settings, Cluster: c, Kube: p.kube})

@@ -89,5 +89,5 @@ func Check(cfg *config.Server) error {
 	if !cfg.Disable.Agent && !payload.Available() {
 		return errors.New("it was built without the container runtime, and this server runs Pods")
 	}
-	return errors.Join(dir.CheckFormat(), release.Shelf{Dir: dir}.CheckOwn())
+	return errors.Join(dir.CheckFormat(), release.Store{Dir: dir}.CheckOwn())
 }

@@ -15,14 +15,14 @@ import (
 func (p *parts) watchForNewCAs(ctx context.Context) {
 	var trouble logging.Once
 	for watched.Pause(ctx, 2*time.Second, nil) {
-		p.strangers.Store(!p.cluster.Seen.Get().Serving && p.id.Strangers(ctx, p.cluster.Known().URLs(p.cfg.Name)))
+		p.unknownCA.Store(!p.cluster.Seen.Get().Serving && p.id.UnknownCA(ctx, p.cluster.Known().URLs(p.cfg.Name)))
 		if p.leftOut() {
 			trouble.Warnf("This server cannot take part: %v", identity.ErrLeftOut)
 		}
 	}
 }
 
-func (p *parts) leftOut() bool { return p.strangers.Load() || p.keeper.LeftOut() }
+func (p *parts) leftOut() bool { return p.unknownCA.Load() || p.keeper.LeftOut() }
 
 func (p *parts) keyProblems() []api.ServerProblem {
 	if !p.leftOut() {

@@ -52,19 +52,19 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 	k3s.FollowAsServer.Serve(mux, p.welcome)
 	agents.Routes{Cluster: p.cluster, Source: p.trial.Releases.Source, Trust: p.rotation.AgentTrust}.Serve(mux)
 	p.cluster.ServeEpoch(mux)
-	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.Knowledge) ([]model.Server, error) {
+	serverapi.ListServers.Serve(mux, func(ctx context.Context, k serverapi.KnownExport) ([]model.Server, error) {
 		p.fence.NoteAgent(serverapi.CallerOf(ctx).User, k.Export)
 		return p.cluster.Known().Serving(), nil
 	})
 	serverapi.Submit.Serve(mux, p.members.Submit)
 	serverapi.Identify.Serve(mux, func(context.Context, none) (model.Server, error) { return p.self, nil })
-	serverapi.GetStanding.Serve(mux, func(ctx context.Context, _ none) (model.Standing, error) {
+	serverapi.GetRoster.Serve(mux, func(ctx context.Context, _ none) (model.Roster, error) {
 		if !p.cluster.Seen.Get().Serving {
-			return model.Standing{}, errors.New("no etcd quorum is in reach")
+			return model.Roster{}, errors.New("no etcd quorum is in reach")
 		}
-		return p.cluster.Standing(ctx)
+		return p.cluster.Roster(ctx)
 	})
-	serverapi.Recall.Serve(mux, func(context.Context, none) (model.Standing, error) { return p.cluster.Known(), nil })
+	serverapi.Recall.Serve(mux, func(context.Context, none) (model.Roster, error) { return p.cluster.Known(), nil })
 	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return p.report(ctx), nil })
 	serverapi.Describe.Serve(mux, func(context.Context, none) (serverapi.Description, error) { return p.describe(), nil })
 	serverapi.RescanBackups.Serve(mux, func(context.Context, none) (none, error) {

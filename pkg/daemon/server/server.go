@@ -113,7 +113,7 @@ func inspect(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (h *
 	if boot, err = ownplan.Begin(h.dir, h.stored, ownplan.Disk{Log: etcd.Folder{Dir: h.dir}.HasLog()}, cfg.JoinURL); err != nil {
 		return nil, "", err
 	}
-	installed, own := release.Shelf{Dir: h.dir}, release.Own()
+	installed, own := release.Store{Dir: h.dir}, release.Own()
 	running, err := installed.State()
 	if err != nil {
 		return nil, "", err
@@ -140,9 +140,9 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot ownplan
 		}
 		return identity.Found(ctx, h.cfg, claim)
 	case ownplan.Join:
-		application := admission.Application{Application: serverapi.Application{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
-		application.Disable = addons.ChoiceOf(h.cfg).Disable
-		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, application)
+		joinRequest := admission.JoinRequest{JoinRequest: serverapi.JoinRequest{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
+		joinRequest.Disable = addons.ChoiceOf(h.cfg).Disable
+		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, joinRequest)
 		if err == nil {
 			err = vip.Check(ctx, h.cfg, admitted.Secrets.Trusted(datadir.ServerCA))
 		}

@@ -89,7 +89,7 @@ func (p *parts) canDrain() bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), electionTimeout)
 	defer cancel()
-	_, err := p.cluster.Seen.Await(ctx, func(seen cluster.Sighting) bool { return seen.Serving })
+	_, err := p.cluster.Seen.Await(ctx, func(seen cluster.Observed) bool { return seen.Serving })
 	if err != nil {
 		logrus.Info("No etcd quorum is in reach, so the API server has no requests that it could finish")
 	}

@@ -26,7 +26,7 @@ type Balancer struct {
 	preferred string
 	backends  func() []string
 	check     func(ctx context.Context, address string) error
-	bell      watched.Bell
+	wake      watched.Trigger
 
 	mu    sync.Mutex
 	conns map[*backendConn]struct{}
@@ -35,7 +35,7 @@ type Balancer struct {
 // NewBalancer returns a balancer over backends. It uses preferred, if that is
 // set, whenever check passes for it.
 func NewBalancer(preferred string, backends func() []string, check func(context.Context, string) error) *Balancer {
-	return &Balancer{preferred: preferred, backends: backends, check: check, bell: watched.NewBell(), conns: map[*backendConn]struct{}{}}
+	return &Balancer{preferred: preferred, backends: backends, check: check, wake: watched.NewTrigger(), conns: map[*backendConn]struct{}{}}
 }
 
 // Run checks the backends until ctx ends.
@@ -54,7 +54,7 @@ func (b *Balancer) Run(ctx context.Context) {
 		if current == "" || (b.preferred != "" && current != b.preferred) {
 			pause = searchPause
 		}
-		if !watched.Pause(ctx, pause, b.bell) {
+		if !watched.Pause(ctx, pause, b.wake) {
 			return
 		}
 	}
@@ -109,7 +109,7 @@ func (b *Balancer) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
 			if conn, err := dialer.DialContext(ctx, "tcp", address); err == nil {
 				return b.track(conn, address), nil
 			}
-			b.bell.Ring()
+			b.wake.Fire()
 		}
 		if !watched.Pause(ctx, searchPause, changed) {
 			return nil, errors.New("no Kubernetes API server is ready")

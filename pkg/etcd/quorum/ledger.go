@@ -19,8 +19,8 @@ type Ledger struct {
 	Evicted []ID `json:"evicted,omitempty"`
 	// Declaration is EtcdCluster's, copied here so that joins need no Kubernetes API.
 	Declaration
-	// Benched lists the last few members whose servers were made standbys, for the size or for a repair.
-	Benched []ID `json:"benched,omitempty"`
+	// MadeStandby lists the last few members whose servers were made standbys, for the size or for a repair.
+	MadeStandby []ID `json:"benched,omitempty"`
 	// Repairing is set from the removal of a dead voter until the next promotion.
 	Repairing bool `json:"repairing,omitempty"`
 	// Failed lists the Nodes whose last learner stalled, the latest last.
@@ -155,7 +155,7 @@ func (l Ledger) With(s Step) Ledger {
 			next.Evicted = remember(l.Evicted, s.ID)
 			next.Failed = append(without(l.Failed[max(0, len(l.Failed)-idsKept):], NodeOf(s.Name)), NodeOf(s.Name))
 		case s.Cause == CauseResized || s.Cause == CauseRepaired:
-			next.Benched, next.Repairing = remember(l.Benched, s.ID), s.Cause == CauseRepaired
+			next.MadeStandby, next.Repairing = remember(l.MadeStandby, s.ID), s.Cause == CauseRepaired
 		case s.Action == Promote || s.Forgives:
 			next.Failed, next.Repairing = without(l.Failed, NodeOf(s.Name)), l.Repairing && s.Action != Promote
 		}

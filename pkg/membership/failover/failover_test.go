@@ -11,7 +11,7 @@ import (
 )
 
 // patience returns how long a silence must last before the leader is lost, or 0 if a minute does not do.
-func patience(d detector) time.Duration {
+func stuckAfter(d detector) time.Duration {
 	for waited := tick; waited < time.Minute; waited += tick {
 		if d = d.afterTick(tick, 7); d.lost() {
 			return waited
@@ -31,21 +31,21 @@ func after(d detector, n int, late time.Duration) detector {
 func TestPatienceFollowsTheLinkAndTheLoad(t *testing.T) {
 	fresh := detector{}.forNewLeader(time.Second)
 	rack := after(fresh, 10, time.Millisecond)
-	require.Equal(t, 250*time.Millisecond, patience(rack))
-	require.Equal(t, 450*time.Millisecond, patience(after(fresh, 10, 100*time.Millisecond)), "between regions")
-	require.Equal(t, 1250*time.Millisecond, patience(after(detector{}.forNewLeader(5*time.Second), 10, 0)), "with a longer election timeout")
-	require.Equal(t, 250*time.Millisecond, patience(after(fresh, 1, time.Second)), "connecting takes longer, and says nothing")
+	require.Equal(t, 250*time.Millisecond, stuckAfter(rack))
+	require.Equal(t, 450*time.Millisecond, stuckAfter(after(fresh, 10, 100*time.Millisecond)), "between regions")
+	require.Equal(t, 1250*time.Millisecond, stuckAfter(after(detector{}.forNewLeader(5*time.Second), 10, 0)), "with a longer election timeout")
+	require.Equal(t, 250*time.Millisecond, stuckAfter(after(fresh, 1, time.Second)), "connecting takes longer, and says nothing")
 
 	hiccup := after(rack, 1, 200*time.Millisecond)
-	require.Equal(t, 850*time.Millisecond, patience(hiccup))
-	require.Equal(t, 850*time.Millisecond, patience(after(hiccup.forNewLeader(time.Second), 1, 0)), "an election does not end the load")
+	require.Equal(t, 850*time.Millisecond, stuckAfter(hiccup))
+	require.Equal(t, 850*time.Millisecond, stuckAfter(after(hiccup.forNewLeader(time.Second), 1, 0)), "an election does not end the load")
 	const twoMinutes = int(2 * time.Minute / beatInterval)
-	require.Equal(t, 250*time.Millisecond, patience(after(after(rack, 1, time.Hour), twoMinutes, 0)), "it is forgotten")
+	require.Equal(t, 250*time.Millisecond, stuckAfter(after(after(rack, 1, time.Hour), twoMinutes, 0)), "it is forgotten")
 }
 
 func TestALeaderThatNeverAnsweredIsLeftToRaft(t *testing.T) {
 	d := after(detector{}.forNewLeader(time.Second), 10, 0).forNewLeader(time.Second)
-	require.Zero(t, patience(d))
+	require.Zero(t, stuckAfter(d))
 	require.False(t, d.afterRefusal().lost())
 }
 

@@ -61,7 +61,7 @@ type Checker struct {
 	// disputed is the server's own member, while it differs from others and no majority agrees.
 	disputed watched.Value[*etcd.Member]
 
-	wanted watched.Bell
+	wanted watched.Trigger
 	latest watched.Value[finished]
 	// reading is the revision that is being compared, or zero.
 	reading atomic.Int64
@@ -80,7 +80,7 @@ type round struct {
 }
 
 // New returns a Checker that has yet to Run.
-func New(v Values) *Checker { return &Checker{v: v, wanted: watched.NewBell()} }
+func New(v Values) *Checker { return &Checker{v: v, wanted: watched.NewTrigger()} }
 
 // Latest returns the last comparison that this server has made since it began to lead.
 func (c *Checker) Latest() quorum.Comparison {
@@ -90,7 +90,7 @@ func (c *Checker) Latest() quorum.Comparison {
 }
 
 // Compare asks for a comparison at once, and does not wait for it. Whoever still lacks one afterwards asks again.
-func (c *Checker) Compare() { c.wanted.Ring() }
+func (c *Checker) Compare() { c.wanted.Fire() }
 
 // Reading returns the revision that is being compared, or zero.
 func (c *Checker) Reading() int64 { return c.reading.Load() }

@@ -50,7 +50,7 @@ type Controller struct {
 	learners stallWatch
 	declined declined
 
-	bell     watched.Bell
+	wake     watched.Trigger
 	heard    heard
 	declared watched.Value[*quorum.Declaration]
 	// latest is the leader's last observation, and nil on other servers.
@@ -80,7 +80,7 @@ type Repair struct {
 
 // Register returns a controller whose handlers run with clients.
 func Register(ctx context.Context, c *cluster.Cluster, clients *kube.Clients, repair Repair) *Controller {
-	ctrl := &Controller{cluster: c, kube: clients, repair: repair, turn: make(chan struct{}, 1), bell: watched.NewBell()}
+	ctrl := &Controller{cluster: c, kube: clients, repair: repair, turn: make(chan struct{}, 1), wake: watched.NewTrigger()}
 	ctrl.Observations = prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "quorate_etcd_member_observations_total", Help: "How often this server, as the leader, has looked at the members in order to decide.",
 	})
@@ -116,7 +116,7 @@ func (c *Controller) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.bell:
+		case <-c.wake:
 		case <-elected:
 			c.cluster.Refresh()
 		case <-replaced:
@@ -127,13 +127,13 @@ func (c *Controller) Run(ctx context.Context) {
 
 // Submit puts requests to the leader, wherever it is, and returns how they
 // stand once all that can be done now has been.
-func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (serverapi.Ruling, error) {
+func (c *Controller) Submit(ctx context.Context, s serverapi.MemberRequest) (serverapi.MemberReply, error) {
 	local := c.cluster.Local.Get()
 	if local.Leads() {
 		if s.Learner != 0 {
 			c.learners.hear(s.Learner, s.Progress, local.Settled(), time.Now())
 			// A learner that was sent a database applies nothing until the next entry.
-			return serverapi.Ruling{}, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
+			return serverapi.MemberReply{}, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
 		}
 		if s.DryRun {
 			return c.rehearse(ctx, local, s.Requests)
@@ -148,7 +148,7 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 		if errors.Is(err, errNotLeader) && len(result.Steps) > 0 {
 			err = nil // it handed over; the asker goes on with the next leader
 		}
-		return result.Ruling, err
+		return result.MemberReply, err
 	}
 	seen := c.cluster.Seen.Get()
 	leaderID := seen.Probes.Leader()
@@ -158,7 +158,7 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.Submission) (server
 	leader, known := seen.ServerOf(leaderID)
 	if !known || s.Forwarded {
 		c.cluster.Refresh()
-		return serverapi.Ruling{}, errNotLeader
+		return serverapi.MemberReply{}, errNotLeader
 	}
 	s.Forwarded = true
 	reply, err := serverapi.Submit.Call(ctx, c.cluster.API, leader.URL, s)

@@ -79,22 +79,22 @@ func (h *heard) forget() {
 }
 
 // stillStandby answers a standby from the last observation, which spares a round of probes for each of its calls.
-func (c *Controller) stillStandby(requests []quorum.Request) (serverapi.Ruling, bool) {
+func (c *Controller) stillStandby(requests []quorum.Request) (serverapi.MemberReply, bool) {
 	o := c.latest.Get()
 	if o == nil || time.Since(o.at) > observationLife || len(requests) != 1 {
-		return serverapi.Ruling{}, false
+		return serverapi.MemberReply{}, false
 	}
 	view := o.View
 	view.Requests = requests
 	verdicts := quorum.Decide(view).Verdicts
-	return serverapi.Ruling{Verdicts: verdicts}, verdicts[0].Refusal != nil && verdicts[0].Refusal.Reason == quorum.OnStandby
+	return serverapi.MemberReply{Verdicts: verdicts}, verdicts[0].Refusal != nil && verdicts[0].Refusal.Reason == quorum.OnStandby
 }
 
 // Declare passes on what EtcdCluster asks for. Nil means that it is not known.
 func (c *Controller) Declare(d *quorum.Declaration) {
 	if old := c.declared.Get(); (old == nil) != (d == nil) || (d != nil && *old != *d) {
 		c.declared.Set(d)
-		c.bell.Ring()
+		c.wake.Fire()
 	}
 }
 

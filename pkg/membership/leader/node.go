@@ -38,7 +38,7 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 		return nil
 	}
 	if node == nil || !o.shows(c.summarize(node)) {
-		c.bell.Ring()
+		c.wake.Fire()
 	}
 	if node == nil || time.Since(o.at) > observationLife || !c.cluster.Local.Get().Leads() {
 		return nil

@@ -24,7 +24,7 @@ const (
 )
 
 type result struct {
-	serverapi.Ruling
+	serverapi.MemberReply
 	// retry is set if there is more to do shortly.
 	retry bool
 }
@@ -104,7 +104,7 @@ func completes(ledger quorum.Ledger, step quorum.Step) *quorum.Step {
 }
 
 // rehearse says what reconcile would do.
-func (c *Controller) rehearse(ctx context.Context, local *etcd.Member, requests []quorum.Request) (r serverapi.Ruling, err error) {
+func (c *Controller) rehearse(ctx context.Context, local *etcd.Member, requests []quorum.Request) (r serverapi.MemberReply, err error) {
 	release, err := c.takeTurn(ctx)
 	if err != nil {
 		return r, err

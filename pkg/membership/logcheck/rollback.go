@@ -151,7 +151,7 @@ func (g *Guard) Run(ctx context.Context) {
 	}
 }
 
-func (g *Guard) note(seen cluster.Sighting) {
+func (g *Guard) note(seen cluster.Observed) {
 	news := reached{}
 	for _, m := range seen.Members {
 		if answer := seen.Probes[m.ID]; answer != nil && answer.Durable > 0 {

@@ -23,13 +23,13 @@ import (
 type Controller struct {
 	cfg  *config.Server
 	kube *kube.Clients
-	seat *own.Seat
+	seat *own.Member
 	// owns is set while the registry gives the node name to this server. Otherwise a Node of that name may be another host's.
 	owns watched.Value[bool]
 }
 
 // Register returns a controller whose handler runs with clients.
-func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, s *own.Seat) *Controller {
+func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, s *own.Member) *Controller {
 	c := &Controller{cfg: cfg, kube: clients, seat: s}
 	clients.Nodes.OnChange(ctx, "etcd-metadata", func(name string, node *corev1.Node) (*corev1.Node, error) {
 		if name != cfg.Name || node == nil || node.DeletionTimestamp != nil || !c.owns.Get() {

@@ -23,7 +23,7 @@ const (
 )
 
 // do carries out one action.
-func (s *Seat) do(ctx context.Context, action ownplan.Action) (r ownplan.Result) {
+func (s *Member) do(ctx context.Context, action ownplan.Action) (r ownplan.Result) {
 	switch a := action.(type) {
 	case ownplan.ReadQuorum:
 		r.Members, r.Ledger, r.Err = s.readQuorum(ctx)
@@ -47,9 +47,9 @@ func (s *Seat) do(ctx context.Context, action ownplan.Action) (r ownplan.Result)
 	case ownplan.MoveAside:
 		r.Path, r.Err = s.folder.MoveAside(time.Now())
 	case ownplan.MarkRemoved:
-		r.Err = s.folder.Bury()
+		r.Err = s.folder.MarkRemoved()
 	case ownplan.ClearRemoved:
-		r.Err = s.folder.Unbury()
+		r.Err = s.folder.ClearRemoved()
 	case ownplan.MarkServed:
 		r.Err = s.folder.MarkServed()
 		s.Cluster.Refresh()
@@ -69,8 +69,8 @@ func (s *Seat) do(ctx context.Context, action ownplan.Action) (r ownplan.Result)
 	return r
 }
 
-func (s *Seat) readQuorum(ctx context.Context) (quorum.Members, quorum.Ledger, error) {
-	list, err := s.Cluster.Standing(ctx)
+func (s *Member) readQuorum(ctx context.Context) (quorum.Members, quorum.Ledger, error) {
+	list, err := s.Cluster.Roster(ctx)
 	if err != nil {
 		return nil, quorum.Ledger{}, err
 	}
@@ -80,22 +80,22 @@ func (s *Seat) readQuorum(ctx context.Context) (quorum.Members, quorum.Ledger, e
 
 // readRegistry looks for this server's entry. It shows that the server's name has been
 // checked against the agents', and that its Node has not been deleted.
-func (s *Seat) readRegistry(ctx context.Context, id quorum.ID) error {
+func (s *Member) readRegistry(ctx context.Context, id quorum.ID) error {
 	records, err := registry.ReadServers(ctx, s.Cluster.Etcd)
 	if err != nil || records.MayJoin(s.Self, id) {
 		return err
 	}
-	err = s.Cluster.CheckName(ctx, serverapi.Application{Node: s.Self.Node, ID: s.Self.ID})
+	err = s.Cluster.CheckName(ctx, serverapi.JoinRequest{Node: s.Self.Node, ID: s.Self.ID})
 	if answer, ok := errors.AsType[*serverapi.Error](err); ok && answer.Status == http.StatusConflict {
 		return &quorum.Refusal{Reason: quorum.NameTaken, Message: answer.Message}
 	}
 	return ownplan.ErrUnregistered
 }
 
-func (s *Seat) ask(ctx context.Context, r quorum.Request) error {
+func (s *Member) ask(ctx context.Context, r quorum.Request) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	reply, err := s.Submit(ctx, serverapi.Submission{Requests: []quorum.Request{r}})
+	reply, err := s.Submit(ctx, serverapi.MemberRequest{Requests: []quorum.Request{r}})
 	if err != nil {
 		return err
 	}
@@ -106,13 +106,13 @@ func (s *Seat) ask(ctx context.Context, r quorum.Request) error {
 }
 
 // report tells the leader how far a learner has come. A report that is lost is followed by another.
-func (s *Seat) report(ctx context.Context, learner quorum.ID, progress quorum.Progress) {
+func (s *Member) report(ctx context.Context, learner quorum.ID, progress quorum.Progress) {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
-	_, _ = s.Submit(ctx, serverapi.Submission{Learner: learner, Progress: progress})
+	_, _ = s.Submit(ctx, serverapi.MemberRequest{Learner: learner, Progress: progress})
 }
 
-func (s *Seat) start(ctx context.Context, a ownplan.Start) (err error) {
+func (s *Member) start(ctx context.Context, a ownplan.Start) (err error) {
 	if len(a.Join) > 0 {
 		failpoint.Reach("join-moved-aside")
 		// A peer that hangs can hold up the start for longer than the leader waits for a silent learner.
@@ -136,7 +136,7 @@ func (s *Seat) start(ctx context.Context, a ownplan.Start) (err error) {
 	return nil
 }
 
-func (s *Seat) stop() {
+func (s *Member) stop() {
 	if s.member != nil {
 		s.member.Close()
 		s.member = nil
@@ -146,7 +146,7 @@ func (s *Seat) stop() {
 }
 
 // wait ends early if the member stops, or if what it is waiting for has come.
-func (s *Seat) wait(ctx context.Context, until time.Time) {
+func (s *Member) wait(ctx context.Context, until time.Time) {
 	var stopped, awaited <-chan struct{}
 	if s.member != nil {
 		stopped = s.member.Stopped()

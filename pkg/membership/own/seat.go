@@ -54,21 +54,21 @@ type State struct {
 // Out reports whether the server will have no member for the rest of its run.
 func (s State) Out() bool { return s.status().Out() }
 
-// Seatless reports whether the server has no member, and is not about to get one.
-func (s State) Seatless() bool { return s.status().Memberless() }
+// Memberless reports whether the server has no member, and is not about to get one.
+func (s State) Memberless() bool { return s.status().Memberless() }
 
 // Settled reports whether the server is where it is going to stay.
 func (s State) Settled() bool { return s.status().Settled() }
 
 func (s State) status() ownplan.Status { return ownplan.Status{Phase: ownplan.Phase(s.Phase)} }
 
-// Values configures a Seat.
+// Values configures a Member.
 type Values struct {
 	Self    model.Server
 	Etcd    etcd.Options
 	Cluster *cluster.Cluster
 	// Submit puts requests to the leader.
-	Submit func(context.Context, serverapi.Submission) (serverapi.Ruling, error)
+	Submit func(context.Context, serverapi.MemberRequest) (serverapi.MemberReply, error)
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
@@ -80,8 +80,8 @@ type Values struct {
 	StaysOut string
 }
 
-// Seat is a server's place in etcd.
-type Seat struct {
+// Member is a server's place in etcd.
+type Member struct {
 	State watched.Value[State]
 
 	Values
@@ -94,9 +94,9 @@ type Seat struct {
 	waiting  logging.Once
 }
 
-// New returns a Seat that has yet to Run.
-func New(v Values) *Seat {
-	s := &Seat{Values: v, folder: etcd.Folder{Dir: v.Etcd.Dir}, started: time.Now()}
+// New returns a Member that has yet to Run.
+func New(v Values) *Member {
+	s := &Member{Values: v, folder: etcd.Folder{Dir: v.Etcd.Dir}, started: time.Now()}
 	stored, _ := state.Open(v.Etcd.Dir).Read() // the server has refused damaged files by now
 	s.memory = ownplan.NewMemory(ownplan.Config{
 		Node: v.Self.Node, PeerURL: etcd.PeerURL(v.Etcd.IP), Folder: s.folder.Etcd(), Tombstone: s.folder.Tombstone(),
@@ -108,7 +108,7 @@ func New(v Values) *Seat {
 }
 
 // Run returns when the server is out, or when ctx ends and its member has stopped.
-func (s *Seat) Run(ctx context.Context) error {
+func (s *Member) Run(ctx context.Context) error {
 	defer s.stop()
 	var last ownplan.Result
 	// A write that has happened shows in the status, even if ctx has ended meanwhile.
@@ -135,7 +135,7 @@ func (s *Seat) Run(ctx context.Context) error {
 	return nil
 }
 
-func (s *Seat) gather(last ownplan.Result) (f ownplan.Facts, err error) {
+func (s *Member) gather(last ownplan.Result) (f ownplan.Facts, err error) {
 	known := s.Cluster.Known()
 	f = ownplan.Facts{Now: time.Now(), Last: last, Cluster: ownplan.Cluster{
 		ID: known.ClusterID, Members: known.Members, Serving: s.Cluster.Seen.Get().Serving,
@@ -161,7 +161,7 @@ func (s *Seat) gather(last ownplan.Result) (f ownplan.Facts, err error) {
 }
 
 // publish writes the notes to the log, and then shows the status.
-func (s *Seat) publish(notes []ownplan.Note) {
+func (s *Member) publish(notes []ownplan.Note) {
 	for _, note := range notes {
 		switch {
 		case note.Repeats:
@@ -179,12 +179,12 @@ func (s *Seat) publish(notes []ownplan.Note) {
 }
 
 // Belongs reports whether the server is a voter, as a quorum has it, a standby, or was told to have no member.
-func (s *Seat) Belongs(ctx context.Context) bool {
+func (s *Member) Belongs(ctx context.Context) bool {
 	now := s.State.Get()
 	if now.Phase != Voter {
 		return now.Phase == Disabled || now.Phase == Standby
 	}
-	list, err := s.Cluster.Standing(ctx)
+	list, err := s.Cluster.Roster(ctx)
 	_, listed := list.Members.ByName(now.Name)
 	return err == nil && listed
 }

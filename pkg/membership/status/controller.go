@@ -84,13 +84,13 @@ func (c *Controller) Report(ctx context.Context) health.Report {
 	if c.Cluster.Seen.Get().Serving {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		if fresh, err := c.Cluster.Standing(quick); err == nil {
+		if fresh, err := c.Cluster.Roster(quick); err == nil {
 			list = fresh
 			stored, _ := cluster.LedgerRecord.Get(quick, c.Cluster.Etcd)
 			ledger = stored.Value
 		}
 	}
-	seen := cluster.Sighting{Standing: list}
+	seen := cluster.Observed{Roster: list}
 	descriptions := make(chan map[string]serverapi.Description, 1)
 	go func() {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
@@ -119,7 +119,7 @@ func include(o *health.Observation, d serverapi.Description) {
 	o.Backups.Readable = append(o.Backups.Readable, d.Backups.Readable...)
 }
 
-func (c *Controller) observe(seen cluster.Sighting, now time.Time) health.Observation {
+func (c *Controller) observe(seen cluster.Observed, now time.Time) health.Observation {
 	o := health.Observation{
 		Cluster: seen.ClusterID, Epoch: seen.Epoch, Leader: seen.Probes.Leader(),
 		API:         c.APIReady() && c.Kube.Nodes.Informer().HasSynced() && c.Kube.MemberLeases.Informer().HasSynced(),
@@ -161,7 +161,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-func (c *Controller) reconcile(ctx context.Context, seen cluster.Sighting, local *etcd.Member) error {
+func (c *Controller) reconcile(ctx context.Context, seen cluster.Observed, local *etcd.Member) error {
 	now := time.Now()
 	seen.Members = c.steady.apply(seen.Members, now)
 	if !c.observe(seen, now).API {

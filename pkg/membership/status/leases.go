@@ -70,7 +70,7 @@ func (c *Controller) dropLeases(ctx context.Context, members quorum.Members) err
 			continue
 		}
 		// The list may be older than the Lease.
-		fresh, listErr := c.Cluster.Standing(ctx)
+		fresh, listErr := c.Cluster.Roster(ctx)
 		if _, listed := fresh.Members.ByName(lease.Name); listErr == nil && !listed {
 			err = errors.Join(err, kube.Lease(c.Kube, kube.LeaseValues{Name: lease.Name}).Destroy(ctx))
 		}

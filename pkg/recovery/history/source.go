@@ -63,8 +63,8 @@ type Source struct {
 
 // Open lists a store. If this host's cluster writes that store, it has it save its latest changes first.
 func Open(ctx context.Context, o Options) (*Source, error) {
-	own := o.Backups.Writers[0].Timeline.Lineage
-	q := backup.Request{Settings: o.Backups.Settings, Lineage: cmp.Or(identity.FingerprintOf(o.Token, o.Backups.Dir), own), Scratch: o.Scratch}
+	own := o.Backups.Writers[0].Timeline.Fingerprint
+	q := backup.Request{Settings: o.Backups.Settings, Fingerprint: cmp.Or(identity.FingerprintOf(o.Token, o.Backups.Dir), own), Scratch: o.Scratch}
 	q.Path = cmp.Or(o.From, o.Backups.Settings.Dir)
 	if o.From != "" && !strings.Contains(o.From, "/") { // a restore would take a bare name for a snapshot's
 		q.Path = "./" + o.From
@@ -75,7 +75,7 @@ func Open(ctx context.Context, o Options) (*Source, error) {
 	}
 	s := &Source{history: history, warn: o.Warn}
 	s.Keys = sync.OnceValues(func() ([]pki.SecretsKey, error) {
-		if timeline, _ := history.End(); timeline.Lineage == own {
+		if timeline, _ := history.End(); timeline.Fingerprint == own {
 			if keys, err := pki.LoadAuthorities(o.Backups.Dir); err == nil {
 				return keys.AllSecretsKeys(), nil
 			}

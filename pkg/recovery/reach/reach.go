@@ -24,7 +24,7 @@ const listTimeout = time.Minute
 
 // OfLog returns how far the log in a folder goes. running is its member, or nil. It reports false
 // if there is no log of the known cluster, or none that can be trusted.
-func OfLog(folder etcd.Folder, known model.Standing, running *etcd.Member) (r resetplan.Reach, ok bool, err error) {
+func OfLog(folder etcd.Folder, known model.Roster, running *etcd.Member) (r resetplan.Reach, ok bool, err error) {
 	name, err := folder.Name()
 	if err != nil || !folder.HasLog() || folder.IsMarkedCorrupt() {
 		return r, false, err

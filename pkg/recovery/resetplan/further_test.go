@@ -86,7 +86,7 @@ func TestABundleThatIsOutOfDateIsRefused(t *testing.T) {
 	fenced.Reaches = []Reach{storeAt("s3://b", 100)}
 	require.NoError(t, CheckImport("e", end, fenced))
 	for phrase, s := range map[string]Survey{
-		"restored already, and serves": {QuorumAt: "b", Alive: model.Standing{Origin: "e"}},
+		"restored already, and serves": {QuorumAt: "b", Alive: model.Roster{Origin: "e"}},
 		"still has a quorum":           {QuorumAt: "b"},
 		"was aborted, so":              {Moves: []model.Migration{{}, {Revoked: []string{"e"}}}},
 		"s3://b goes further":          {Evidence: Evidence{Reaches: []Reach{storeAt("s3://b", 101)}}},

@@ -19,7 +19,7 @@ type History struct {
 	// RotatedSince is set if the cluster is known to have CAs that are not at hand.
 	RotatedSince bool
 	// Last is the latest of them that the data dir has belonged to, with the highest epoch that anything has shown.
-	Last model.Standing
+	Last model.Roster
 	// URLs are those of all their servers, the likeliest to be running first.
 	URLs []string
 	// Overruled are the rivals that a reset decides against.
@@ -36,7 +36,7 @@ type History struct {
 //
 // Two resets of the same epoch are settled by a third. That is the operator's choice between
 // them, so with settles set the other one is overruled, and not asked whether it has a quorum.
-func NewHistory(remembered []state.Contents, stored []model.Standing, settles bool) (h History) {
+func NewHistory(remembered []state.Contents, stored []model.Roster, settles bool) (h History) {
 	for _, m := range remembered {
 		if m.Peers.ClusterID != 0 && (h.Last.ClusterID == 0 || m.Peers.Epoch > h.Last.Epoch) {
 			h.Last = m.Peers
@@ -78,14 +78,14 @@ func (h *History) add(epoch uint64, urls []string) {
 type Survey struct {
 	// QuorumAt is the URL of one that has a quorum, if any does, and Alive its cluster.
 	QuorumAt string
-	Alive    model.Standing
+	Alive    model.Roster
 	// Lists and Moves are what the others remember.
-	Lists []model.Standing
+	Lists []model.Roster
 	Moves []model.Migration
 	// Clock is set if a server could not be asked because of the time.
 	Clock error
-	// Strangers answer with a CA that is not among the keys at hand.
-	Strangers []string
+	// UnknownCA answer with a CA that is not among the keys at hand.
+	UnknownCA []string
 	Evidence
 }
 
@@ -100,9 +100,9 @@ func (h History) Check(s Survey) (History, error) {
 	if s.Clock != nil {
 		return h, fmt.Errorf("cannot find out whether the cluster has a quorum: %w", s.Clock)
 	}
-	if h.RotatedSince && len(s.Strangers) > 0 {
+	if h.RotatedSince && len(s.UnknownCA) > 0 {
 		return h, fmt.Errorf("%s answers with CAs from after this backup, and its cluster may have a quorum; "+
-			"give the token from after the rotation, or stop those servers first", s.Strangers[0])
+			"give the token from after the rotation, or stop those servers first", s.UnknownCA[0])
 	}
 	if err := checkNotFenced(model.Migration{}.Merge(h.Last.ClusterID, s.Moves...)); err != nil {
 		return h, err
@@ -149,7 +149,7 @@ func (h History) Beyond(e Evidence) History {
 }
 
 // Next returns the cluster of one that follows this history, and the record of the reset that makes it.
-func (h History) Next(cluster quorum.ID, member quorum.Member, now time.Time) (model.Standing, epoch.Reset) {
+func (h History) Next(cluster quorum.ID, member quorum.Member, now time.Time) (model.Roster, epoch.Reset) {
 	next := h.Last
 	next.Epoch, next.ClusterID, next.Members = next.Epoch+1, cluster, quorum.Members{member}
 	reset := epoch.Succeed(cluster, now, h.URLs, h.Overruled)

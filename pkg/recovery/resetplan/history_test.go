@@ -12,8 +12,8 @@ import (
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
-func clusterAt(id quorum.ID, epoch uint64, urls ...string) model.Standing {
-	s := model.Standing{ClusterID: id, Epoch: epoch}
+func clusterAt(id quorum.ID, epoch uint64, urls ...string) model.Roster {
+	s := model.Roster{ClusterID: id, Epoch: epoch}
 	for _, url := range urls {
 		s.Servers = append(s.Servers, model.Server{Node: url, URL: url, Cluster: id})
 	}
@@ -24,7 +24,7 @@ func TestHistoryGoesBeyondEveryEpochAndNamesEveryServer(t *testing.T) {
 	remembered := []state.Contents{{Peers: clusterAt(2, 1, "a"), Epochs: epoch.Record{
 		Reset: epoch.Reset{Former: []string{"former"}}, Rivals: []epoch.Rival{{Cluster: 3, Epoch: 1, URLs: []string{"rival"}}},
 	}}}
-	stored := []model.Standing{clusterAt(1, 0, "a", "b")}
+	stored := []model.Roster{clusterAt(1, 0, "a", "b")}
 
 	restore := NewHistory(remembered, stored, false)
 	require.Equal(t, []string{"a", "b", "rival", "former"}, restore.URLs)
@@ -34,7 +34,7 @@ func TestHistoryGoesBeyondEveryEpochAndNamesEveryServer(t *testing.T) {
 	require.Equal(t, []quorum.ID{3}, reset.Overruled)
 	require.NotContains(t, reset.URLs, "rival")
 
-	checked, err := restore.Check(Survey{Lists: []model.Standing{clusterAt(9, 5, "new")}})
+	checked, err := restore.Check(Survey{Lists: []model.Roster{clusterAt(9, 5, "new")}})
 	require.NoError(t, err)
 	require.EqualValues(t, 5, checked.Last.Epoch)
 	require.Contains(t, checked.URLs, "new")
@@ -42,11 +42,11 @@ func TestHistoryGoesBeyondEveryEpochAndNamesEveryServer(t *testing.T) {
 
 func TestHistoryRefusesToReplaceWhatMayBeServing(t *testing.T) {
 	past := NewHistory([]state.Contents{{Peers: clusterAt(1, 0, "a")}}, nil, false)
-	_, err := past.Check(Survey{Strangers: []string{"b"}})
+	_, err := past.Check(Survey{UnknownCA: []string{"b"}})
 	require.NoError(t, err, "another cluster may have the address by now")
 	past.RotatedSince = true
 	for phrase, s := range map[string]Survey{
-		"CAs from after":     {Strangers: []string{"b"}},
+		"CAs from after":     {UnknownCA: []string{"b"}},
 		"still has a quorum": {QuorumAt: "b"},
 		"cannot find out":    {Clock: errors.New("the clock")},
 		"is fenced":          {Moves: []model.Migration{{Export: model.Export{ID: "e", Cluster: 1, Fenced: true}}}},

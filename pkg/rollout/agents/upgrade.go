@@ -22,7 +22,7 @@ const (
 	// restInterval is how often the agents are looked at while it is nobody's turn.
 	restInterval = 3 * time.Second
 	// patience is how long one step may last before an operator should look into it.
-	patience = 10 * time.Minute
+	stuckAfter = 10 * time.Minute
 )
 
 // An Upgrader has agents follow the declared version. Only the leader steps it.
@@ -71,7 +71,7 @@ func (u *Upgrader) Step(ctx context.Context, spec api.Spec, target release.Targe
 	}
 	if progress == nil || u.last == nil || progress.Message != u.last.Message {
 		u.since = time.Now()
-	} else if progress.Reason == reasonUpgrading && time.Since(u.since) > patience {
+	} else if progress.Reason == reasonUpgrading && time.Since(u.since) > stuckAfter {
 		progress.Halted = true
 	}
 	u.last, u.lastSpec, u.lastAt = progress, spec, time.Now()

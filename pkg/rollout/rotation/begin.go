@@ -101,7 +101,7 @@ func resume(s model.Secrets, request Request) (model.Secrets, error) {
 }
 
 func (r *Rotation) checkWithout(ctx context.Context, nodes []string, reports map[string]agents.Report) error {
-	list, err := r.Cluster.Standing(ctx)
+	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
 		return err
 	}

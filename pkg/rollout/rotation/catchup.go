@@ -45,7 +45,7 @@ func (r *Rotation) CatchUp(ctx context.Context, node string) {
 }
 
 func (r *Rotation) mayStop(ctx context.Context, node string) bool {
-	list, err := r.Cluster.Standing(ctx)
+	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
 		return false
 	}

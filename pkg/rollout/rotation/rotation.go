@@ -29,7 +29,7 @@ import (
 const (
 	callTimeout = 2 * time.Second
 	// patience is how long one step may last before an operator should look into it.
-	patience = 5 * time.Minute
+	stuckAfter = 5 * time.Minute
 )
 
 // The reasons of the Progressing condition.
@@ -49,7 +49,7 @@ func IsReason(reason string) bool {
 type Values struct {
 	Cluster *cluster.Cluster
 	Kube    *kube.Clients
-	Keeper  *identity.Keeper
+	Keeper  *identity.SecretsSync
 	Dir     datadir.Dir
 	// Running are the keys that this server has started with.
 	Running    pki.Authorities
@@ -162,7 +162,7 @@ func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
 		r.message, r.since = p.Message, time.Now()
 		logrus.Infof("Rotation: %s", p.Message)
 	}
-	p.Halted = time.Since(r.since) > patience
+	p.Halted = time.Since(r.since) > stuckAfter
 	return p
 }
 
@@ -196,14 +196,14 @@ func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quoru
 // ask returns the servers that a rotation waits for, and their URLs. A retired one may be off for good, and counts only if it answers.
 // One that was left out counts once it has come back, and has stored the keys with the digest want.
 func (r *Rotation) ask(ctx context.Context, without []string, want string) (servers []Server, urls map[string]string, err error) {
-	list, err := r.Cluster.Standing(ctx)
+	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	entries := list.Current()
-	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Standing{Servers: entries}.URLs(""), serverapi.None{}))
+	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Roster{Servers: entries}.URLs(""), serverapi.None{}))
 	urls = map[string]string{}
 	for _, e := range entries {
 		answer, answers := reports[e.URL]

@@ -27,7 +27,7 @@ type APIServer struct {
 type APIServers []APIServer
 
 // Ask asks each API server whether it is ready, with the credentials in a server's data dir.
-func Ask(ctx context.Context, dir datadir.Dir, cluster model.Standing) (APIServers, error) {
+func Ask(ctx context.Context, dir datadir.Dir, cluster model.Roster) (APIServers, error) {
 	check, err := kube.ReadyCheck(kube.AnyConfig(dir.CA(datadir.ServerCA).Cert, dir.Leaf(datadir.Supervisor)))
 	if err != nil {
 		return nil, err

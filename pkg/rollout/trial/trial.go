@@ -57,7 +57,7 @@ func (t *Trial) Serve(ctx context.Context, mux *serverapi.Mux) {
 }
 
 // Run sees a trial through, and then records the versions that all servers have reached, until ctx ends.
-func (t *Trial) Run(ctx context.Context, seen *watched.Value[cluster.Sighting], registered func() bool) {
+func (t *Trial) Run(ctx context.Context, seen *watched.Value[cluster.Observed], registered func() bool) {
 	if t.Active.Get() && !t.passes(ctx) {
 		return
 	}
@@ -102,7 +102,7 @@ func (t *Trial) passes(ctx context.Context) bool {
 
 // confirm ends the trial. With it ends the restart that quorate itself has caused, so the next is an operator's.
 func (t *Trial) confirm() error {
-	err := errors.Join(t.Releases.Confirm(), state.Open(t.Releases.Shelf.Dir).EndStayOut())
+	err := errors.Join(t.Releases.Confirm(), state.Open(t.Releases.Store.Dir).EndStayOut())
 	t.Active.Set(err != nil)
 	return err
 }
@@ -112,5 +112,5 @@ func (t *Trial) record(reached release.Versions) (err error) {
 	if reached.Quorate == version.Quorate {
 		err = t.Releases.Settle()
 	}
-	return cmp.Or(err, t.Releases.Shelf.RaiseFloor(reached))
+	return cmp.Or(err, t.Releases.Store.RaiseMinVersion(reached))
 }

@@ -30,7 +30,7 @@ func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
 				dir, began := datadir.Dir(t.TempDir()), time.Now()
 				var restarted watched.Value[bool]
 				trial := &Trial{
-					Releases: &release.Host{Shelf: release.Shelf{Dir: dir}},
+					Releases: &release.Host{Store: release.Store{Dir: dir}},
 					Stopping: restarted.Get, Restart: func() { restarted.Set(true) },
 					Ready: func() error {
 						if tc.ready(time.Since(began)) {
@@ -39,12 +39,12 @@ func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
 						return errors.New("not ready")
 					},
 				}
-				require.NoError(t, errors.Join(trial.Releases.Shelf.SetState(release.State{Trial: true}), state.Open(dir).StayOut("removed")))
+				require.NoError(t, errors.Join(trial.Releases.Store.SetState(release.State{Trial: true}), state.Open(dir).StayOut("removed")))
 				trial.Active.Set(true)
-				go trial.Run(t.Context(), &watched.Value[cluster.Sighting]{}, func() bool { return false })
+				go trial.Run(t.Context(), &watched.Value[cluster.Observed]{}, func() bool { return false })
 				time.Sleep(2 * timeLimit) // on the test's own clock
 
-				stored, err := trial.Releases.Shelf.State()
+				stored, err := trial.Releases.Store.State()
 				require.NoError(t, err)
 				require.Equal(t, !tc.kept, restarted.Get())
 				require.Equal(t, !tc.kept, stored.Trial && trial.Active.Get())

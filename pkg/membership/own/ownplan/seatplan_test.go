@@ -244,7 +244,7 @@ func (s *story) ledger() (l quorum.Ledger) {
 		l.Removals = map[string]quorum.Removal{"a": {ID: own[0]}}
 	}
 	if s.is("ledger", "resized") {
-		l.Benched = own
+		l.MadeStandby = own
 	}
 	if s.is("ledger", "evicted") {
 		l.Evicted = own

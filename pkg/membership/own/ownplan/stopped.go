@@ -53,7 +53,7 @@ func (d *decider) afterRemoval(m Member, superseded bool, ledger quorum.Ledger) 
 		// The server heard of the reset late, but it was started after it. That counts as the operator's restart.
 		d.info("Member %s belongs to the cluster as it was before the reset; joining again under a new name", m.Name)
 		d.voted = false
-	case slices.Contains(ledger.Benched, m.ID) && !ordered:
+	case slices.Contains(ledger.MadeStandby, m.ID) && !ordered:
 		d.info("Member %s has left etcd, for the cluster's size or as it was replaced. This server is now a standby.", m.Name)
 		d.voted = false
 		d.Status = Status{Phase: Standby, Text: "standby; serving through the other servers"}

@@ -42,10 +42,10 @@ type Cluster struct {
 }
 
 // Connect returns a Cluster without calling it.
-func Connect(config *rest.Config, patience time.Duration) (c Cluster, err error) {
+func Connect(config *rest.Config, stuckAfter time.Duration) (c Cluster, err error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Timeout, config.WarningHandler = -1, requestTimeout, rest.NoWarnings{} // workers bounds the load
-	c.Patience = patience
+	c.Patience = stuckAfter
 	if c.client, err = dynamic.NewForConfig(config); err == nil {
 		c.discovery, err = discovery.NewDiscoveryClientForConfig(config)
 	}

@@ -36,7 +36,7 @@ type Values struct {
 	Dir  datadir.Dir
 	Node string
 	// Cluster returns the cluster as the server remembers it.
-	Cluster func() model.Standing
+	Cluster func() model.Roster
 	// Restart stops the server at once, and starts it again.
 	Restart func()
 }
@@ -44,7 +44,7 @@ type Values struct {
 // Fence is one server's knowledge of its cluster's moves.
 type Fence struct {
 	Values
-	location watched.Value[serverapi.Whereabouts]
+	location watched.Value[serverapi.Location]
 
 	// mu guards the rest.
 	mu    sync.Mutex
@@ -105,7 +105,7 @@ func (f *Fence) Announce() {
 
 func (f *Fence) announce() {
 	known := f.Cluster()
-	next := serverapi.Whereabouts{Migration: f.known, Origin: known.Origin}
+	next := serverapi.Location{Migration: f.known, Origin: known.Origin}
 	next.Digest = token.Digest(fmt.Sprint(next, known.Serving()))
 	if next.Digest != f.location.Get().Digest {
 		f.location.Set(next)
@@ -134,10 +134,10 @@ func (f *Fence) Serve(mux *serverapi.Mux) {
 	serverapi.Migrate.Serve(mux, f.migrate)
 }
 
-func (f *Fence) locate(ctx context.Context, last string) (serverapi.Whereabouts, error) {
+func (f *Fence) locate(ctx context.Context, last string) (serverapi.Location, error) {
 	ctx, cancel := context.WithTimeout(ctx, locateHold)
 	defer cancel()
-	now, _ := f.location.Await(ctx, func(w serverapi.Whereabouts) bool { return w.Digest != last }) // no news is an answer too
+	now, _ := f.location.Await(ctx, func(w serverapi.Location) bool { return w.Digest != last }) // no news is an answer too
 	return now, nil
 }
 

@@ -15,7 +15,7 @@ import (
 func TestAFenceIsOnDiskBeforeTheServerRestarts(t *testing.T) {
 	dir := datadir.Dir(t.TempDir())
 	var restarts []bool
-	f := New(Values{Dir: dir, Node: "a", Cluster: func() model.Standing { return model.Standing{ClusterID: 1} }, Restart: func() {
+	f := New(Values{Dir: dir, Node: "a", Cluster: func() model.Roster { return model.Roster{ClusterID: 1} }, Restart: func() {
 		stored, err := state.Open(dir).Fence()
 		require.NoError(t, err)
 		restarts = append(restarts, stored.Export.Fenced)
