@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,8 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate.dev/quorate/pkg/base/run"
+	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
@@ -61,7 +64,7 @@ func serverRecord(node string) Record[model.Server] {
 }
 
 // ErrConflict means that a record changed since it was read.
-var ErrConflict = errors.New("another server changed the record first")
+var ErrConflict = run.ErrConflict
 
 // A Record is an etcd key that holds a T as JSON.
 type Record[T any] string
@@ -83,6 +86,36 @@ func (r Record[T]) Get(ctx context.Context, kv clientv3.KV) (Stored[T], error) {
 		err = json.Unmarshal(resp.Kvs[0].Value, &s.Value)
 	}
 	return s, r.wrap(err)
+}
+
+// Cached reads the record from a watched copy. It reports false if that is not current, or the record is absent or unreadable.
+func (r Record[T]) Cached(c mirror.Copy) (value T, ok bool) {
+	kv := c[string(r)]
+	ok = kv != nil && json.Unmarshal(kv.Value, &value) == nil
+	return value, ok
+}
+
+// Update has change edit the record, and writes it if it then differs. After a conflict it begins again with
+// what the other server wrote. Where that calls for a fresh look at more than the record, use Swap.
+func (r Record[T]) Update(ctx context.Context, kv clientv3.KV, change func(*T) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	for {
+		stored, err := r.Get(ctx, kv)
+		if err != nil {
+			return err
+		}
+		before, _ := json.Marshal(stored.Value) // Swap reports a value that has no JSON
+		if err := change(&stored.Value); err != nil {
+			return err
+		}
+		if after, err := json.Marshal(stored.Value); err == nil && bytes.Equal(before, after) {
+			return nil
+		}
+		if err := r.Swap(ctx, kv, stored.Revision, stored.Value); !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
 }
 
 // Swap writes the record if it is still at revision.

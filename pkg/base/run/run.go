@@ -1,4 +1,4 @@
-// Package run starts and stops a part of a server as a condition comes and goes.
+// Package run keeps a part of a server going: in a loop, or for as long as a condition holds.
 package run
 
 import (

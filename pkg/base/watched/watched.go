@@ -30,6 +30,12 @@ func (v *Value[T]) Watch() (T, <-chan struct{}) {
 	return v.value, v.changed
 }
 
+// Changed returns a channel that closes at the next Set.
+func (v *Value[T]) Changed() <-chan struct{} {
+	_, changed := v.Watch()
+	return changed
+}
+
 // Set replaces the value and wakes all who wait.
 func (v *Value[T]) Set(value T) {
 	v.mu.Lock()
@@ -69,6 +75,9 @@ func (b Trigger) Fire() {
 	default:
 	}
 }
+
+// Fired returns the channel on which the loop waits.
+func (b Trigger) Fired() <-chan struct{} { return b }
 
 // Pause waits for d, or less if wake (which may be nil) is ready. It reports
 // whether ctx is still live.
