@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Writes a release archive, a deb and their checksums to dist/, or to DIST.
 # VERSION and ARCH are as for build.sh. BINARY packs a native binary instead of building one.
-# DEB=no leaves the deb out.
+# DEB=no leaves the deb out. QUICK=yes is for tests: it compresses less, and reuses the licence notices of an earlier run.
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
@@ -35,7 +35,18 @@ mkdir "$files"
 install -m 755 "$BINARY" "$files/quorate"
 install -m 755 install.sh "$files"
 install -m 644 LICENSE "$files"
-scripts/notices.sh >"$files/THIRD-PARTY-NOTICES.txt"
+notices=$files/THIRD-PARTY-NOTICES.txt level=6
+if [[ ${QUICK:-} == yes ]]; then
+	kept=${XDG_CACHE_HOME:-$HOME/.cache}/quorate/notices-$(cat go.sum payload/go.sum scripts/notices.sh | sha256sum | cut -c 1-16) level=1
+	if [[ ! -s $kept ]]; then
+		mkdir -p "${kept%/*}"
+		scripts/notices.sh >"$kept.$$"
+		mv "$kept.$$" "$kept"
+	fi
+	cp "$kept" "$notices"
+else
+	scripts/notices.sh >"$notices"
+fi
 cat >"$files/manifest.json" <<JSON
 {
   "format": 1,
@@ -49,7 +60,7 @@ JSON
 # Fixed times and owners make the same input give the same checksums.
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 tar -c -C "$stage" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" "$release" |
-	gzip -n >"$stage/$release.tar.gz"
+	gzip -n "-$level" >"$stage/$release.tar.gz"
 
 results=("$release.tar.gz")
 if [[ ${DEB:-yes} != no ]]; then

@@ -5,11 +5,31 @@
 source "$(dirname "$0")/env.sh"
 
 # Vetting is lint's job. Here it would analyze all of Kubernetes first.
-go_test() { go test -vet=off ${RUN:+-run "$RUN"} "$@"; }
+go_test() {
+	if [[ -n ${stage:-} ]]; then
+		"$gotestsum" --format pkgname --format-hide-empty-pkg --jsonfile "bin/times/$stage.json" -- -vet=off "$@"
+	else
+		go test -vet=off ${RUN:+-run "$RUN"} "$@"
+	fi
+}
+
+# timed STAGE COMMAND... runs a stage of the whole suite. It then prints the time of each test
+# that took over a second, and of the stage, and notes a failure without ending the run.
+timed() {
+	local stage=$1 TIMEFORMAT="$1 took %0lR, and %P%% of a core"
+	shift
+	{
+		heading "$stage"
+		time "$@" || touch bin/times/failed
+		[[ ! -f bin/times/$stage.json ]] ||
+			"$gotestsum" tool slowest --threshold 1s --jsonfile "bin/times/$stage.json" | awk '$2 !~ "/" { print $3, $2 }'
+	} >"bin/times/$stage.log" 2>&1
+	cat "bin/times/$stage.log"
+}
 
 unit() {
 	local packages=${PKG:-}
-	[[ -n $packages ]] || packages=$(go list ./... | grep -v /tests/)
+	[[ -n $packages ]] || packages=$(go list ./... | grep -v /tests/ && echo ./tests/wire)
 	# shellcheck disable=SC2086 # one word for each package
 	go_test $packages
 }
@@ -22,18 +42,32 @@ race() { CGO_ENABLED=1 go_test -race -short ./pkg/...; }
 # Most of their time is spent waiting, so more run at once than there are cores.
 with_binary() {
 	scripts/tools.sh etcdctl >/dev/null
-	scripts/build.sh
+	[[ -n ${stage:-} ]] || scripts/build.sh
 	QUORATE_BIN=$PWD/bin/quorate go_test -count=1 -timeout 60m -parallel $(($(nproc) + 1)) ${RUN:+-v} "$@"
 }
 
+lab_tools() { ((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy helm traefik kine etcd-3.5 mkfs.ext4 >/dev/null; }
+
 # in_lab is with_binary for tests that need root, and skip without it.
 in_lab() {
-	((EUID != 0)) || scripts/tools.sh ip nft iptables containerd haproxy helm traefik kine etcd-3.5 mkfs.ext4 >/dev/null
+	lab_tools
 	with_binary "$@"
 }
 
 # Each of these tests has several hosts with kubelets, so no more run at once than there are cores.
 pods() { in_lab -parallel "$(nproc)" ./tests/pods; }
+
+build_released() {
+	local released
+	released=$(scripts/released.sh) && PAYLOAD=no "$released/scripts/build.sh" || return
+	export QUORATE_RELEASED_BIN=$released/bin/quorate
+}
+
+# build_all links every binary that the tests use, which would otherwise keep a running test waiting.
+build_all() {
+	scripts/build.sh && TAGS=failpoints PAYLOAD=no OUT=bin/failpoints/quorate scripts/build.sh &&
+		VERSION=v0.3.0 scripts/next.sh && build_released
+}
 
 fuzz() {
 	local file target
@@ -46,27 +80,25 @@ case ${1:-} in
 all)
 	unset PKG RUN
 	scripts/tools.sh etcdctl gcc weed prometheus helm kine etcd-3.5 >/dev/null
-	heading "Unit tests"
-	unit
-	heading "Unit tests under the race detector"
-	race
-	heading "Simulation"
-	go_test ./tests/sim
-	heading "End-to-end tests and installation"
-	in_lab -p 2 ./tests/{e2e,install}
-	heading "Pods"
-	pods
+	lab_tools
+	gotestsum=$(scripts/tools.sh gotestsum)
+	rm -rf bin/times && mkdir -p bin/times
+	timed build build_all
+	[[ ! -e bin/times/failed ]] || exit 1
+	timed unit unit
+	timed race race
+	timed simulation go_test ./tests/sim
+	# Tests with real processes mostly wait, so two sets share the cores.
+	timed e2e with_binary ./tests/e2e &
+	timed hosts in_lab -p 1 -parallel "$(nproc)" ./tests/{pods,install,release}
+	wait
 	# Alone, as it holds the cluster to a time.
-	heading "Faults"
-	in_lab ./tests/faults
+	timed faults in_lab ./tests/faults
+	[[ ! -e bin/times/failed ]]
 	;;
 unit) unit ;;
 sim) SEED=${SEED:-$((RANDOM * 32768 + RANDOM + 1))} go_test -count=1 -timeout 0 -tags mutants -v ./tests/sim ;;
-release)
-	released=$(scripts/released.sh)
-	PAYLOAD=no "$released/scripts/build.sh"
-	QUORATE_RELEASED_BIN=$released/bin/quorate with_binary -v ./tests/release
-	;;
+release) build_released && with_binary -v ./tests/release ;;
 e2e) with_binary ./tests/e2e ;;
 pods) pods ;;
 install | faults) in_lab "./tests/$1" ;;

@@ -133,6 +133,7 @@ for tool in "$@"; do
 	qemu-system-aarch64) debian "$tool" qemu-system-arm ;;
 	ip) debian ip iproute2 ;;
 	systemd-nspawn) debian systemd-nspawn systemd-container ;;
+	gotestsum) go_tool gotestsum gotest.tools/gotestsum v1.13.0 ;;
 	kine) go_module kine github.com/k3s-io/kine v0.17.6 ;;
 	etcd-3.5) go_module etcd-3.5 go.etcd.io/etcd/server/v3 v3.5.37 ;;
 	nfpm) go_tool nfpm github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;

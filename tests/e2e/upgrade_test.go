@@ -21,7 +21,7 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-const nextVersion = "v0.3.0"
+const nextVersion = harness.NextVersion
 
 func archiveName(version string) string {
 	return "quorate-" + version + "-linux-" + runtime.GOARCH + ".tar.gz"
@@ -65,8 +65,7 @@ func loggedAt(t *testing.T, s *harness.Server, phrase string) time.Time {
 
 func TestUpgrades(t *testing.T) {
 	t.Parallel()
-	next, releases := harness.Build(t, "next", "VERSION="+nextVersion), t.TempDir()
-	harness.Script(t, "package.sh", "BINARY="+next, "DIST="+releases, "DEB=no")
+	next, releases := harness.NextRelease(t)
 	source := "--release-source=" + releases
 	const restarting, ready = "Restarting as release", "quorate is ready"
 

@@ -168,6 +168,20 @@ func Build(t testing.TB, name string, variables ...string) string {
 	return binary
 }
 
+// NextVersion is that of NextRelease.
+const NextVersion = "v0.3.0"
+
+// NextRelease returns a later release's binary, and a folder of the test's own with its archive.
+func NextRelease(t testing.TB) (binary, releases string) {
+	t.Helper()
+	Script(t, "next.sh", "VERSION="+NextVersion)
+	dir, err := filepath.Abs(filepath.Join("..", "..", "bin", "next"))
+	require.NoError(t, err)
+	releases = t.TempDir()
+	require.NoError(t, os.CopyFS(releases, os.DirFS(filepath.Join(dir, "dist"))))
+	return filepath.Join(dir, "quorate"), releases
+}
+
 // Script runs one of the repository's scripts.
 func Script(t testing.TB, name string, variables ...string) {
 	t.Helper()

@@ -43,7 +43,7 @@ var prepared = sync.OnceValues(func() (string, error) {
 	if _, err := local("scripts/tools.sh", "systemd-nspawn", "ip", "git"); err != nil {
 		return "", err
 	}
-	if _, err := local("env", "BINARY="+binary, "DIST="+dist, "scripts/package.sh"); err != nil {
+	if _, err := local("env", "BINARY="+binary, "DIST="+dist, "QUICK=yes", "scripts/package.sh"); err != nil {
 		return "", err
 	}
 	return local("scripts/rootfs.sh", strings.Fields(packages)...)

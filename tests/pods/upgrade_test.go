@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -26,11 +25,7 @@ func isCordoned(want bool) harness.NodeCheck {
 
 func TestAgentsFollowTheVersion(t *testing.T) {
 	t.Parallel()
-	next, err := filepath.Abs("../../bin/next-with-pods/quorate")
-	require.NoError(t, err)
-	releases := t.TempDir()
-	harness.Script(t, "build.sh", "VERSION=v0.3.0", "PAYLOAD=require", "OUT="+next)
-	harness.Script(t, "package.sh", "BINARY="+next, "DIST="+releases, "DEB=no")
+	_, releases := harness.NextRelease(t)
 
 	n, app := lab.NewNetwork(t, false), buildImage(t)
 	a, b, c := n.Add(t, harness.Full), n.Add(t, harness.Agent), n.Add(t, harness.Agent)

@@ -17,6 +17,7 @@ const (
 )
 
 func TestUpgradeFromTheLastRelease(t *testing.T) {
+	t.Parallel()
 	released, cluster := releasedBinary(t), harness.New(t)
 	cluster.Flags = []string{"--etcd-snapshot-delta-period=200ms"}
 	a, b, c := cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdAndAPI), cluster.Add(t, harness.EtcdOnly)
@@ -107,6 +108,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 }
 
 func TestAnAddonOfTheLastReleaseCanBeDisabled(t *testing.T) {
+	t.Parallel()
 	a := harness.New(t).Add(t, harness.EtcdAndAPI)
 	current, get := a.Binary, []string{"kubectl", "get", "-n", "kube-system", "deployment/coredns"}
 	a.Binary = releasedBinary(t)
