@@ -4,12 +4,75 @@ import (
 	"context"
 	"maps"
 
+	"quorate.dev/quorate/pkg/addons/metricsapi"
+	"quorate.dev/quorate/pkg/addons/netpol"
+	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/clustercopy"
+	"quorate.dev/quorate/pkg/cluster/identity"
 	"quorate.dev/quorate/pkg/kube/controlplane"
+	"quorate.dev/quorate/pkg/kube/node"
 	"quorate.dev/quorate/pkg/membership/selfcheck"
+	"quorate.dev/quorate/pkg/recovery/k3s"
 )
+
+// wireChildren runs Kubernetes's programs.
+func (p *parts) wireChildren() {
+	for _, program := range p.plane.Programs(p.cluster.SocketURL) {
+		if program.Notify = p.checker.Notify; program.Name == controlplane.APIServer {
+			p.add(feature{tier: apiTier, try: vitalLoops{p.apiServer(program)}})
+		} else {
+			p.add(feature{tier: controllersTier, run: loops{run.After(&p.balancer.Current, p.isOwnAPI, p.controller(program))}})
+		}
+	}
+	if !p.cfg.Disable.Agent {
+		p.add(feature{tier: controllersTier, try: vitalLoops{p.runNode}})
+	}
+}
+
+func (p *parts) apiServer(program controlplane.Program) func(context.Context) error {
+	program.Flags[metricsapi.SocketFlag] = p.metricsSocket.URL
+	if !p.plane.HasOwnEncryption() {
+		program.Flags[controlplane.ReloadEncryptionFlag] = "true"
+	}
+	if p.id.Settings.FromK3s {
+		program.Flags["api-audiences"] += "," + k3s.Audience
+	}
+	return func(ctx context.Context) error {
+		if err := p.stepUp(ctx, program); err != nil {
+			return err
+		}
+		p.whileKeyIsCurrent(ctx, func(ctx context.Context) { p.runAPIServer(ctx, program) })
+		return nil
+	}
+}
+
+// controller returns a part that runs the scheduler or the controller manager. The latter starts afresh when a
+// copy's hold ends, as it would otherwise wait for up to 17 minutes before it tries to create a Pod again.
+func (p *parts) controller(program controlplane.Program) func(context.Context) {
+	if program.Name != controlplane.ControllerManager {
+		return program.Run
+	}
+	return func(ctx context.Context) {
+		p.copyHold().Follow(ctx, func(ctx context.Context, _ bool) { program.Run(ctx) })
+	}
+}
+
+func (p *parts) runNode(ctx context.Context) error {
+	if err := identity.IssueToOwnNode(p.cfg, p.id.Issuer()); err != nil {
+		return err
+	}
+	mayRegister := p.onceAPIIsUp(func(ctx context.Context) {
+		p.awaitOwnAPI(ctx)
+		p.metadata.AwaitRegistration(ctx)
+		p.addons.AwaitPolicies(ctx)
+	})
+	return node.Run(ctx, node.Values{
+		Config: &p.cfg.Node, Settings: p.id.Settings, MayRegister: mayRegister, Notify: p.checker.Notify,
+		Policies: netpol.OnNode(p.addons.Runs(config.NetworkPolicy)),
+	})
+}
 
 // runAPIServer starts it once etcd answers, since it would rather exit than wait, and keeps it running until ctx ends.
 func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) {
@@ -37,7 +100,7 @@ func (p *parts) followRetirement(ctx context.Context, program controlplane.Progr
 	// A retired server is about to be switched off, so it leaves the Endpoints of
 	// the kubernetes Service. An API server does that only by stopping.
 	retired := func() (bool, <-chan struct{}) {
-		state, changed := p.seat.State.Watch()
+		state, changed := p.member.State.Watch()
 		return state.Retired, changed
 	}
 	_ = run.Follow(ctx, retired, func(ctx context.Context, retired bool) error { // a program returns no error

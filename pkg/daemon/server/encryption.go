@@ -37,10 +37,6 @@ func (h *host) newEncryption(api *rest.Config) (*encryption.Server, error) {
 	}), err
 }
 
-func (p *parts) leadEncryption(ctx context.Context) {
-	encryption.Leader{Server: p.encryption, Secrets: p.secrets(), Erase: p.members.Scrub}.Run(ctx)
-}
-
-func (p *parts) secrets() encryption.Secrets {
+func (p *parts) storedSecrets() encryption.Secrets {
 	return encryption.Secrets{Etcd: p.cluster.Etcd, API: p.kube.CoreV1()}
 }

@@ -22,6 +22,15 @@ import (
 	"quorate.dev/quorate/pkg/pki"
 )
 
+// wireListeners opens the server API, etcd's local port and the balancer.
+func (p *parts) wireListeners() {
+	f := feature{tier: networkTier, try: vitalLoops{func(ctx context.Context) error { return p.serve(ctx, p.routes(ctx)) }, p.serveEtcdPort}}
+	if p.needsBalancer() {
+		f.try = append(f.try, p.serveBalancer)
+	}
+	p.add(f)
+}
+
 // anonymousLimits leaves room for a long poll from each of the 5,000 Nodes that
 // Kubernetes supports, and at least half of the process's open files to etcd.
 func anonymousLimits(openFiles uint64) connlimit.Limits {
@@ -65,7 +74,7 @@ func (p *parts) serveEtcdPort(ctx context.Context) error {
 	}
 	// It is the member's own address, for as long as there is one.
 	memberless := func() (bool, <-chan struct{}) {
-		state, changed := p.seat.State.Watch()
+		state, changed := p.member.State.Watch()
 		return state.Memberless(), changed
 	}
 	return run.Follow(ctx, memberless, func(ctx context.Context, memberless bool) error {

@@ -15,7 +15,7 @@ import (
 
 // ready returns nil if the server can take traffic, and otherwise why not.
 func (p *parts) ready() error {
-	state := p.seat.State.Get()
+	state := p.member.State.Get()
 	switch {
 	case p.stopping.Load():
 		return errors.New("stopping")
@@ -43,7 +43,7 @@ func (p *parts) hasQuorum() bool { return p.registered.Get() && p.cluster.Seen.G
 func (p *parts) notify(ctx context.Context) {
 	var last string
 	for announced := false; ; {
-		state, changed := p.seat.State.Watch()
+		state, changed := p.member.State.Watch()
 		text, err := state.Text, p.ready()
 		if err != nil && err.Error() != text {
 			text += "; " + err.Error()

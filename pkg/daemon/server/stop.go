@@ -25,24 +25,24 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 		process.NotifyStopping()
 	}
 	if fenced {
-		t.api.Kill()
-		t.controllers.Kill()
+		t[apiTier].Kill()
+		t[controllersTier].Kill()
 	}
-	t.vips.Stop()
+	t[addressTier].Stop()
 	if !fenced {
 		p.stepDown() // at once, so that membership changes go on elsewhere
 		if !p.canDrain() {
-			t.api.Kill()
+			t[apiTier].Kill()
 		}
 	}
-	t.controllers.Stop()
-	t.api.Stop()
-	t.backups.Stop()
+	t[controllersTier].Stop()
+	t[apiTier].Stop()
+	t[backupsTier].Stop()
 	if !fenced {
 		p.stepDown() // leadership may have come back since
 	}
-	t.store.Stop()
-	t.network.Stop()
+	t[storeTier].Stop()
+	t[networkTier].Stop()
 	if err := process.Failure(ctx); err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 
 // keepOut sees to it that a restart which no operator asked for does not bring a removed server back.
 func (p *parts) keepOut() {
-	now := p.seat.State.Get()
+	now := p.member.State.Get()
 	if text, store := (ownplan.Status{Phase: ownplan.Phase(now.Phase), Text: now.Text}).AcrossRestart(); store {
 		if err := state.Open(p.dir).StayOut(text); err != nil {
 			logrus.Warnf("This server may rejoin etcd after its restart: %v", err)
@@ -76,7 +76,7 @@ func (p *parts) restart(cause error) {
 func (p *parts) stepDown() {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if err := p.members.StepDown(ctx); err != nil {
+	if err := p.leader.StepDown(ctx); err != nil {
 		logrus.Warnf("Could not hand etcd's leadership over; the others will elect a leader: %v", err)
 	}
 }

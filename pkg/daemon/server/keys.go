@@ -22,7 +22,7 @@ func (p *parts) watchForNewCAs(ctx context.Context) {
 	}
 }
 
-func (p *parts) leftOut() bool { return p.unknownCA.Load() || p.keeper.LeftOut() }
+func (p *parts) leftOut() bool { return p.unknownCA.Load() || p.secrets.LeftOut() }
 
 func (p *parts) keyProblems() []api.ServerProblem {
 	if !p.leftOut() {
@@ -49,11 +49,11 @@ func (p *parts) whileKeyIsCurrent(ctx context.Context, apiServer func(context.Co
 	}
 	if !p.id.Founding && !p.isOnlyMember() {
 		// It does not wait for its registration, which may need an API server.
-		for !p.cluster.Seen.Get().Serving || !p.keeper.Learn(ctx) {
+		for !p.cluster.Seen.Get().Serving || !p.secrets.Learn(ctx) {
 			if !watched.Pause(ctx, 100*time.Millisecond, nil) {
 				return
 			}
 		}
 	}
-	run.While(ctx, func() (bool, <-chan struct{}) { return !p.keeper.KeyIsOutdated(), nil }, func(ctx context.Context, _ bool) { apiServer(ctx) })
+	run.While(ctx, func() (bool, <-chan struct{}) { return !p.secrets.KeyIsOutdated(), nil }, func(ctx context.Context, _ bool) { apiServer(ctx) })
 }
