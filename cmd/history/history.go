@@ -15,6 +15,7 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/kube/objects"
 	"quorate.dev/quorate/pkg/recovery/history"
 )
@@ -100,10 +101,8 @@ func warnOnce() func(string) {
 	said := map[string]bool{}
 	return func(text string) {
 		if !said[text] {
-			_, _ = fmt.Fprintln(os.Stderr, "Warning:", text)
+			term.Warn(text)
 		}
 		said[text] = true
 	}
 }
-
-func (c call) say(format string, args ...any) { cmdutil.Say(c.Context, format, args...) }

@@ -76,9 +76,9 @@ func open(c call) error {
 				return fmt.Errorf("%w; choose another --write-kubeconfig", err)
 			}
 			for _, note := range notes {
-				c.say("%s", note)
+				cmdutil.Say(c.Context, "%s", note)
 			}
-			c.say("Serving %s, read-only, until Ctrl-C. Its kubeconfig is %s.", found.Point, path)
+			cmdutil.Say(c.Context, "Serving %s, read-only, until Ctrl-C. Its kubeconfig is %s.", found.Point, path)
 			return nil
 		},
 	})

@@ -85,10 +85,10 @@ func choose(c call) (undo.Selection, error) {
 	if errors.Is(err, undo.ErrMissing) {
 		return selection, state.Missing(fate.Ref)
 	} else if err == nil {
-		c.say("Recovering %s as it was at %s%s.", fate.Arguments(), state.Point, why)
+		cmdutil.Say(c.Context, "Recovering %s as it was at %s%s.", fate.Arguments(), state.Point, why)
 		for _, gap := range fate.Gaps {
 			if gap.To.Revision > state.Revision {
-				c.say("%s. A Job that finished then may run again.", gap)
+				cmdutil.Say(c.Context, "%s. A Job that finished then may run again.", gap)
 			}
 		}
 	}
@@ -110,10 +110,10 @@ func recoverObject(c call) error {
 		return err
 	}
 	if going := live.Going(selection); len(going) > 0 && c.Bool("dry-run") {
-		c.say("%s is still being deleted. This is the plan for when it is gone.", going[0])
+		cmdutil.Say(c.Context, "%s is still being deleted. This is the plan for when it is gone.", going[0])
 		live = live.Without(going)
 	} else if len(going) > 0 {
-		c.say("Waiting for the deletion of %s to end.", going[0])
+		cmdutil.Say(c.Context, "Waiting for the deletion of %s to end.", going[0])
 		if live, err = cluster.AwaitGone(ctx, selection, live); err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func recoverObject(c call) error {
 	for _, s := range steps {
 		rows = append(rows, []string{string(s.Action), cmp.Or(s.Namespace, "-"), printers.EscapeTerminal(s.String()), notes(s)})
 	}
-	c.say("\n%s", cmdutil.Table(rows))
+	cmdutil.Say(c.Context, "\n%s", cmdutil.Table(rows))
 	if c.Bool("dry-run") {
 		return summarize(c, steps, "Nothing was changed. A run would restore %d, skip %d and refuse %d.")
 	}
@@ -139,7 +139,7 @@ func summarize(c call, steps []undo.Step, counts string) error {
 		switch {
 		case s.Action == undo.Refuse:
 			refused++
-			c.say("Refused %s: %s", s.Arguments(), notes(s))
+			cmdutil.Say(c.Context, "Refused %s: %s", s.Arguments(), notes(s))
 			continue
 		case s.Writes():
 			restored++
@@ -147,10 +147,10 @@ func summarize(c call, steps []undo.Step, counts string) error {
 			skipped++
 		}
 		if s.Warning {
-			c.say("Note on %s: %s", s.Arguments(), notes(s))
+			cmdutil.Say(c.Context, "Note on %s: %s", s.Arguments(), notes(s))
 		}
 	}
-	if c.say(counts, restored, skipped, refused); refused > 0 {
+	if cmdutil.Say(c.Context, counts, restored, skipped, refused); refused > 0 {
 		return errors.New("not everything can be recovered; remove the causes above, and run this again")
 	}
 	return nil

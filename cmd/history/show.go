@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/recovery/history"
 )
 
@@ -81,7 +82,7 @@ func diff(c call) error {
 	}
 	differing, err := history.Format{Secrets: c.Bool("show-secrets"), Status: c.Bool("all")}.Diff(c.App.Writer, from, to)
 	if err == nil && differing == 0 {
-		_, _ = fmt.Fprintf(os.Stderr, "No difference between %s and %s.\n", from.Point, to.Point)
+		term.Say(os.Stderr, "No difference between %s and %s.", from.Point, to.Point)
 	}
 	return err
 }

@@ -13,7 +13,6 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
-	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/operator"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
@@ -117,12 +116,11 @@ func obstacle(r serverapi.MemberReply) (err error) {
 }
 
 // pursue asks until the requests are met, printing each step and each reason to wait.
-func pursue(c *cli.Context, client *operator.Client, requests []quorum.Request) (quorum.Members, error) {
-	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
-	defer cancel()
+func pursue(c *cli.Context, client *operator.Client, requests []quorum.Request) (after quorum.Members, err error) {
 	var said string
-	for {
-		reply, err := operator.Call(ctx, client, serverapi.Submit, serverapi.MemberRequest{Requests: requests})
+	ended := cmdutil.Follow(c, 200*time.Millisecond, func(ctx context.Context) bool {
+		var reply serverapi.MemberReply
+		reply, err = operator.Call(ctx, client, serverapi.Submit, serverapi.MemberRequest{Requests: requests})
 		for _, step := range reply.Steps {
 			cmdutil.Say(c, "Done: %s", step)
 		}
@@ -130,14 +128,17 @@ func pursue(c *cli.Context, client *operator.Client, requests []quorum.Request) 
 			err = obstacle(reply)
 		}
 		if refusal, ok := errors.AsType[*quorum.Refusal](err); err == nil || serverapi.Final(err) || (ok && refusal.Reason == quorum.LastVoter) {
-			return reply.After, err
+			after = reply.After
+			return true
 		}
 		if ctx.Err() == nil && len(reply.Steps) == 0 && err.Error() != said {
 			said = err.Error()
 			cmdutil.Say(c, "Waiting: %s", said)
 		}
-		if !watched.Pause(ctx, 200*time.Millisecond, nil) {
-			return nil, fmt.Errorf("gave up after %s: %s", c.Duration("timeout"), cmp.Or(said, "no answer came; `quorate member list` shows what was done"))
-		}
+		return false
+	})
+	if !ended {
+		return nil, fmt.Errorf("gave up after %s: %s", c.Duration("timeout"), cmp.Or(said, "no answer came; `quorate member list` shows what was done"))
 	}
+	return after, err
 }

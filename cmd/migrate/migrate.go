@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/cluster/model"
-	"quorate.dev/quorate/pkg/daemon/server"
+	"quorate.dev/quorate/pkg/recovery"
 	"quorate.dev/quorate/pkg/recovery/migrate"
 )
 
@@ -82,7 +82,7 @@ func export(c *cli.Context) error {
 	if to.Store, to.Name, err = store.Split(c.String("to"), 1, backups.Settings.S3); err != nil {
 		return err
 	}
-	id, err := server.Export(c.Context, source, to, slices.Compact(slices.Sorted(slices.Values(newServers))))
+	id, err := recovery.Export(c.Context, source, to, slices.Compact(slices.Sorted(slices.Values(newServers))))
 	if err == nil {
 		cmdutil.Say(c, "Export %s is in %s. Run `quorate migrate restore --from` it on the first new server.", id, to.Store.URL(to.Name))
 	}
@@ -108,7 +108,7 @@ func restore(c *cli.Context) error {
 	case from == "":
 		return errors.New("give --from, the bundle that `quorate migrate export` wrote")
 	}
-	return server.Import(c.Context, cfg, from, c.App.Writer)
+	return recovery.Import(c.Context, cfg, from, c.App.Writer)
 }
 
 type overview struct {
@@ -164,12 +164,8 @@ func abort(c *cli.Context) error {
 		return err
 	}
 	if !c.Bool(confirmFlag) {
-		var answer string
-		if term.IsTerminal(int(os.Stdin.Fd())) {
-			_, _ = fmt.Fprint(c.App.Writer, "If the destination has served, its writes are lost and two clusters run. Has it never served? Type yes: ")
-			_, _ = fmt.Scanln(&answer)
-		}
-		if answer != "yes" {
+		const question = "If the destination has served, its writes are lost and two clusters run. Has it never served?"
+		if !term.IsTerminal(os.Stdin) || term.Ask(c.Context, os.Stdin, c.App.Writer, question) != "yes" {
 			return errors.New("nothing was aborted; make sure that the destination has never served, and give --" + confirmFlag)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/backup/hostbackups"
+	"quorate.dev/quorate/pkg/base/term"
 )
 
 type listing struct {
@@ -59,7 +61,7 @@ func list(c *cli.Context, b *hostbackups.Stores) (err error) {
 		}
 	}
 	slices.SortStableFunc(l.Snapshots, func(a, b listedSnapshot) int { return a.Created.Compare(b.Created) })
-	return errors.Join(cmdutil.Print(c, l, func(w io.Writer) { l.showWithin(w, screenWidth()) }), err)
+	return errors.Join(cmdutil.Print(c, l, func(w io.Writer) { l.showWithin(w, term.Width(os.Stdout)) }), err)
 }
 
 func (l listing) show(w io.Writer) {

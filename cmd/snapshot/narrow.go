@@ -3,26 +3,14 @@ package snapshot
 import (
 	"fmt"
 	"io"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/term"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 )
-
-// screenWidth returns the width of the terminal, or what COLUMNS says, or zero for a script.
-func screenWidth() int {
-	if width, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil && width > 0 {
-		return width
-	}
-	width, _ := strconv.Atoi(os.Getenv("COLUMNS"))
-	return width
-}
 
 // showWithin prints the tables if they fit the width, and otherwise a narrow list for each store.
 func (l listing) showWithin(w io.Writer, width int) {

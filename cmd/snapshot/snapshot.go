@@ -8,8 +8,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -20,6 +18,7 @@ import (
 	"quorate.dev/quorate/pkg/backup/hostbackups"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/term"
 )
 
 // Command returns `quorate etcd-snapshot`.
@@ -70,7 +69,7 @@ func withStores(action func(*cli.Context, *hostbackups.Stores) error) cli.Action
 		}
 		// An s3:// URL uses the settings whether S3 is on or not.
 		if warning := backups.Settings.S3.Warning; warning != "" && !strings.HasPrefix(c.Args().First(), "s3://") {
-			_, _ = fmt.Fprintln(os.Stderr, "Warning:", warning)
+			term.Warn(warning)
 		}
 		return action(c, backups)
 	}

@@ -5,19 +5,18 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
 	humanize "github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/process"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/recovery/reach"
 )
@@ -48,15 +47,10 @@ func run(c *cli.Context) error {
 	if report.Verdict == health.NoQuorum {
 		report = report.WithLogs(reach.Logs(c.Context, client))
 	}
-	if err := cmdutil.Print(c, report, func(w io.Writer) { show(w, report, inColour(w)) }); err != nil {
+	if err := cmdutil.Print(c, report, func(w io.Writer) { show(w, report, term.InColour(w)) }); err != nil {
 		return cli.Exit(err, exitUnknown)
 	}
 	return cli.Exit("", exitCodes[report.Verdict])
-}
-
-func inColour(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
 var headlines = map[health.Verdict]struct{ text, colour string }{

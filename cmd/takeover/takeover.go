@@ -13,9 +13,9 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 
 	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/daemon/agent"
 	"quorate.dev/quorate/pkg/daemon/server"
 	"quorate.dev/quorate/pkg/recovery/takeover"
@@ -84,7 +84,7 @@ func run(c *cli.Context, installer string) error {
 		Check: own.Bool("check"), NoInstall: own.Bool("no-install"), Rehearsal: own.Bool("rehearsal"), AcceptOlder: own.Bool("accept-older-data"),
 		Installer: installer, Out: c.App.Writer,
 	}
-	if !own.Bool("yes") && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
+	if !own.Bool("yes") && term.IsTerminal(os.Stdin, os.Stdout) {
 		o.Terminal = os.Stdin
 	}
 	// An SSH session may end when the host's network is cleared, which must not leave it with neither service.

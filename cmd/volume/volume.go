@@ -7,20 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	xterm "golang.org/x/term"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cli-runtime/pkg/printers"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/addons/localpath"
-	"quorate.dev/quorate/pkg/base/term"
 )
 
 const (
@@ -130,7 +126,7 @@ func purge(c *cli.Context) error {
 	if _, _ = io.WriteString(c.App.Writer, table(doomed)); len(doomed) == 0 {
 		return nil
 	}
-	if xterm.IsTerminal(int(os.Stdin.Fd())) && !term.GoAhead(c.Context, os.Stdin, c.App.Writer) {
+	if !cmdutil.Confirmed(c) {
 		return errors.New("that was not confirmed; nothing was erased")
 	}
 	for _, r := range doomed {
@@ -139,12 +135,12 @@ func purge(c *cli.Context) error {
 		}
 	}
 	left := slices.Clone(doomed)
-	if wait.PollUntilContextTimeout(c.Context, pollInterval, c.Duration("timeout"), false, func(ctx context.Context) (bool, error) {
+	if !cmdutil.Follow(c, pollInterval, func(ctx context.Context) bool {
 		if now, err := records.List(ctx); err == nil {
 			left = slices.DeleteFunc(left, func(r localpath.Record) bool { return !slices.ContainsFunc(now, r.Same) })
 		}
-		return len(left) == 0, nil
-	}) != nil {
+		return len(left) == 0
+	}) {
 		return fmt.Errorf("%d of %d are not erased yet; Node %s erases its own once it runs, with the add-on local-storage", len(left), len(doomed), left[0].Node)
 	}
 	cmdutil.Say(c, "Erased %d.", len(doomed))

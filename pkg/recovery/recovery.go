@@ -8,15 +8,13 @@ package recovery
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 
-	"golang.org/x/term"
-
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/cluster/state"
 	"quorate.dev/quorate/pkg/etcd"
 )
@@ -56,13 +54,13 @@ func Reset(ctx context.Context, cfg *config.Server, in, out *os.File) error {
 		return err
 	}
 	defer h.claim.Close()
-	if term.IsTerminal(int(in.Fd())) && term.IsTerminal(int(out.Fd())) {
+	if term.IsTerminal(in, out) {
 		h.terminal = in
 	}
 	return run(h, ctx)
 }
 
-func (h *host) say(format string, args ...any) { _, _ = fmt.Fprintf(h.out, format+"\n", args...) }
+func (h *host) say(format string, args ...any) { term.Say(h.out, format, args...) }
 
 // scratch returns a folder that exists, on the disk that holds the member's data or will.
 func (h *host) scratch() string {

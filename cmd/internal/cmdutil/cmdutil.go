@@ -87,8 +87,3 @@ func Table(rows [][]string) string {
 	_ = w.Flush()
 	return out.String()
 }
-
-// Say prints one line of a command's output.
-func Say(c *cli.Context, format string, args ...any) {
-	_, _ = fmt.Fprintf(c.App.Writer, format+"\n", args...)
-}

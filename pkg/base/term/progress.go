@@ -5,7 +5,6 @@ import (
 
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
-	"golang.org/x/term"
 )
 
 // A Bar counts bytes.
@@ -16,7 +15,7 @@ type Bar struct {
 
 // NewBar returns a bar that shows on out, if that is a terminal.
 func NewBar(out *os.File, label string) *Bar {
-	if !term.IsTerminal(int(out.Fd())) {
+	if !IsTerminal(out) {
 		return &Bar{}
 	}
 	screen := mpb.New(mpb.WithOutput(out), mpb.WithWidth(40))

@@ -84,7 +84,7 @@ type run struct {
 	secret string
 }
 
-func (r *run) say(format string, args ...any) { _, _ = fmt.Fprintf(r.Out, format+"\n", args...) }
+func (r *run) say(format string, args ...any) { term.Say(r.Out, format, args...) }
 
 func (r *run) goAhead(ctx context.Context) error {
 	if r.Terminal != nil && !term.GoAhead(ctx, r.Terminal, r.Out) {
