@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/xrash/smetrics"
 )
 
 // Nearest returns the candidate that word is most likely a slip for, or "" if none is close.
@@ -28,25 +30,7 @@ func Nearest(word string, candidates []string) string {
 }
 
 // editDistance counts the insertions, deletions and changes between a and b.
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			change := diagonal
-			if a[i] != b[j] {
-				change++
-			}
-			diagonal = row[j+1]
-			row[j+1] = min(change, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
-}
+func editDistance(a, b string) int { return smetrics.WagnerFischer(a, b, 1, 1, 1) }
 
 var nameStart = regexp.MustCompile(`^[\w.-]{0,40}`)
 
