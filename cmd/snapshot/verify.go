@@ -62,7 +62,7 @@ func verify(c *cli.Context, b *hostbackups.Stores) (err error) {
 	err = cmdutil.Print(c, v, func(io.Writer) {
 		cmdutil.Say(c, "Reached %s with %d keys, from %s and %d deltas.", v.Point, v.Keys, v.Snapshot, v.Deltas)
 		if len(v.Suspects) > 0 {
-			cmdutil.Say(c, "%s", recovery.SuspectWarning(v.Suspects))
+			cmdutil.Say(c, "Warning: %s", recovery.SuspectWarning(v.Suspects))
 		}
 		if !v.TokenChecked {
 			cmdutil.Say(c, "A restore also needs the cluster's token; give --token to check it.")

@@ -75,7 +75,7 @@ func (p plan) describe(now time.Time) (lines []string) {
 		add("Warning: %v; other files took its place.", skipped)
 	}
 	if len(p.suspects) > 0 {
-		add("%s", SuspectWarning(p.suspects))
+		add("Warning: %s", SuspectWarning(p.suspects))
 	}
 	if !p.request.Copy {
 		lines = append(lines, slices.Concat(p.describeKeys(), p.describeTokens())...)
@@ -85,7 +85,7 @@ func (p plan) describe(now time.Time) (lines []string) {
 
 // SuspectWarning says that a restore rests on files which a corrupt member may have written.
 func SuspectWarning(files []string) string {
-	return fmt.Sprintf("Warning: this rests on %s; use another server's backups if you can.", describeSuspects(files))
+	return fmt.Sprintf("this rests on %s; use another server's backups if you can.", describeSuspects(files))
 }
 
 func describeSuspects(files []string) string {

@@ -174,6 +174,6 @@ func (s *Source) report(damaged []error, suspects []string) {
 		}
 	}
 	if len(suspects) > 0 {
-		s.warn(strings.TrimPrefix(recovery.SuspectWarning(suspects), "Warning: "))
+		s.warn(recovery.SuspectWarning(suspects))
 	}
 }
