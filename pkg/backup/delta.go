@@ -78,7 +78,11 @@ func (b *batch) add(c Change) error {
 	b.last = c.Point
 	b.records = binary.AppendUvarint(b.records, uint64(c.Revision))
 	b.records = binary.AppendUvarint(b.records, uint64(c.Time.UnixMilli()))
-	b.records = append(b.records, map[bool]byte{true: 1}[c.Late])
+	var late byte
+	if c.Late {
+		late = 1
+	}
+	b.records = append(b.records, late)
 	b.records = binary.AppendUvarint(b.records, uint64(len(c.Events)))
 	for _, e := range c.Events {
 		e = &mvccpb.Event{Type: e.Type, Kv: e.Kv} // other watchers share the original, and may add the old value

@@ -32,7 +32,11 @@ func parseRef(text string) objects.Ref {
 	if !ok {
 		kind = objects.Kind{GroupResource: schema.ParseGroupResource(word), Namespaced: true}
 	}
-	return objects.Ref{Resource: kind.GroupResource, Name: name, Namespace: map[bool]string{true: "shop"}[kind.Namespaced]}
+	r := objects.Ref{Resource: kind.GroupResource, Name: name}
+	if kind.Namespaced {
+		r.Namespace = "shop"
+	}
+	return r
 }
 
 // parseWorld reads lines of KIND/NAME and YAML. An object's UID is its name, unless it has one.
