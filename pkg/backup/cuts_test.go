@@ -69,7 +69,7 @@ func TestCutsBeginWithEarlierTimelinesAndSpareOtherClusters(t *testing.T) {
 		}
 		return names
 	}
-	add("stranger", Timeline{Fingerprint: "def", Cluster: 9}, 1)
+	add("foreign", Timeline{Fingerprint: "def", Cluster: 9}, 1)
 	add("earlier", Timeline{Fingerprint: "abc", Cluster: 1}, 2)
 	require.Empty(t, first(), "it is the cluster's only snapshot")
 	add("old", own, 5)

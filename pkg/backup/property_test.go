@@ -117,11 +117,11 @@ func TestRetentionKeepsEveryMomentSinceTheOldestKeptRound(t *testing.T) {
 				}
 			},
 			"": func(t *rapid.T) {
-				var floor int64
+				var oldest int64
 				if len(h.rounds) >= keep {
-					floor = h.rounds[len(h.rounds)-keep]
+					oldest = h.rounds[len(h.rounds)-keep]
 				}
-				want := slices.DeleteFunc(h.restorable(), func(revision int64) bool { return revision < floor })
+				want := slices.DeleteFunc(h.restorable(), func(revision int64) bool { return revision < oldest })
 				expired := NewCatalog(h.files).Expired(testTimeline, keep)
 				h.files = slices.DeleteFunc(h.files, func(f store.File) bool { return slices.Contains(expired, f.Name) })
 				require.Subset(t, h.restorable(), want)
@@ -135,7 +135,7 @@ func TestRetentionKeepsEveryMomentSinceTheOldestKeptRound(t *testing.T) {
 				}
 				require.Len(t, rounds, min(keep, len(h.rounds)))
 				require.LessOrEqual(t, compacted, 1)
-				require.False(t, slices.ContainsFunc(chain.Deltas, func(d Delta) bool { return d.Last.Revision <= floor }))
+				require.False(t, slices.ContainsFunc(chain.Deltas, func(d Delta) bool { return d.Last.Revision <= oldest }))
 			},
 		})
 	})

@@ -203,7 +203,7 @@ func TestClustersAndTimelinesInOneStoreStayApart(t *testing.T) {
 		defer found.Close()
 		return found.Revision
 	}
-	stranger, next := share(Timeline{Fingerprint: "def", Cluster: 2}, 4), share(Timeline{Fingerprint: "abc", Epoch: 1, Cluster: 3}, 99)
+	foreign, next := share(Timeline{Fingerprint: "def", Cluster: 2}, 4), share(Timeline{Fingerprint: "abc", Epoch: 1, Cluster: 3}, 99)
 	_, err := first.restore(config.Target{})
 	require.ErrorContains(t, err, "several clusters")
 	require.EqualValues(t, 5, reached(first.settings.Dir, "def", 0))
@@ -217,18 +217,18 @@ func TestClustersAndTimelinesInOneStoreStayApart(t *testing.T) {
 	_, err = next.Prune(t.Context())
 	require.NoError(t, err)
 	require.Empty(t, first.chain().Spans(), "an earlier timeline that ends at the reset ages out")
-	require.Len(t, stranger.chain().Spans(), 1)
+	require.Len(t, foreign.chain().Spans(), 1)
 }
 
-func TestKeeperGoesOnFromANewSnapshotAfterCompaction(t *testing.T) {
+func TestSchedulerGoesOnFromANewSnapshotAfterCompaction(t *testing.T) {
 	r := threeDeltas(t, func(b *config.Backup) { b.DeltaPeriod = 5 * time.Millisecond })
 	r.db.put(10)
 	compacted, err := r.db.Compact(traceutil.TODO(), 40)
 	require.NoError(t, err)
 	<-compacted
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	var keeper sync.WaitGroup
-	keeper.Go(func() { r.Run(ctx) })
+	var scheduler sync.WaitGroup
+	scheduler.Go(func() { r.Run(ctx) })
 	_, err = r.Status.Await(ctx, func(s Status) bool { return s.Saved.Revision == 41 })
 	require.NoError(t, err)
 	r.db.put(3)
@@ -236,7 +236,7 @@ func TestKeeperGoesOnFromANewSnapshotAfterCompaction(t *testing.T) {
 	require.NoError(t, err)
 	r.db.put(1)
 	cancel()
-	keeper.Wait()
+	scheduler.Wait()
 	require.Len(t, r.chain().Spans(), 2)
 	r.requireRestores(45) // saved as it stopped
 }

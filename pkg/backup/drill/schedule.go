@@ -54,9 +54,9 @@ func (r record) due(interval time.Duration, started, snapshot, now time.Time) ti
 // A Schedule drills one store.
 type Schedule struct {
 	Job
-	Keeper *backup.Scheduler
-	Member Contents
-	Etcd   clientv3.KV
+	Scheduler *backup.Scheduler
+	Member    Contents
+	Etcd      clientv3.KV
 	// Turn is shared by a server's schedules, whose drills may not fit on its disk together.
 	Turn *sync.Mutex
 	// Last is set to the latest result.
@@ -66,14 +66,14 @@ type Schedule struct {
 // Run drills until ctx ends.
 func (s Schedule) Run(ctx context.Context) {
 	defer s.Last.Set(api.Drill{})
-	key := cluster.Record[record](cluster.Prefix + "drills/folder/" + s.Keeper.Node)
+	key := cluster.Record[record](cluster.Prefix + "drills/folder/" + s.Scheduler.Node)
 	if s.S3 {
 		key = cluster.Prefix + "drills/s3"
 	}
 	var r record
 	var trouble logging.Once
 	for started, read := time.Now(), false; s.Settings.DrillInterval > 0 && watched.Pause(ctx, checkInterval, nil); {
-		status := s.Keeper.Status.Get()
+		status := s.Scheduler.Status.Get()
 		if !read {
 			stored, err := key.Get(ctx, s.Etcd)
 			if r, read = stored.Value, err == nil; r.Cluster != s.Timeline.Cluster || r.Store != status.Store { // from before a restore, or other settings
@@ -99,13 +99,13 @@ func (s Schedule) drill(ctx context.Context, key cluster.Record[record], before 
 	if r.Began = time.Now(); key.Put(ctx, s.Etcd, r) != nil { // without a quorum there is nothing to compare with
 		return before
 	}
-	s.Revision = s.Keeper.Status.Get().Saved.Revision
+	s.Revision = s.Scheduler.Status.Get().Saved.Revision
 	live, unread := liveDigest(ctx, s.Member, s.Revision) // first, as etcd keeps a revision for only minutes
 	result, message := judge(s.inChild(ctx), live, unread)
 	if ctx.Err() != nil {
 		return r
 	}
-	r.Last = api.Drill{Node: s.Keeper.Node, Store: r.Store, Time: metav1.Now().Rfc3339Copy(), Result: result, Revision: s.Revision, Message: message}
+	r.Last = api.Drill{Node: s.Scheduler.Node, Store: r.Store, Time: metav1.Now().Rfc3339Copy(), Result: result, Revision: s.Revision, Message: message}
 	s.Last.Set(r.Last)
 	log := logrus.Infof
 	if result == api.DrillFailed || result == api.DrillSkipped {

@@ -50,14 +50,14 @@ type Values struct {
 type Controller struct {
 	Values
 	clock backup.Clock
-	// keepers holds that of the folder and that of S3, each while it runs.
-	keepers [2]watched.Value[*backup.Scheduler]
-	// drills holds the latest of each, while its keeper runs.
+	// schedulers holds that of the folder and that of S3, each while it runs.
+	schedulers [2]watched.Value[*backup.Scheduler]
+	// drills holds the latest of each, while its scheduler runs.
 	drills   [2]watched.Value[api.Drill]
 	drilling sync.Mutex
 	// keptUntil holds when each last stopped, in Unix milliseconds.
 	keptUntil [2]atomic.Int64
-	// idle is the last listing of the folder while it has no keeper.
+	// idle is the last listing of the folder while it has no scheduler.
 	idle atomic.Pointer[idleFolder]
 }
 
@@ -94,7 +94,7 @@ func (c *Controller) votes(m *etcd.Member) bool {
 	return listed && !self.Learner
 }
 
-// keep runs the Keeper of one store whenever the server's member is fit to.
+// keep runs the Scheduler of one store whenever the server's member is fit to.
 func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
 	fitMember := func() (*etcd.Member, <-chan struct{}) {
 		m, changed := c.Cluster.Local.Watch()
@@ -111,15 +111,15 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 				trouble.Warnf("Cannot back up: %v", err)
 				return
 			}
-			keeper := backup.NewScheduler(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
-			c.keepers[store].Set(keeper)
-			defer c.keepers[store].Set(nil)
+			scheduler := backup.NewScheduler(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+			c.schedulers[store].Set(scheduler)
+			defer c.schedulers[store].Set(nil)
 			var drills sync.WaitGroup
 			defer drills.Wait()
-			schedule := drill.Schedule{Keeper: keeper, Member: m, Etcd: c.Cluster.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
-			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: keeper.Timeline, S3: store > 0}
+			schedule := drill.Schedule{Scheduler: scheduler, Member: m, Etcd: c.Cluster.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
+			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: scheduler.Timeline, S3: store > 0}
 			drills.Go(func() { schedule.Run(ctx) })
-			keeper.Run(ctx)
+			scheduler.Run(ctx)
 			c.keptUntil[store].Store(time.Now().UnixMilli())
 		}, time.Second)
 	})
@@ -164,7 +164,7 @@ func (c *Controller) MarkSuspect(ctx context.Context, m *etcd.Member, since time
 	until := backup.Point{Revision: m.Revision(), Time: time.Now()}
 	for i, w := range writers {
 		ownFolder := i == 0 && !c.Settings.Disabled
-		wroteDeltas := ownFolder || c.keepers[i].Get() != nil || c.keptUntil[i].Load() > since.UnixMilli()
+		wroteDeltas := ownFolder || c.schedulers[i].Get() != nil || c.keptUntil[i].Load() > since.UnixMilli()
 		err = errors.Join(err, w.MarkSuspect(ctx, since, until, wroteDeltas))
 	}
 	return err
@@ -182,8 +182,8 @@ func (s source) Snapshot(ctx context.Context) (io.ReadCloser, error) {
 // Rescan has the stores looked at again, after a command has changed them.
 func (c *Controller) Rescan() {
 	c.idle.Store(nil)
-	for i := range c.keepers {
-		if k := c.keepers[i].Get(); k != nil {
+	for i := range c.schedulers {
+		if k := c.schedulers[i].Get(); k != nil {
 			k.Rescan()
 		}
 	}
@@ -201,8 +201,8 @@ func (c *Controller) primary() int {
 func (c *Controller) Backups() health.Backups {
 	leads := c.Cluster.Local.Get().Leads()
 	all := health.Backups{Off: leads && c.Settings.Disabled, Readable: c.readable()}
-	for i := range c.keepers {
-		if k := c.keepers[i].Get(); k != nil {
+	for i := range c.schedulers {
+		if k := c.schedulers[i].Get(); k != nil {
 			status := k.Status.Get()
 			all.Stores = append(all.Stores, health.Store{
 				Node: c.Node, URL: status.Store, Primary: leads && i == c.primary(), Failure: c.failure(status, time.Now()),

@@ -72,12 +72,12 @@ func (c *Controller) leases() map[string]lease {
 	if c.Settings.Disabled || period == 0 {
 		want[names.LeaseDeltaSnapshot] = lease{}
 	}
-	keeper := c.keepers[c.primary()].Get()
-	if keeper == nil || keeper.Status.Get().Full.Revision == 0 {
+	scheduler := c.schedulers[c.primary()].Get()
+	if scheduler == nil || scheduler.Status.Get().Full.Revision == 0 {
 		return want
 	}
-	status := keeper.Status.Get()
-	want[names.LeaseFullSnapshot] = lease{status.Full.Revision, status.Full.Time.UnixMilli(), keeper.Interval(status.Full.Time)}
+	status := scheduler.Status.Get()
+	want[names.LeaseFullSnapshot] = lease{status.Full.Revision, status.Full.Time.UnixMilli(), scheduler.Interval(status.Full.Time)}
 	if period > 0 {
 		want[names.LeaseDeltaSnapshot] = lease{status.Saved.Revision, status.Checked.UnixMilli(), 2*period + stallSlack}
 	}

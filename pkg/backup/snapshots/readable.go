@@ -12,8 +12,8 @@ import (
 // followEncryption has each store take a snapshot once etcd holds no Secret in the clear any more.
 func (c *Controller) followEncryption() {
 	before := c.ReadableBefore()
-	for i := range c.keepers {
-		if k := c.keepers[i].Get(); k != nil && before > k.ReadableBefore.Load() && k.Source.Revision() >= before {
+	for i := range c.schedulers {
+		if k := c.schedulers[i].Get(); k != nil && before > k.ReadableBefore.Load() && k.Source.Revision() >= before {
 			k.ReadableBefore.Store(before)
 			k.Rescan()
 		}
@@ -31,12 +31,12 @@ func (c *Controller) readable() (all []health.Readable) {
 			all = append(all, found)
 		}
 	}
-	for i := range c.keepers {
-		if k := c.keepers[i].Get(); k != nil {
+	for i := range c.schedulers {
+		if k := c.schedulers[i].Get(); k != nil {
 			add(k.Store.URL(""), k.Status.Get().Readable)
 		}
 	}
-	if c.keepers[0].Get() != nil {
+	if c.schedulers[0].Get() != nil {
 		c.idle.Store(nil)
 	} else if before := c.ReadableBefore(); before > 0 {
 		folder := store.Folder(c.Settings.Dir)

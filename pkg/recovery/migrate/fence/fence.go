@@ -41,7 +41,7 @@ type Values struct {
 	Restart func()
 }
 
-// Fence is one server's knowledge of its cluster's moves.
+// Fence is what one server knows of its cluster's moves.
 type Fence struct {
 	Values
 	location watched.Value[serverapi.Location]
