@@ -2,10 +2,6 @@ package kube
 
 import (
 	"context"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 )
 
 // A Component is one thing that quorate puts in place. Both methods can be run twice.
@@ -16,13 +12,4 @@ type Component interface {
 	Destroy(ctx context.Context) error
 	// OnMissing calls missing whenever one of its objects is found not to exist, until ctx ends.
 	OnMissing(ctx context.Context, missing func())
-}
-
-// OnMissing calls missing whenever an object is found not to exist, until ctx ends.
-func (c *Clients) OnMissing(ctx context.Context, kind schema.GroupVersionKind, name cache.ObjectName, missing func()) {
-	c.Watch(ctx, kind, name, func(_ *unstructured.Unstructured, exists bool) {
-		if !exists {
-			missing()
-		}
-	})
 }

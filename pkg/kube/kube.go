@@ -44,9 +44,9 @@ type Clients struct {
 	Apply        apply.Apply
 	Events       record.EventRecorder
 
-	// Watcher and DynamicWatcher are without the timeout, which would cut their watches.
+	// Watcher and dynamicWatcher are without the timeout, which would cut their watches.
 	Watcher        kubernetes.Interface
-	DynamicWatcher dynamic.Interface
+	dynamicWatcher dynamic.Interface
 
 	// resources holds the resource of each kind that has been looked up.
 	resources   *sync.Map
@@ -96,7 +96,7 @@ func New(config *rest.Config, node string) (*Clients, error) {
 	if c.Watcher, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
 	}
-	if c.DynamicWatcher, err = dynamic.NewForConfig(config); err != nil {
+	if c.dynamicWatcher, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
 	c.Apply = apply.New(clientset.Discovery(), adopt.Clients(c.Dynamic))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -19,10 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 
 	"quorate.dev/quorate/pkg/apis/helm/v1"
 	"quorate.dev/quorate/pkg/kube"
@@ -79,27 +78,22 @@ func (c *Controller) Run(ctx context.Context) {
 }
 
 func (c *Controller) watch(ctx context.Context, resource schema.GroupVersionResource, queue workqueue.TypedRateLimitingInterface[cache.ObjectName]) {
-	add := func(object any) {
-		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
-			queue.Forget(name)
-			queue.Add(name)
-		}
+	informer := c.Kube.Untyped(resource)
+	// A chart is read afresh for each Job, so only its metadata is kept.
+	informer.Trim = func(u *unstructured.Unstructured) *unstructured.Unstructured {
+		delete(u.Object, "spec")
+		return u
 	}
-	informer := dynamicinformer.NewFilteredDynamicInformer(c.Kube.DynamicWatcher, resource, "", 0, nil, nil).Informer()
-	// Neither call fails before the informer runs. A chart is read afresh for each Job, so only its metadata is kept.
-	_ = informer.SetTransform(func(object any) (any, error) {
-		if u, ok := object.(*unstructured.Unstructured); ok {
-			delete(u.Object, "spec")
-		}
-		return object, nil
+	informer.Same = sameInputs
+	informer.Follow(ctx, &unstructured.Unstructured{}, func(change kube.Change[*unstructured.Unstructured]) {
+		queue.Forget(change.Name)
+		queue.Add(change.Name)
 	})
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: add, DeleteFunc: add, UpdateFunc: func(before, after any) {
-		old, now := before.(*unstructured.Unstructured), after.(*unstructured.Unstructured)
-		if old.GetUID() != now.GetUID() || old.GetGeneration() != now.GetGeneration() || !equality.Semantic.DeepEqual(old.GetAnnotations(), now.GetAnnotations()) {
-			add(now)
-		}
-	}})
-	go informer.RunWithContext(klog.NewContext(ctx, klog.Logger{}))
+}
+
+// sameInputs is true for an update of the status or the finalizers, such as the Controller's own.
+func sameInputs(old, now *unstructured.Unstructured) bool {
+	return old.GetUID() == now.GetUID() && old.GetGeneration() == now.GetGeneration() && maps.Equal(old.GetAnnotations(), now.GetAnnotations())
 }
 
 func get[T any](ctx context.Context, clients *kube.Clients, resource schema.GroupVersionResource, name cache.ObjectName) (*T, error) {

@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
-	"quorate.dev/quorate/pkg/kube/cached"
 )
 
 const (
@@ -41,28 +40,28 @@ type Controller struct {
 }
 
 type copies struct {
-	claims  cached.List[*corev1.PersistentVolumeClaim]
-	volumes cached.List[*corev1.PersistentVolume]
-	classes cached.List[*storagev1.StorageClass]
-	config  cached.List[*corev1.ConfigMap]
-	records cached.List[*corev1.ConfigMap]
+	claims  kube.Cache[*corev1.PersistentVolumeClaim]
+	volumes kube.Cache[*corev1.PersistentVolume]
+	classes kube.Cache[*storagev1.StorageClass]
+	config  kube.Cache[*corev1.ConfigMap]
+	records kube.Cache[*corev1.ConfigMap]
 }
 
 // Run lets hosts have tasks until ctx ends. While leads is true, it also sees to the claims and volumes that no host will.
 func (c *Controller) Run(ctx context.Context, leads func() bool) {
 	wake, core := watched.NewTrigger(), c.Kube.Watcher.CoreV1().RESTClient()
 	all := &copies{
-		claims:  cached.Source[*corev1.PersistentVolumeClaim]{Client: core, Resource: "persistentvolumeclaims"}.Start(ctx, &corev1.PersistentVolumeClaim{}, wake.Fire),
-		volumes: cached.Source[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes"}.Start(ctx, &corev1.PersistentVolume{}, wake.Fire),
-		classes: cached.Source[*storagev1.StorageClass]{Client: c.Kube.Watcher.StorageV1().RESTClient(), Resource: "storageclasses"}.Start(ctx, &storagev1.StorageClass{}, wake.Fire),
-		config: cached.Source[*corev1.ConfigMap]{
+		claims:  kube.Informer[*corev1.PersistentVolumeClaim]{Client: core, Resource: "persistentvolumeclaims"}.Start(ctx, &corev1.PersistentVolumeClaim{}, wake.Fire),
+		volumes: kube.Informer[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes"}.Start(ctx, &corev1.PersistentVolume{}, wake.Fire),
+		classes: kube.Informer[*storagev1.StorageClass]{Client: c.Kube.Watcher.StorageV1().RESTClient(), Resource: "storageclasses"}.Start(ctx, &storagev1.StorageClass{}, wake.Fire),
+		config: kube.Informer[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.NewObjectName(metav1.NamespaceSystem, configMap),
 		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
-		records: cached.Source[*corev1.ConfigMap]{
+		records: kube.Informer[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.ObjectName{Namespace: metav1.NamespaceSystem}, Labels: LabelRecord,
 		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
 	}
-	if !cached.Await(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, all.records.Synced, c.Kube.Nodes.Informer().HasSynced) {
+	if !kube.AwaitSync(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, all.records.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
 	defer c.copies.Set(nil)

@@ -19,7 +19,6 @@ import (
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
-	"quorate.dev/quorate/pkg/kube/cached"
 )
 
 const (
@@ -44,7 +43,7 @@ type API struct {
 
 // Scrape reads the kubelets until ctx ends, with the API server's own credentials for them.
 func (a *API) Scrape(ctx context.Context, credentials *tls.Config) {
-	if !cached.Await(ctx, a.Kube.Nodes.Informer().HasSynced) {
+	if !kube.AwaitSync(ctx, a.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
 	client := &http.Client{

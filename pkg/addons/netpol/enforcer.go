@@ -22,7 +22,7 @@ import (
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
-	"quorate.dev/quorate/pkg/kube/cached"
+	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/kube/node/firewall"
 )
 
@@ -103,7 +103,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 type term struct {
 	*Enforcer
 	wake     watched.Trigger
-	policies cached.List[*networkingv1.NetworkPolicy]
+	policies kube.Cache[*networkingv1.NetworkPolicy]
 	watch    *podsAndNamespaces
 	// stopWatching ends that watch, and the one on the table.
 	stopWatching context.CancelFunc
@@ -120,7 +120,7 @@ type term struct {
 
 func (e *Enforcer) enforce(ctx context.Context) {
 	t := &term{Enforcer: e, wake: watched.NewTrigger()}
-	if t.policies = watchPolicies(ctx, e.Client, t.changed); !cached.Await(ctx, t.policies.Synced) {
+	if t.policies = watchPolicies(ctx, e.Client, t.changed); !kube.AwaitSync(ctx, t.policies.Synced) {
 		return
 	}
 	var trouble logging.Once
@@ -198,7 +198,7 @@ func (t *term) observe(ctx context.Context) error {
 		t.stopWatching = stop
 		go t.watchTable(watching)
 		t.stale.Store(true)
-		if !cached.Await(ctx, t.watch.pods.Synced, t.watch.namespaces.Synced) {
+		if !kube.AwaitSync(ctx, t.watch.pods.Synced, t.watch.namespaces.Synced) {
 			return ctx.Err()
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"quorate.dev/quorate/pkg/kube/cached"
+	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/kube/node/cri"
 )
 
@@ -24,12 +24,12 @@ type Sandboxes = map[cri.Pod][]netip.Addr
 
 // podsAndNamespaces are copied only while a policy exists, as in a large cluster they are many.
 type podsAndNamespaces struct {
-	pods       cached.List[*corev1.Pod]
-	namespaces cached.List[*corev1.Namespace]
+	pods       kube.Cache[*corev1.Pod]
+	namespaces kube.Cache[*corev1.Namespace]
 }
 
-func watchPolicies(ctx context.Context, client kubernetes.Interface, changed func()) cached.List[*networkingv1.NetworkPolicy] {
-	return cached.Source[*networkingv1.NetworkPolicy]{
+func watchPolicies(ctx context.Context, client kubernetes.Interface, changed func()) kube.Cache[*networkingv1.NetworkPolicy] {
+	return kube.Informer[*networkingv1.NetworkPolicy]{
 		Client: client.NetworkingV1().RESTClient(), Resource: "networkpolicies",
 		Trim: func(p *networkingv1.NetworkPolicy) *networkingv1.NetworkPolicy {
 			return &networkingv1.NetworkPolicy{ObjectMeta: trimMeta(p.ObjectMeta), Spec: p.Spec}
@@ -39,13 +39,13 @@ func watchPolicies(ctx context.Context, client kubernetes.Interface, changed fun
 
 func watchPods(ctx context.Context, client kubernetes.Interface, changed func()) *podsAndNamespaces {
 	return &podsAndNamespaces{
-		pods: cached.Source[*corev1.Pod]{
+		pods: kube.Informer[*corev1.Pod]{
 			Client: client.CoreV1().RESTClient(), Resource: "pods", Trim: trimPod,
 			Same: func(a, b *corev1.Pod) bool {
 				return a.UID == b.UID && maps.Equal(a.Labels, b.Labels) && a.Spec.NodeName == b.Spec.NodeName && equality.Semantic.DeepEqual(a.Status, b.Status)
 			},
 		}.Start(ctx, &corev1.Pod{}, changed),
-		namespaces: cached.Source[*corev1.Namespace]{
+		namespaces: kube.Informer[*corev1.Namespace]{
 			Client: client.CoreV1().RESTClient(), Resource: "namespaces",
 			Trim: func(n *corev1.Namespace) *corev1.Namespace {
 				return &corev1.Namespace{ObjectMeta: trimMeta(n.ObjectMeta)}

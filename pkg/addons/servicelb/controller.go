@@ -20,7 +20,6 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/kube"
-	"quorate.dev/quorate/pkg/kube/cached"
 )
 
 const (
@@ -47,11 +46,11 @@ type event struct {
 // Run returns when ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	wake := watched.NewTrigger()
-	services := cached.Source[*corev1.Service]{Client: c.Kube.Watcher.CoreV1().RESTClient(), Resource: "services"}.Start(ctx, &corev1.Service{}, wake.Fire)
-	endpoints := cached.Source[*discoveryv1.EndpointSlice]{
+	services := kube.Informer[*corev1.Service]{Client: c.Kube.Watcher.CoreV1().RESTClient(), Resource: "services"}.Start(ctx, &corev1.Service{}, wake.Fire)
+	endpoints := kube.Informer[*discoveryv1.EndpointSlice]{
 		Client: c.Kube.Watcher.DiscoveryV1().RESTClient(), Resource: "endpointslices", Trim: trimSlice,
 	}.Start(ctx, &discoveryv1.EndpointSlice{}, wake.Fire)
-	if !cached.Await(ctx, services.Synced, endpoints.Synced, c.Kube.Nodes.Informer().HasSynced) {
+	if !kube.AwaitSync(ctx, services.Synced, endpoints.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
 	var trouble logging.Once
