@@ -47,15 +47,7 @@ var kernelSettings = map[string]string{
 	"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
 }
 
-// CheckHost looks at everything that Pods need of this host, and changes nothing.
-func CheckHost(needsNFT bool) []Check {
-	if needsNFT {
-		return CheckHostFor(&config.Node{}, config.FlannelVXLAN)
-	}
-	return CheckHostFor(&config.Node{Runtime: config.Runtime{DisableKubeProxy: true}}, config.FlannelNone)
-}
-
-// CheckHostFor is CheckHost for a node with these settings.
+// CheckHostFor looks at everything that the Pods of a node with these settings need of this host, and changes nothing.
 func CheckHostFor(cfg *config.Node, flannel config.FlannelBackend) []Check {
 	return slices.Concat(checkForKubelet(cfg, flannel), checkForPods(cfg))
 }
