@@ -20,8 +20,8 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 )
 
-// policyPatience covers a new API server, which takes up to 5 s to apply a mutating policy to a resource.
-const policyPatience = 15 * time.Second
+// policyTimeout covers a new API server, which takes up to 5 s to apply a mutating policy to a resource.
+const policyTimeout = 15 * time.Second
 
 // A forbiddenError says that a Job needs a right which one of its authors lacks.
 type forbiddenError struct{ error }
@@ -161,7 +161,7 @@ func checkPolicy(ctx context.Context, clients *kube.Clients, chart *v1.HelmChart
 	const mark = "check"
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, AnnotationAuthors, mark)
 	var last error
-	if wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, policyPatience, true, func(context.Context) (bool, error) {
+	if wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, policyTimeout, true, func(context.Context) (bool, error) {
 		tried, err := clients.Dynamic.Resource(v1.Charts).Namespace(chart.Namespace).
 			Patch(ctx, chart.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 		if last = err; err == nil && tried.GetAnnotations()[AnnotationAuthors] == mark {

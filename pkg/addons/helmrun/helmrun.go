@@ -56,7 +56,7 @@ type runner struct {
 }
 
 func run(j helmchart.Job, limit *rights) (none helmchart.Result, err error) {
-	// Under any other name, the helm command would find its fields held by a stranger.
+	// Under any other name, the helm command would find its fields held by another manager.
 	kube.ManagedFieldsManager = "helm"
 	r := runner{Job: j}
 	if r.helm, err = connect(j, limit); err != nil {

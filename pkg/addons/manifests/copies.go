@@ -47,7 +47,7 @@ type fileCopy struct {
 	Left keys `json:"left,omitempty"`
 }
 
-// A sighting is what a server finds in its folder.
+// observed is what a server finds in its folder.
 type observed struct {
 	server   string
 	version  version
@@ -62,7 +62,7 @@ type observed struct {
 	revision int64
 }
 
-// with returns the record that takes in a sighting.
+// with returns the record that takes in what a server has observed.
 func (r record) with(s observed) record {
 	old, had := r.Copies[s.server]
 	next := r

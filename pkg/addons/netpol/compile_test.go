@@ -140,7 +140,7 @@ func (p packet) compiled(g Guard) bool {
 }
 
 func TestGuardsAllowWhatThePoliciesDo(t *testing.T) {
-	stranger := Pod{IPs: []netip.Addr{netip.MustParseAddr("10.9.9.9"), netip.MustParseAddr("2001:db8::1")}}
+	outsider := Pod{IPs: []netip.Addr{netip.MustParseAddr("10.9.9.9"), netip.MustParseAddr("2001:db8::1")}}
 	outcomes := map[bool]int{}
 	for seed := range uint64(500) {
 		r := rand.New(rand.NewPCG(seed, 0))
@@ -148,7 +148,7 @@ func TestGuardsAllowWhatThePoliciesDo(t *testing.T) {
 		guards := Compile(v)
 		require.Len(t, guards, 4)
 		for range 200 {
-			own, peer := r.IntN(len(guards)), pick(r, append(v.Pods, stranger)...)
+			own, peer := r.IntN(len(guards)), pick(r, append(v.Pods, outsider)...)
 			p := packet{pick(r, networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress), v.Pods[own], peer, pick(r, peer.IPs...), pick(r, protocols...), 1 + r.Int32N(5)}
 			if want := p.specified(v); p.compiled(guards[own]) != want {
 				t.Fatalf("seed %d: %+v should be allowed: %t", seed, p, want)

@@ -87,7 +87,7 @@ func (c *Controller) reconcile(ctx context.Context, v View) (err error) {
 			}
 			told[o.Service.UID] = last
 		}
-		// After a conflict, the newer Service rings the wake.
+		// After a conflict, the newer Service wakes the loop.
 		if failure := setIngress(ctx, c.Kube, o.Service, o.Ingress); !apierrors.IsConflict(failure) {
 			err = errors.Join(err, failure)
 		}

@@ -29,15 +29,15 @@ func (n *node) withExternalIP(kubelet process.Program) (func(context.Context), e
 	if err != nil {
 		return nil, err
 	}
-	keeper := &externalip.Keeper{Nodes: client.Nodes(), Name: n.cfg.Name, Addresses: externalip.Addresses(n.cfg.Name, n.cfg.IPs, n.cfg.ExternalIPs)}
+	addresses := &externalip.Controller{Nodes: client.Nodes(), Name: n.cfg.Name, Addresses: externalip.Addresses(n.cfg.Name, n.cfg.IPs, n.cfg.ExternalIPs)}
 	registered := kubelet
 	registered.Flags = process.Flags{"cloud-provider": "external", "register-node": "false"}
 	maps.Copy(registered.Flags, kubelet.Flags)
 	return func(ctx context.Context) {
 		var keeping sync.WaitGroup
 		defer keeping.Wait()
-		keeping.Go(func() { keeper.Run(ctx) })
-		_ = run.Follow(ctx, keeper.Registering.Watch, func(ctx context.Context, registering bool) error { // a program returns no error
+		keeping.Go(func() { addresses.Run(ctx) })
+		_ = run.Follow(ctx, addresses.Registering.Watch, func(ctx context.Context, registering bool) error { // a program returns no error
 			if registering {
 				kubelet.Run(ctx)
 			} else {

@@ -119,7 +119,7 @@ func Run(ctx context.Context, v Values) (err error) {
 }
 
 // parts returns all that runs once the runtime does.
-func (n *node) parts(ctx context.Context, rules *firewall.Keeper, notify func(process.Event)) ([]func(context.Context), error) {
+func (n *node) parts(ctx context.Context, rules *firewall.Controller, notify func(process.Event)) ([]func(context.Context), error) {
 	prepare := func(p process.Program) process.Program {
 		p.Notify, p.Env = notify, append(p.Env, noproxy.ForKubernetes(os.Getenv, n.settings.ClusterDomain)...)
 		return p
@@ -159,11 +159,11 @@ func (n *node) parts(ctx context.Context, rules *firewall.Keeper, notify func(pr
 	return parts, nil
 }
 
-func (n *node) firewall() *firewall.Keeper {
+func (n *node) firewall() *firewall.Controller {
 	if n.settings.Flannel == config.FlannelNone {
-		return &firewall.Keeper{}
+		return &firewall.Controller{}
 	}
-	return &firewall.Keeper{PodRanges: n.settings.ClusterCIDRs}
+	return &firewall.Controller{PodRanges: n.settings.ClusterCIDRs}
 }
 
 func (n *node) bin(name ...string) string {

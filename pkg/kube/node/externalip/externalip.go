@@ -37,8 +37,8 @@ func Addresses(name string, internal, external []netip.Addr) (addresses []corev1
 	return append(addresses, corev1.NodeAddress{Type: corev1.NodeHostName, Address: name})
 }
 
-// A Keeper keeps one Node's addresses.
-type Keeper struct {
+// A Controller keeps one Node's addresses.
+type Controller struct {
 	Nodes     typedcore.NodeInterface
 	Name      string
 	Addresses []corev1.NodeAddress
@@ -49,12 +49,12 @@ type Keeper struct {
 }
 
 // Run keeps the addresses until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (c *Controller) Run(ctx context.Context) {
 	var trouble logging.Once
 	for began := time.Now(); ; {
-		settled, err := k.reconcile(ctx)
+		settled, err := c.reconcile(ctx)
 		if err != nil && ctx.Err() == nil && time.Since(began) > checkInterval {
-			trouble.Warnf("Cannot put --node-external-ip on Node %s: %v", k.Name, err)
+			trouble.Warnf("Cannot put --node-external-ip on Node %s: %v", c.Name, err)
 		}
 		pause := retryInterval
 		if settled {
@@ -67,22 +67,22 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 // reconcile reports whether it found the addresses right. After a write, the kubelet that registered may still undo it.
-func (k *Keeper) reconcile(ctx context.Context) (settled bool, err error) {
+func (c *Controller) reconcile(ctx context.Context) (settled bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()
-	node, err := k.Nodes.Get(ctx, k.Name, metav1.GetOptions{})
+	node, err := c.Nodes.Get(ctx, c.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		k.Registering.Set(!k.registered)
-		return k.registered, nil
+		c.Registering.Set(!c.registered)
+		return c.registered, nil
 	} else if err != nil {
 		return false, err
 	}
-	k.registered = true
-	k.Registering.Set(false)
-	if slices.Equal(node.Status.Addresses, k.Addresses) {
+	c.registered = true
+	c.Registering.Set(false)
+	if slices.Equal(node.Status.Addresses, c.Addresses) {
 		return true, nil
 	}
-	node.Status.Addresses = k.Addresses
-	_, err = k.Nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
+	node.Status.Addresses = c.Addresses
+	_, err = c.Nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
 	return false, err
 }

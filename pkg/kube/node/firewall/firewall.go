@@ -54,8 +54,8 @@ var (
 	hostPortTables = []string{"ip cni_hostport", "ip6 cni_hostport"}
 )
 
-// A Keeper looks after one host's rules.
-type Keeper struct {
+// A Controller looks after one host's rules.
+type Controller struct {
 	// PodRanges are those whose traffic must be forwarded. They are empty if a plugin of the operator's sees to that.
 	PodRanges []netip.Prefix
 	// Losses counts the times that kube-proxy and flannel have lost their rules, and so must start again.
@@ -67,13 +67,13 @@ type Keeper struct {
 }
 
 // Run keeps the rules in place until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (c *Controller) Run(ctx context.Context) {
 	var advised time.Time
 	var advice logging.Once
 	for {
-		k.Ensure(ctx)
+		c.Ensure(ctx)
 		if time.Since(advised) > adviceInterval {
-			if blocks := Blocks(ctx, k.PodRanges); len(blocks) > 0 {
+			if blocks := Blocks(ctx, c.PodRanges); len(blocks) > 0 {
 				advice.Warnf("Pods cannot reach other hosts: %s", strings.Join(blocks, "; and "))
 			}
 			advised = time.Now()
@@ -85,9 +85,9 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 // Ensure repairs what is missing now, and logs what it cannot.
-func (k *Keeper) Ensure(ctx context.Context) {
-	if err := errors.Join(k.keepTables(ctx), allowForwarding(ctx, k.PodRanges)); err != nil && ctx.Err() == nil {
-		k.trouble.Warnf("Cannot keep this host's packet filter in order for Pods: %v", err)
+func (c *Controller) Ensure(ctx context.Context) {
+	if err := errors.Join(c.keepTables(ctx), allowForwarding(ctx, c.PodRanges)); err != nil && ctx.Err() == nil {
+		c.trouble.Warnf("Cannot keep this host's packet filter in order for Pods: %v", err)
 	}
 }
 
@@ -106,43 +106,43 @@ func Apply(ctx context.Context, script string) error {
 	return err
 }
 
-func (k *Keeper) keepTables(ctx context.Context) error {
+func (c *Controller) keepTables(ctx context.Context) error {
 	present, err := Tables(ctx)
 	if err != nil {
 		return err
 	}
-	first := k.hostPorts == nil
+	first := c.hostPorts == nil
 	if first {
-		k.hostPorts = map[string]string{}
+		c.hostPorts = map[string]string{}
 	}
 	// Its own table counts too: by now kube-proxy may have made its table again, with only the latest change in it.
-	gone := func(table string) bool { return slices.Contains(k.tables, table) && !slices.Contains(present, table) }
+	gone := func(table string) bool { return slices.Contains(c.tables, table) && !slices.Contains(present, table) }
 	if gone(ownTable) || slices.ContainsFunc(childTables, gone) {
 		logrus.Warn("The cluster's nftables rules were deleted, as by a reload of the firewall; writing them again")
-		k.Losses.Set(k.Losses.Get() + 1)
+		c.Losses.Set(c.Losses.Get() + 1)
 	}
-	if k.tables = present; first || !slices.Contains(present, ownTable) {
+	if c.tables = present; first || !slices.Contains(present, ownTable) {
 		if err = Apply(ctx, ownRules); err == nil {
-			k.tables = append(k.tables, ownTable)
+			c.tables = append(c.tables, ownTable)
 		}
 	}
 	for _, table := range hostPortTables {
-		err = errors.Join(err, k.keepCopy(ctx, table, slices.Contains(present, table)))
+		err = errors.Join(err, c.keepCopy(ctx, table, slices.Contains(present, table)))
 	}
 	return err
 }
 
 // keepCopy copies a table that is present, and puts back one that is not.
-func (k *Keeper) keepCopy(ctx context.Context, table string, present bool) error {
+func (c *Controller) keepCopy(ctx context.Context, table string, present bool) error {
 	if !present {
-		if k.hostPorts[table] == "" {
+		if c.hostPorts[table] == "" {
 			return nil
 		}
-		return Apply(ctx, k.hostPorts[table])
+		return Apply(ctx, c.hostPorts[table])
 	}
 	rules, err := listTable(ctx, table)
 	if err == nil {
-		k.hostPorts[table] = rules
+		c.hostPorts[table] = rules
 	}
 	return err
 }
