@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -106,37 +105,12 @@ func (c *Cluster) askEpochs(ctx context.Context) (claims []epoch.Claim) {
 	ctx, cancel := context.WithTimeout(ctx, epochTimeout)
 	defer cancel()
 	own := c.claim()
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, url := range slices.Compact(slices.Sorted(slices.Values(append(c.ServerURLs(), own.Record.Reset.Former...)))) {
-		asking.Go(func() {
-			if theirs, err := c.askEpoch(ctx, url, own); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				theirs.URL = url
-				claims = append(claims, theirs.Received(time.Now()))
-			}
-		})
+	urls := slices.Compact(slices.Sorted(slices.Values(append(c.ServerURLs(), own.Record.Reset.Former...))))
+	for url, theirs := range epoch.Compare.CallAll(ctx, c.anyCluster, urls, own) {
+		theirs.URL = url
+		claims = append(claims, theirs.Received(time.Now()))
 	}
-	asking.Wait()
 	return claims
-}
-
-func (c *Cluster) askEpoch(ctx context.Context, url string, own epoch.Claim) (epoch.Claim, error) {
-	theirs, err := epoch.Compare.Call(ctx, c.anyCluster, url, own)
-	if !serverapi.HasStatus(err, http.StatusNotFound) {
-		return theirs, err
-	}
-	// A server of release v0.1 lacks the route, and cannot be told of a reset. While it has a quorum, it is a rival.
-	if theirs.Peers, err = serverapi.Recall.Call(ctx, c.anyCluster, url, serverapi.None{}); err != nil {
-		return theirs, err
-	}
-	if theirs.Peers.Epoch < own.Peers.Epoch {
-		_, noQuorum := serverapi.GetRoster.Call(ctx, c.anyCluster, url, serverapi.None{})
-		theirs.Serving = noQuorum == nil
-		theirs.Record = epoch.Record{Cluster: theirs.Peers.ClusterID, Rivals: []epoch.Rival{{Cluster: own.Peers.ClusterID}}}
-	}
-	return theirs, nil
 }
 
 // weigh acts on the claims of the servers that were asked and of those that have called. It returns the rivals.

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -148,24 +147,20 @@ func (c *Client) explain(ctx context.Context, report health.Report) health.Repor
 	defer cancel()
 	urls := c.Known.URLs("")
 	causes := make([]health.Problem, len(urls))
-	var asking sync.WaitGroup
-	for i, url := range urls {
-		asking.Go(func() {
-			switch _, err := serverapi.Identify.Call(ctx, c.API, url, serverapi.None{}); {
-			case errors.Is(err, serverapi.ErrClock):
-				causes[i] = health.Problem{
-					What: fmt.Sprintf("This host's clock reads %s, when the certificate of %s is not valid.", time.Now().UTC().Format(time.RFC3339), url),
-					Next: "set the clocks of both: `timedatectl set-ntp true`",
-				}
-			case isOtherCluster(err):
-				causes[i] = health.Problem{
-					What: fmt.Sprintf("%s belongs to another cluster than this data dir, as one of them was reset or restored.", url),
-					Next: "run `quorate status` there; if that is the cluster to keep, start this server and it rejoins",
-				}
+	for url, answer := range serverapi.Identify.CallEach(ctx, c.API, urls, serverapi.None{}) {
+		switch i := slices.Index(urls, url); {
+		case errors.Is(answer.Err, serverapi.ErrClock):
+			causes[i] = health.Problem{
+				What: fmt.Sprintf("This host's clock reads %s, when the certificate of %s is not valid.", time.Now().UTC().Format(time.RFC3339), url),
+				Next: "set the clocks of both: `timedatectl set-ntp true`",
 			}
-		})
+		case isOtherCluster(answer.Err):
+			causes[i] = health.Problem{
+				What: fmt.Sprintf("%s belongs to another cluster than this data dir, as one of them was reset or restored.", url),
+				Next: "run `quorate status` there; if that is the cluster to keep, start this server and it rejoins",
+			}
+		}
 	}
-	asking.Wait()
 	report.Problems = append(slices.DeleteFunc(causes, func(p health.Problem) bool { return p == health.Problem{} }), report.Problems...)
 	return report
 }

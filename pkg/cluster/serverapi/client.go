@@ -29,13 +29,13 @@ var ErrClock = errors.New("this host's clock disagrees with that server's certif
 type Client struct {
 	http   *http.Client
 	caller Caller
-	// cluster, if set, returns the only cluster whose servers may answer. The pointer keeps a Client comparable.
-	cluster *func() quorum.ID
+	// cluster, if set, returns the only cluster whose servers may answer.
+	cluster func() quorum.ID
 }
 
 // Within returns a client whose calls are refused by the servers of any other cluster, even one with the same keys.
 func (c *Client) Within(cluster func() quorum.ID) *Client {
-	return &Client{http: c.http, caller: c.caller, cluster: &cluster}
+	return &Client{http: c.http, caller: c.caller, cluster: cluster}
 }
 
 // NewCertificateClient returns a client that trusts a server CA, and presents a certificate from etcd's peer CA.
@@ -128,26 +128,42 @@ func (r Route[In, Out]) Call(ctx context.Context, c *Client, url string, in In) 
 	return out, err
 }
 
-// CallAll calls the route on several servers at once, and yields the URLs and
-// replies of those that succeed, as they arrive.
-func (r Route[In, Out]) CallAll(ctx context.Context, c *Client, urls []string, in In) iter.Seq2[string, Out] {
-	return func(yield func(string, Out) bool) {
-		type answer struct {
-			url string
-			out Out
-			err error
+// An Answer is one server's reply, or the reason why there is none.
+type Answer[Out any] struct {
+	Reply Out
+	Err   error
+}
+
+// CallEach calls the route on several servers at once, and yields each URL with its
+// answer, as they arrive. Leaving the loop early cancels the calls that remain.
+func (r Route[In, Out]) CallEach(ctx context.Context, c *Client, urls []string, in In) iter.Seq2[string, Answer[Out]] {
+	return func(yield func(string, Answer[Out]) bool) {
+		type arrival struct {
+			url    string
+			answer Answer[Out]
 		}
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		answers := make(chan answer, len(urls))
+		arrivals := make(chan arrival, len(urls))
 		for _, url := range urls {
 			go func() {
-				out, err := r.Call(ctx, c, url, in)
-				answers <- answer{url, out, err}
+				reply, err := r.Call(ctx, c, url, in)
+				arrivals <- arrival{url, Answer[Out]{reply, err}}
 			}()
 		}
 		for range urls {
-			if a := <-answers; a.err == nil && !yield(a.url, a.out) {
+			if a := <-arrivals; !yield(a.url, a.answer) {
+				return
+			}
+		}
+	}
+}
+
+// CallAll is CallEach for a caller that wants only the replies.
+func (r Route[In, Out]) CallAll(ctx context.Context, c *Client, urls []string, in In) iter.Seq2[string, Out] {
+	return func(yield func(string, Out) bool) {
+		for url, answer := range r.CallEach(ctx, c, urls, in) {
+			if answer.Err == nil && !yield(url, answer.Reply) {
 				return
 			}
 		}
@@ -163,7 +179,7 @@ func (c *Client) do(ctx context.Context, method, url string, body []byte) ([]byt
 		req.SetBasicAuth(c.caller.User, c.caller.Password)
 	}
 	if c.cluster != nil {
-		req.Header.Set(clusterHeader, (*c.cluster)().String())
+		req.Header.Set(clusterHeader, c.cluster().String())
 	}
 	resp, err := c.http.Do(req)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
