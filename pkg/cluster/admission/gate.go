@@ -111,8 +111,8 @@ func (g *Gate) bind(ctx context.Context, s *snapshot, r serverapi.NodeRequest, s
 }
 
 // CheckServer says whether a server may join, and writes nothing.
-func (g *Gate) CheckServer(ctx context.Context, a JoinRequest) error {
-	if err := g.cluster.CheckName(ctx, a.JoinRequest); err != nil {
+func (g *Gate) CheckServer(ctx context.Context, a serverapi.JoinRequest) error {
+	if err := g.cluster.CheckName(ctx, a); err != nil {
 		return err
 	}
 	return g.withAll(ctx, func(s *snapshot) error { return s.check(ctx, Server{a.Node, a.Hosts}.check) })

@@ -32,7 +32,7 @@ type Routes struct {
 
 // Serve adds the routes to a mux.
 func (r Routes) Serve(mux *serverapi.Mux) {
-	Admit.Serve(mux, r.admit)
+	serverapi.Admit.Serve(mux, r.admit)
 	serverapi.Reserve.Serve(mux, func(ctx context.Context, request serverapi.NodeRequest) (none serverapi.None, err error) {
 		if err := r.prepare(ctx, request); err != nil {
 			return none, err
@@ -54,7 +54,7 @@ func (r Routes) Serve(mux *serverapi.Mux) {
 	})
 }
 
-func (r Routes) admit(ctx context.Context, a JoinRequest) (serverapi.Admission, error) {
+func (r Routes) admit(ctx context.Context, a serverapi.JoinRequest) (serverapi.Admission, error) {
 	if !r.Registered() {
 		return serverapi.Admission{}, errors.New("it is still starting, or has no etcd quorum")
 	}

@@ -1,16 +1,10 @@
 // Package hold is the call with which a leader has the other servers hold their writes for a hand-over.
 package hold
 
-import (
-	"time"
+import "quorate.dev/quorate/pkg/cluster/serverapi"
 
-	"quorate.dev/quorate/pkg/cluster/serverapi"
-)
+// Request is serverapi.HoldRequest.
+type Request = serverapi.HoldRequest
 
-// Request says how long the leader expects to need. Release v0.1 neither sends that nor reads it.
-type Request struct {
-	Limit time.Duration `json:"limit,omitempty"`
-}
-
-// Route is serverapi.Hold with a Request.
-var Route = serverapi.Route[Request, serverapi.None]{Path: serverapi.Hold.Path, Access: serverapi.Hold.Access}
+// Route is serverapi.Hold.
+var Route = serverapi.Hold

@@ -6,6 +6,8 @@
 package serverapi
 
 import (
+	"time"
+
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/release"
@@ -52,7 +54,7 @@ var (
 	// CheckToken says whether a password is the present one.
 	CheckToken = Route[model.Password, bool]{"/v1/token/check", model.Servers}
 	// Hold holds the writes of the server's member, for a hand-over.
-	Hold = Route[None, None]{"/v1/member/hold", model.Servers}
+	Hold = Route[HoldRequest, None]{"/v1/member/hold", model.Servers}
 	// Drain sends the clients of a member elsewhere, before its removal.
 	Drain = Route[quorum.ID, None]{"/v1/member/drain", model.Servers}
 )
@@ -72,6 +74,15 @@ type Description struct {
 type JoinRequest struct {
 	Node string `json:"node"`
 	ID   string `json:"id"`
+	// Hosts are the names and addresses that its certificates will carry. A server that only fetches rotated keys sends none.
+	Hosts []string `json:"hosts,omitempty"`
+	// Disable holds its --disable. It is nil if that is not known.
+	Disable []config.Addon `json:"disable,omitzero"`
+}
+
+// HoldRequest says how long the leader expects to need for a hand-over.
+type HoldRequest struct {
+	Limit time.Duration `json:"limit,omitempty"`
 }
 
 // Admission is all that a server needs in order to join.
