@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 
 	"quorate.dev/quorate/pkg/base/run"
@@ -32,21 +30,12 @@ func isMirrored(key string) bool {
 // confirm is Roster at the cost of one request. Only the members come from a quorum, and the servers from Records.
 func (c *Cluster) confirm(ctx context.Context) (model.Roster, error) {
 	records := c.Records.Get()
-	if records == nil {
+	rows, err := Servers.Cached(records)
+	if records == nil || err != nil { // a fresh read says what is wrong with an entry
 		return c.Roster(ctx)
 	}
 	list, err := c.listMembers(ctx)
-	ledger, _ := mirror.Get[quorum.Ledger](records, string(LedgerRecord))
-	for _, key := range slices.Sorted(maps.Keys(records)) {
-		if !IsServerKey(key) {
-			continue
-		}
-		entry, ok := mirror.Get[model.Server](records, key)
-		if !ok { // a fresh read says what is wrong with it
-			return c.Roster(ctx)
-		}
-		entry.Retired = ledger.IsRetired(entry.Node)
-		list.Servers = append(list.Servers, entry)
-	}
+	ledger, _ := LedgerRecord.Cached(records)
+	list.Servers = serverList(rows, ledger)
 	return list, err
 }

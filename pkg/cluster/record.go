@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
@@ -29,10 +29,11 @@ const AgentReportsPrefix = Prefix + "agents/"
 // RolloutKey holds how far an upgrade of the servers has come.
 const RolloutKey = Prefix + "rollout"
 
-const serversPrefix = Prefix + "servers/"
+// Servers holds each server's entry, by Node name.
+var Servers = Table[model.Server](Prefix + "servers/")
 
 // IsServerKey reports whether a key is a server's entry in the registry.
-func IsServerKey(key string) bool { return strings.HasPrefix(key, serversPrefix) }
+func IsServerKey(key string) bool { return Servers.Has(key) }
 
 // quorate's records.
 var (
@@ -57,10 +58,6 @@ type Bootstrap struct {
 	// Serial and Envelope are those of the keys, once these have been rotated.
 	Serial   int64  `json:"serial,omitempty"`
 	Envelope []byte `json:"envelope,omitempty"`
-}
-
-func serverRecord(node string) Record[model.Server] {
-	return Record[model.Server](serversPrefix + node)
 }
 
 // ErrConflict means that a record changed since it was read.
@@ -161,6 +158,24 @@ func (r Record[T]) Delete(ctx context.Context, kv clientv3.KV) error {
 // DeleteAt removes the record if it is still at revision.
 func (r Record[T]) DeleteAt(ctx context.Context, kv clientv3.KV, revision int64) error {
 	return r.commit(ctx, kv, clientv3.OpDelete(string(r)), r.isAt(revision))
+}
+
+// Read reads the record from a database that no member has open. One that is absent reads as the zero value.
+func (r Record[T]) Read(db *offline.DB) (value T, err error) {
+	data, err := db.Get(string(r))
+	if err == nil && data != nil {
+		err = json.Unmarshal(data, &value)
+	}
+	return value, r.wrap(err)
+}
+
+// Create adds the record to a database that no member has open.
+func (r Record[T]) Create(db *offline.DB, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return db.Add(string(r), data, 0)
 }
 
 func (r Record[T]) wrap(err error) error {

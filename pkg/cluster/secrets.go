@@ -1,10 +1,7 @@
 package cluster
 
 import (
-	"encoding/json"
 	"errors"
-
-	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/release"
@@ -17,7 +14,7 @@ import (
 type Sealed struct {
 	Secrets  model.Secrets `json:"secrets"`
 	Settings config.Shared `json:"settings"`
-	// Epoch and Reached are not sealed; OpenSecrets reads them from the same database.
+	// Epoch and Reached are not sealed; Contents.Open reads them from the same database.
 	Epoch   uint64           `json:"-"`
 	Reached release.Versions `json:"-"`
 }
@@ -90,52 +87,13 @@ func (c Contents) OpenWithSealKeys(keys []string) (Sealed, error) {
 	return Sealed{}, ErrWrongToken
 }
 
-// OpenSecrets unseals the secrets in a database that no member has open.
-func OpenSecrets(database string, tok token.Token) (Sealed, error) {
-	db, err := offline.Open(database)
-	if err != nil {
-		return Sealed{}, err
-	}
-	defer db.Close()
-	contents, err := ContentsOf(db)
-	if err != nil {
-		return Sealed{}, err
-	}
-	return contents.Open(tok)
-}
-
 // RosterIn returns the servers in a database that no member has open.
 func RosterIn(db *offline.DB) (s model.Roster, err error) {
 	ledger, err := LedgerRecord.Read(db)
 	if s.ClusterID = ledger.Cluster; err != nil {
 		return s, err
 	}
-	err = db.Each(func(kv *mvccpb.KeyValue) (err error) {
-		if IsServerKey(string(kv.Key)) {
-			var e model.Server
-			err = json.Unmarshal(kv.Value, &e)
-			e.Retired = ledger.IsRetired(e.Node)
-			s.Servers = append(s.Servers, e)
-		}
-		return err
-	})
+	rows, err := Servers.Read(db)
+	s.Servers = serverList(rows, ledger)
 	return s, err
-}
-
-// Read reads the record from a database that no member has open. One that is absent reads as the zero value.
-func (r Record[T]) Read(db *offline.DB) (value T, err error) {
-	data, err := db.Get(string(r))
-	if err == nil && data != nil {
-		err = json.Unmarshal(data, &value)
-	}
-	return value, r.wrap(err)
-}
-
-// Create adds the record to a database that no member has open.
-func (r Record[T]) Create(db *offline.DB, value T) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return db.Add(string(r), data, 0)
 }

@@ -2,9 +2,9 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -25,7 +25,7 @@ func (c *Cluster) Roster(ctx context.Context) (model.Roster, error) {
 	if err != nil {
 		return s, err
 	}
-	entries, err := c.Etcd.Get(ctx, serversPrefix, clientv3.WithPrefix())
+	entries, err := c.Etcd.Get(ctx, string(Servers), clientv3.WithPrefix())
 	if err != nil {
 		return s, fmt.Errorf("no etcd quorum is in reach: %w", err)
 	}
@@ -33,14 +33,20 @@ func (c *Cluster) Roster(ctx context.Context) (model.Roster, error) {
 	if err != nil {
 		return s, err
 	}
-	s.Servers = make([]model.Server, len(entries.Kvs))
-	for i, kv := range entries.Kvs {
-		if err := json.Unmarshal(kv.Value, &s.Servers[i]); err != nil {
-			return s, fmt.Errorf("etcd key %s: %w", kv.Key, err)
-		}
-		s.Servers[i].Retired = ledger.Value.IsRetired(s.Servers[i].Node)
+	rows, err := Servers.Decode(entries.Kvs)
+	s.Servers = serverList(rows, ledger.Value)
+	return s, err
+}
+
+// serverList puts the servers' entries in the order of their names, and marks those that the ledger has retired.
+func serverList(rows Rows[model.Server], ledger quorum.Ledger) []model.Server {
+	servers := make([]model.Server, 0, len(rows))
+	for _, node := range slices.Sorted(maps.Keys(rows)) {
+		entry := rows[node].Value
+		entry.Retired = ledger.IsRetired(entry.Node)
+		servers = append(servers, entry)
 	}
-	return s, nil
+	return servers
 }
 
 // listMembers is Roster without the servers.
@@ -79,14 +85,11 @@ func (c *Cluster) askServers(ctx context.Context) (model.Roster, error) {
 
 // CheckName refuses a node name under which another server is running.
 func (c *Cluster) CheckName(ctx context.Context, a serverapi.JoinRequest) error {
-	holder, err := serverRecord(a.Node).Get(ctx, c.Etcd)
+	stored, err := Servers.At(a.Node).Get(ctx, c.Etcd)
 	if err != nil {
 		return err
 	}
-	return c.checkHolder(ctx, holder.Value, a)
-}
-
-func (c *Cluster) checkHolder(ctx context.Context, holder model.Server, a serverapi.JoinRequest) error {
+	holder := stored.Value
 	// An entry from before a reset or restore is that of another cluster's server.
 	if holder.URL == "" || holder.ID == a.ID || holder.Cluster != c.Known().ClusterID {
 		return nil
@@ -97,43 +100,4 @@ func (c *Cluster) checkHolder(ctx context.Context, holder model.Server, a server
 		return serverapi.Errorf(http.StatusConflict, "the node name %q belongs to the live server at %s; choose another --node-name", a.Node, holder.URL)
 	}
 	return nil
-}
-
-// Register writes a server's entry, unless a live server holds that name.
-//
-// Deprecated: it does not check the names of agents. A server registers itself.
-func (c *Cluster) Register(ctx context.Context, self model.Server) error {
-	return c.register(ctx, self, true)
-}
-
-// Reserve is Register for a server that is about to ask for a member. It keeps the state that is on record.
-//
-// Deprecated: it does not check the names of agents. A server registers itself.
-func (c *Cluster) Reserve(ctx context.Context, self model.Server) error {
-	return c.register(ctx, self, false)
-}
-
-func (c *Cluster) register(ctx context.Context, self model.Server, whole bool) error {
-	if self.Cluster = c.Known().ClusterID; self.Cluster == 0 {
-		return errors.New("the cluster's ID is not known yet")
-	}
-	record := serverRecord(self.Node)
-	old, err := record.Get(ctx, c.Etcd)
-	if !whole {
-		self.Member = old.Value.Member
-		self.OnTrial = self.OnTrial && (old.Value.OnTrial || old.Value.Version != self.Version)
-	}
-	if err != nil || old.Value == self {
-		return err
-	}
-	if err := c.checkHolder(ctx, old.Value, serverapi.JoinRequest{Node: self.Node, ID: self.ID}); err != nil {
-		return err
-	}
-	defer c.Refresh()
-	return record.Swap(ctx, c.Etcd, old.Revision, self)
-}
-
-// Unregister drops a server's entry. A server that is still running writes it again, unless its Node was deleted.
-func (c *Cluster) Unregister(ctx context.Context, node string) error {
-	return serverRecord(node).Delete(ctx, c.Etcd)
 }

@@ -15,7 +15,6 @@ import (
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/kube"
@@ -61,7 +60,7 @@ func (h Hold) state() (s State, known bool, changed <-chan struct{}) {
 		return s, true, nil
 	}
 	records, changed := h.Cluster.Records.Watch()
-	s, readable := mirror.Get[State](records, string(Record))
+	s, readable := Record.Cached(records)
 	s.Held = s.Held || (!readable && records[string(Record)] != nil)
 	return s, records != nil, changed
 }

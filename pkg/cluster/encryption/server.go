@@ -12,7 +12,6 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
@@ -71,7 +70,7 @@ func (s *Server) Shared() config.Shared {
 // record returns the watched copy, if that is current.
 func (s *Server) record() (r Record, known bool) {
 	records := s.Cluster.Records.Get()
-	r, _ = mirror.Get[Record](records, string(Key))
+	r, _ = Key.Cached(records)
 	return r.Or(s.Settings), records != nil
 }
 

@@ -184,7 +184,7 @@ func (k *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.
 	var trouble logging.Once
 	for {
 		now, changed := records.Watch()
-		stored, ok := mirror.Get[cluster.Bootstrap](now, string(cluster.BootstrapRecord))
+		stored, ok := cluster.BootstrapRecord.Cached(now)
 		if k.available() && (k.unwritten.Load() || (ok && !stored.Holds(k.Secrets()))) {
 			if err := k.Sync(ctx); err != nil && ctx.Err() == nil {
 				trouble.Warnf("Cannot check for rotated tokens and keys: %v", err)

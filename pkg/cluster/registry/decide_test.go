@@ -68,7 +68,8 @@ func TestOwnNode(t *testing.T) {
 	}
 }
 
-func TestEntriesAreWhereTheClusterReadsThem(t *testing.T) {
-	require.True(t, cluster.IsServerKey(serversPrefix+"a"))
-	require.False(t, cluster.IsServerKey(detailsPrefix+"a"))
+func TestIsServerKey(t *testing.T) {
+	require.True(t, IsServerKey("/quorate/servers/a"))
+	require.True(t, IsServerKey("/quorate/server-details/a"))
+	require.False(t, IsServerKey("/quorate/node-passwords/a"))
 }

@@ -7,11 +7,9 @@ package registry
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -21,17 +19,15 @@ import (
 	"quorate.dev/quorate/pkg/cluster/model"
 )
 
-const (
-	serversPrefix = cluster.Prefix + "servers/"
-	detailsPrefix = cluster.Prefix + "server-details/"
+const requestTimeout = 3 * time.Second
 
-	requestTimeout = 3 * time.Second
+var (
+	serverDetails = cluster.Table[Details](cluster.Prefix + "server-details/")
+	agents        = cluster.Table[Agent](cluster.AgentsPrefix)
 )
 
 // IsServerKey reports whether a key is one of a server's records.
-func IsServerKey(key string) bool {
-	return strings.HasPrefix(key, serversPrefix) || strings.HasPrefix(key, detailsPrefix)
-}
+func IsServerKey(key string) bool { return cluster.Servers.Has(key) || serverDetails.Has(key) }
 
 // Details is what is known of a server beyond its entry. Older servers neither
 // write nor delete it, so it counts only beside an entry with the same ID.
@@ -56,9 +52,7 @@ type Agent struct {
 }
 
 // AgentRecord returns the record of the agent with a node name.
-func AgentRecord(node string) cluster.Record[Agent] {
-	return cluster.Record[Agent](cluster.AgentsPrefix + node)
-}
+func AgentRecord(node string) cluster.Record[Agent] { return agents.At(node) }
 
 // Records is a part of the registry at one revision, by node name.
 type Records struct {
@@ -83,11 +77,11 @@ func ReadAll(ctx context.Context, kv clientv3.KV) (Records, error) {
 	return read(ctx, kv, clientv3.OpGet(cluster.AgentsPrefix, clientv3.WithPrefix()))
 }
 
-func read(ctx context.Context, kv clientv3.KV, agents ...clientv3.Op) (r Records, err error) {
+func read(ctx context.Context, kv clientv3.KV, more ...clientv3.Op) (r Records, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	reply, err := kv.Txn(ctx).Then(append(agents,
-		clientv3.OpGet(serversPrefix, clientv3.WithPrefix()), clientv3.OpGet(detailsPrefix, clientv3.WithPrefix()),
+	reply, err := kv.Txn(ctx).Then(append(more,
+		clientv3.OpGet(string(cluster.Servers), clientv3.WithPrefix()), clientv3.OpGet(string(serverDetails), clientv3.WithPrefix()),
 	)...).Commit()
 	if err != nil {
 		return r, fmt.Errorf("no etcd quorum is in reach: %w", err)
@@ -106,26 +100,10 @@ func read(ctx context.Context, kv clientv3.KV, agents ...clientv3.Op) (r Records
 // recordsIn decodes records. No change can rest on them, as they lack a revision.
 func recordsIn(keys mirror.Copy) (r Records, err error) {
 	var errs [3]error
-	r.Servers, errs[0] = decode[model.Server](keys, serversPrefix)
-	r.Extra, errs[1] = decode[Details](keys, detailsPrefix)
-	r.Agents, errs[2] = decode[Agent](keys, cluster.AgentsPrefix)
+	r.Servers, errs[0] = cluster.Servers.Cached(keys)
+	r.Extra, errs[1] = serverDetails.Cached(keys)
+	r.Agents, errs[2] = agents.Cached(keys)
 	return r, errors.Join(errs[:]...)
-}
-
-func decode[T any](keys mirror.Copy, prefix string) (map[string]cluster.Stored[T], error) {
-	all := map[string]cluster.Stored[T]{}
-	for key, kv := range keys {
-		node, ok := strings.CutPrefix(key, prefix)
-		if !ok {
-			continue
-		}
-		stored := cluster.Stored[T]{Revision: kv.ModRevision}
-		if err := json.Unmarshal(kv.Value, &stored.Value); err != nil {
-			return nil, fmt.Errorf("etcd key %s: %w", key, err)
-		}
-		all[node] = stored
-	}
-	return all, nil
 }
 
 // Details returns those of the server that has a node name.

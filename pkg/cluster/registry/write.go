@@ -26,7 +26,7 @@ func (r Records) Change() *Change { return &Change{base: r} }
 
 // IfNoNewServer makes the change rest on all servers.
 func (c *Change) IfNoNewServer() *Change {
-	return c.ifNotWritten(serversPrefix).ifNotWritten(detailsPrefix)
+	return c.ifNotWritten(string(cluster.Servers)).ifNotWritten(string(serverDetails))
 }
 
 // IfNoNewAgent makes the change rest on all agents.
@@ -49,7 +49,7 @@ func (c *Change) PutServer(entry model.Server, d Details) *Change {
 			c.dropServer(node)
 		}
 	}
-	return c.putDetails(entry.Node, d).put(serversPrefix+entry.Node, entry)
+	return c.putDetails(entry.Node, d).put(entryKey(entry.Node), entry)
 }
 
 // Commit makes the change, or returns cluster.ErrConflict.
@@ -70,15 +70,15 @@ func (c *Change) Commit(ctx context.Context, kv clientv3.KV) error {
 }
 
 func (c *Change) putDetails(node string, d Details) *Change {
-	return c.ifSameServer(node).put(detailsPrefix+node, d)
+	return c.ifSameServer(node).put(detailsKey(node), d)
 }
 
 func (c *Change) dropServer(node string) *Change {
-	return c.ifSameServer(node).drop(serversPrefix + node).drop(detailsPrefix + node)
+	return c.ifSameServer(node).drop(entryKey(node)).drop(detailsKey(node))
 }
 
 func (c *Change) ifSameServer(node string) *Change {
-	return c.ifAt(serversPrefix+node, c.base.Servers[node].Revision)
+	return c.ifAt(entryKey(node), c.base.Servers[node].Revision)
 }
 
 func (c *Change) ifAt(key string, revision int64) *Change {
@@ -102,3 +102,6 @@ func (c *Change) drop(key string) *Change {
 	c.writes = append(c.writes, clientv3.OpDelete(key))
 	return c
 }
+
+func entryKey(node string) string   { return string(cluster.Servers.At(node)) }
+func detailsKey(node string) string { return string(serverDetails.At(node)) }
