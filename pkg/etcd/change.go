@@ -73,9 +73,6 @@ func (m *Member) raftAttributes(s quorum.Step) etcdmembership.RaftAttributes {
 	return etcdmembership.RaftAttributes{PeerURLs: []string{s.PeerURL}, IsLearner: old != nil && old.IsLearner}
 }
 
-// Hold is HoldFor this member's own HoldTime.
-func (m *Member) Hold(ctx context.Context) error { return m.HoldFor(ctx, m.HoldTime()) }
-
 // HoldFor delays new writes until this member learns of a new leader, or for
 // limit. It returns once those under way have finished. A write that is
 // forwarded during a hand-over would vanish, and its client would wait 7 s.

@@ -25,7 +25,7 @@ import (
 	"quorate.dev/quorate/pkg/base/limited"
 )
 
-// CheckCommand is the hidden command under which the binary runs CheckedEndHere, and prints the index.
+// CheckCommand is the hidden command under which the binary runs VerifyHere, and prints the index.
 const CheckCommand = "etcd-check"
 
 // ExitCorrupt is that command's status for a corrupt member. It is also Go's for a crash.
@@ -34,16 +34,16 @@ const ExitCorrupt = 2
 // ErrCorrupt means that a member's log or database is damaged, or is marked as not to be trusted.
 var ErrCorrupt = errors.New("corrupt")
 
-// Check reads the member's log and database through, and changes neither. It
-// runs in a child, because a damaged database can crash its reader in ways that
-// no recover catches.
+// Check is Verify without the index.
 func (f Folder) Check(ctx context.Context) error {
-	_, err := f.CheckedEnd(ctx)
+	_, err := f.Verify(ctx)
 	return err
 }
 
-// CheckedEnd is Check, and also returns the index of the log's last entry.
-func (f Folder) CheckedEnd(ctx context.Context) (uint64, error) {
+// Verify reads the member's log and database through, changes neither, and returns the
+// index of the log's last entry. It runs in a child, because a damaged database can
+// crash its reader in ways that no recover catches.
+func (f Folder) Verify(ctx context.Context) (uint64, error) {
 	if err := f.checkMark(); err != nil {
 		return 0, err
 	}
@@ -75,14 +75,11 @@ func blamesData(output string) bool {
 	return strings.Contains(output, "go.etcd.io/") && !hostTrouble.MatchString(output)
 }
 
-// CheckHere is Check in this process.
-func (f Folder) CheckHere() error {
-	_, err := f.CheckedEndHere()
-	return err
-}
+// CheckedEndHere is VerifyHere.
+func (f Folder) CheckedEndHere() (uint64, error) { return f.VerifyHere() }
 
-// CheckedEndHere is CheckedEnd in this process.
-func (f Folder) CheckedEndHere() (uint64, error) {
+// VerifyHere is Verify in this process.
+func (f Folder) VerifyHere() (uint64, error) {
 	end, err := f.check()
 	// Being denied, locked out, or short of memory or files says nothing about the data.
 	if limited.Exhausted(err) {

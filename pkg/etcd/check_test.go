@@ -12,12 +12,13 @@ import (
 // It must not run in parallel, as the limit is the whole process's.
 func TestTooManyOpenFilesIsNotCorruption(t *testing.T) {
 	folder := Folder{Dir: datadir.Dir(t.TempDir())}
-	require.ErrorIs(t, folder.CheckHere(), ErrCorrupt, "it has no log")
+	_, err := folder.VerifyHere()
+	require.ErrorIs(t, err, ErrCorrupt, "it has no log")
 
 	var limit syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
-	err := folder.CheckHere()
+	_, err = folder.VerifyHere()
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 	require.ErrorIs(t, err, syscall.EMFILE)
 	require.NotErrorIs(t, err, ErrCorrupt)

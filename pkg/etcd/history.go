@@ -42,32 +42,3 @@ func (m *Member) Page(ctx context.Context, from []byte, limit, revision int64) (
 	}
 	return result.KVs, nil
 }
-
-// WatchStore is like Watch for any store.
-//
-// Deprecated: etcd holds up all writes while it serves a backlog in this way. Use [Member.Watch].
-func WatchStore(store mvcc.Watchable, from int64) (changes <-chan []*mvccpb.Event, stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	out := make(chan []*mvccpb.Event)
-	stream := store.NewWatchStream()
-	_, err := stream.Watch(ctx, 0, []byte{0}, []byte{}, from)
-	go func() {
-		defer close(out)
-		defer stream.Close()
-		for err == nil {
-			select {
-			case <-ctx.Done():
-				return
-			case response := <-stream.Chan():
-				if response.CompactRevision != 0 {
-					return
-				}
-				select {
-				case out <- response.Events:
-				case <-ctx.Done():
-				}
-			}
-		}
-	}()
-	return out, cancel
-}

@@ -60,26 +60,9 @@ type draft struct {
 
 // LoadServer reads the settings of `quorate server`, given the arguments after
 // that word. It returns [ErrHelp] if they ask for help, and otherwise any error is a [Problems].
+// Beside an error it returns the sound settings, for further checks. They are nil if a file
+// cannot be read at all, or this host's name or address is unknown.
 func LoadServer(args []string, host Host) (*Server, error) {
-	s, err := InspectServer(args, host)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
-}
-
-// LoadAgent is LoadServer for `quorate agent`.
-func LoadAgent(args []string, host Host) (*Node, error) {
-	n, err := InspectAgent(args, host)
-	if err != nil {
-		return nil, err
-	}
-	return n, nil
-}
-
-// InspectServer is LoadServer, but returns the sound settings even beside an error, for further checks.
-// They are nil if a file cannot be read at all, or this host's name or address is unknown.
-func InspectServer(args []string, host Host) (*Server, error) {
 	d, err := load(serverTable, args, host)
 	if d == nil {
 		return nil, err
@@ -93,8 +76,14 @@ func InspectServer(args []string, host Host) (*Server, error) {
 	return &d.Server, d.problems.Err()
 }
 
-// InspectAgent is InspectServer for `quorate agent`.
-func InspectAgent(args []string, host Host) (*Node, error) {
+// InspectServer is LoadServer.
+func InspectServer(args []string, host Host) (*Server, error) { return LoadServer(args, host) }
+
+// InspectAgent is LoadAgent.
+func InspectAgent(args []string, host Host) (*Node, error) { return LoadAgent(args, host) }
+
+// LoadAgent is LoadServer for `quorate agent`.
+func LoadAgent(args []string, host Host) (*Node, error) {
 	d, err := load(agentTable, args, host)
 	if d == nil {
 		return nil, err

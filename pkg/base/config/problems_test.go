@@ -14,7 +14,7 @@ func TestAllProblemsAreReportedAtOnce(t *testing.T) {
 		args: "--dubug --node-taint a=b --token-file absent",
 		yaml: "tls-sans: a\nselinux: true\nhttps-listen-port: many\ntls-san: [a, 'https://b', 'c:1']\ncluster-dns: 10.9.0.10\netcd-s3: true\nnode-name: [a, b]\n",
 	}
-	sound, err := InspectServer(strings.Fields(in.args), in.setUp(t))
+	sound, err := LoadServer(strings.Fields(in.args), in.setUp(t))
 	var problems Problems
 	require.ErrorAs(t, err, &problems)
 	want := []string{

@@ -2,7 +2,7 @@
 // resumes a member, notices when that member is gone, and then stays out or
 // joins again.
 //
-// Package seatplan makes every decision. This package gathers the facts for it, and carries out its actions.
+// Package ownplan makes every decision. This package gathers the facts for it, and carries out its actions.
 package own
 
 import (
@@ -23,44 +23,17 @@ import (
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
-// Phase says where a server stands with etcd.
-type Phase string
-
-// The phases. Removed and Disabled last until the process ends.
+// The phases, as ownplan has them.
 const (
-	Starting Phase = "Starting"
-	Joining  Phase = "Joining"
-	Learner  Phase = "Learner"
-	Voter    Phase = "Voter"
-	Removed  Phase = "Removed"
-	Disabled Phase = "Disabled"
-	// Retired is Joining while the cluster refuses this server.
-	Retired Phase = "Retired"
-	// Standby is Joining while the cluster has all the members that it wants.
-	Standby Phase = "Standby"
+	Starting = ownplan.Starting
+	Joining  = ownplan.Joining
+	Learner  = ownplan.Learner
+	Voter    = ownplan.Voter
+	Removed  = ownplan.Removed
+	Disabled = ownplan.Disabled
+	Retired  = ownplan.Retired
+	Standby  = ownplan.Standby
 )
-
-// State is a server's place in etcd.
-type State struct {
-	Phase Phase
-	// Name is that of its present or last member.
-	Name string
-	// Text says the same to an operator.
-	Text string
-	// Retired is set while the cluster bars the server from joining.
-	Retired bool
-}
-
-// Out reports whether the server will have no member for the rest of its run.
-func (s State) Out() bool { return s.status().Out() }
-
-// Memberless reports whether the server has no member, and is not about to get one.
-func (s State) Memberless() bool { return s.status().Memberless() }
-
-// Settled reports whether the server is where it is going to stay.
-func (s State) Settled() bool { return s.status().Settled() }
-
-func (s State) status() ownplan.Status { return ownplan.Status{Phase: ownplan.Phase(s.Phase)} }
 
 // Values configures a Member.
 type Values struct {
@@ -72,7 +45,7 @@ type Values struct {
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
-	// CheckLog, if set, is told where the log ends once the member's data has passed Folder.Check. It fails in the same way.
+	// CheckLog, if set, is told where the log ends once the member's data has passed Folder.Verify. It fails in the same way.
 	CheckLog func(ctx context.Context, end uint64) error
 	// Leave is set by --disable-etcd.
 	Leave bool
@@ -82,7 +55,7 @@ type Values struct {
 
 // Member is a server's place in etcd.
 type Member struct {
-	State watched.Value[State]
+	State watched.Value[ownplan.Status]
 
 	Values
 	folder  etcd.Folder
@@ -172,8 +145,7 @@ func (s *Member) publish(notes []ownplan.Note) {
 			logrus.Info(note.Text)
 		}
 	}
-	status := s.memory.Status
-	if next := (State{Phase(status.Phase), status.Name, status.Text, status.Retired}); next != s.State.Get() {
+	if next := s.memory.Status; next != s.State.Get() {
 		s.State.Set(next)
 	}
 }
@@ -181,8 +153,8 @@ func (s *Member) publish(notes []ownplan.Note) {
 // Belongs reports whether the server is a voter, as a quorum has it, a standby, or was told to have no member.
 func (s *Member) Belongs(ctx context.Context) bool {
 	now := s.State.Get()
-	if now.Phase != Voter {
-		return now.Phase == Disabled || now.Phase == Standby
+	if now.Phase != ownplan.Voter {
+		return now.Phase == ownplan.Disabled || now.Phase == ownplan.Standby
 	}
 	list, err := s.Cluster.Roster(ctx)
 	_, listed := list.Members.ByName(now.Name)
