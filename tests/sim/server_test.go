@@ -19,7 +19,7 @@ import (
 // The parts of a server, each of which takes turns.
 const (
 	partBoot = iota
-	partSeat
+	partMember
 	partTrack
 	partEpoch
 	partAnnounce
@@ -109,7 +109,7 @@ func (h *host) turn(part int) {
 	pause := time.Second // if another host crashes in a call from this one
 	h.survive(func() {
 		pause = [parts]func(*server) time.Duration{
-			(*server).boot, (*server).seat, (*server).track, (*server).compareEpochs, (*server).announce,
+			(*server).boot, (*server).keepMember, (*server).track, (*server).compareEpochs, (*server).announce,
 			(*server).keepEntry, (*server).lead, (*server).gossip,
 		}[part](s)
 	})
@@ -120,7 +120,7 @@ func (h *host) turn(part int) {
 
 func (s *server) boot() time.Duration {
 	stored := s.read(s.disk.identity)
-	boot, err := ownplan.Begin(dir, stored, s.seatDisk(), s.joinURL)
+	boot, err := ownplan.Begin(dir, stored, s.memberDisk(), s.joinURL)
 	if err != nil {
 		return s.fail(err)
 	}
@@ -147,9 +147,9 @@ func (s *server) boot() time.Duration {
 	s.plan = ownplan.NewMemory(ownplan.Config{
 		Node: s.node, PeerURL: s.peerURL, Leave: s.disableEtcd, Founding: stored.Founding,
 		StaysOut: stored.StayOut, WasVoter: stored.SelfRestart && stored.StayOut == "", Nonce: s.random.Uint32(),
-	}, s.seatDisk())
+	}, s.memberDisk())
 	s.must(s.store().EndStayOut())
-	s.wake(partSeat, partEpoch, partAnnounce, partEntry, partLead)
+	s.wake(partMember, partEpoch, partAnnounce, partEntry, partLead)
 	return never
 }
 
@@ -252,7 +252,7 @@ func (s *server) compareEpochs() time.Duration {
 	}
 	s.remember()
 	if !s.checked || left != 0 {
-		s.wake(partTrack, partSeat)
+		s.wake(partTrack, partMember)
 	}
 	s.checked = true
 	return epoch.Interval

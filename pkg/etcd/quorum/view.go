@@ -3,7 +3,11 @@ package quorum
 import (
 	"slices"
 	"strings"
+	"time"
 )
+
+// ViewLife is how long a view is good for answering standbys and for writing to Nodes. No step rests on an old one.
+const ViewLife = 3 * time.Second
 
 // View is everything that a decision rests on.
 type View struct {

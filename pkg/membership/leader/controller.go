@@ -1,7 +1,7 @@
 // Package leader changes etcd's member list, and shows the result on Nodes.
 //
 // It runs on every server and acts on the one that leads etcd. One loop
-// observes, asks package membership for a step, carries it out and observes
+// observes, asks package quorum for a step, carries it out and observes
 // again. wrangler handlers wake that loop and write its outcome to the Nodes,
 // so a slow Kubernetes API never holds up a join.
 package leader
@@ -9,6 +9,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -47,11 +48,14 @@ type Controller struct {
 
 	// turn is held by whoever reconciles, and guards the fields below it.
 	turn     chan struct{}
-	learners stallWatch
 	declined declined
+	// dialled is the last learner whose peer port answered.
+	dialled quorum.ID
+
+	memoryMu sync.Mutex
+	memory   quorum.Memory
 
 	wake     watched.Trigger
-	heard    heard
 	declared watched.Value[*quorum.Declaration]
 	// latest is the leader's last observation, and nil on other servers.
 	latest watched.Value[*observation]
@@ -131,17 +135,20 @@ func (c *Controller) Submit(ctx context.Context, s serverapi.MemberRequest) (ser
 	local := c.cluster.Local.Get()
 	if local.Leads() {
 		if s.Learner != 0 {
-			c.learners.hear(s.Learner, s.Progress, local.Settled(), time.Now())
+			settled := local.Settled()
+			c.remember(func(m *quorum.Memory, now time.Time) { m.HearLearner(s.Learner, s.Progress, settled, now) })
 			// A learner that was sent a database applies nothing until the next entry.
 			return serverapi.MemberReply{}, cluster.PulseRecord.Put(ctx, c.cluster.Etcd, s.Learner)
 		}
 		if s.DryRun {
 			return c.rehearse(ctx, local, s.Requests)
 		}
-		defer func() { c.heard.note(s.Requests, -1, time.Now()) }()
-		if fresh := c.heard.note(s.Requests, 1, time.Now()); !fresh {
-			if reply, ok := c.stillStandby(s.Requests); ok {
-				return reply, nil
+		var fresh bool
+		c.remember(func(m *quorum.Memory, now time.Time) { fresh = m.BeginCall(s.Requests, now) })
+		defer c.remember(func(m *quorum.Memory, now time.Time) { m.EndCall(s.Requests, now) })
+		if view, ok := c.View(); ok && !fresh {
+			if verdicts, ok := view.StillStandby(s.Requests); ok {
+				return serverapi.MemberReply{Verdicts: verdicts}, nil
 			}
 		}
 		result, err := c.reconcile(ctx, s.Requests)

@@ -16,9 +16,6 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 )
 
-// observationLife is how long an observation is good for writing to Nodes.
-const observationLife = 3 * time.Second
-
 // publish hands an observation to the handler, for each Node that it would change.
 func (c *Controller) publish(o observation) {
 	c.latest.Set(&o)
@@ -40,7 +37,7 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 	if node == nil || !o.shows(c.summarize(node)) {
 		c.wake.Fire()
 	}
-	if node == nil || time.Since(o.at) > observationLife || !c.cluster.Local.Get().Leads() {
+	if node == nil || time.Since(o.at) > quorum.ViewLife || !c.cluster.Local.Get().Leads() {
 		return nil
 	}
 

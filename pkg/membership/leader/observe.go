@@ -54,43 +54,43 @@ func (c *Controller) observe(ctx context.Context, local *etcd.Member, requests [
 		return o, err
 	}
 	members, _ = c.cluster.Pool.Probe(ctx, members, local.Settled())
-	// While no Lease can be renewed, not even the leader's, a lapse says nothing.
-	renewable := !c.repair.NotReady(local.Name)
+	found := quorum.Findings{SteadyAfter: c.repair.SteadyAfter}
 	for i, m := range members {
-		members[i].NotReady = renewable && c.repair.NotReady(m.Name)
-		members[i].Unreachable = m.Learner && m.Health != quorum.Silent && !c.learners.reached(m.ID, func() bool { return local.Reaches(ctx, m.PeerURL) })
+		if c.repair.NotReady(m.Name) {
+			found.Lapsed = append(found.Lapsed, m.ID)
+		}
+		members[i].Unreachable = m.Learner && m.Health != quorum.Silent && !c.reaches(ctx, local, m)
 	}
-	c.learners.mark(members, c.Contents.Reading() != 0, time.Now())
+	found.Comparing, found.Servers = c.Contents.Reading() != 0, len(c.cluster.Known().Current())
 	o.View = quorum.View{Cluster: local.ClusterID(), Leader: local.ID(), Members: members, Requests: requests, Ledger: ledger.Value}
 	o.ledgerRevision, o.Declared, o.Compared = ledger.Revision, c.declared.Get(), c.Contents.Latest()
 	withoutSafeguards(&o.View)
-	o.Memberless = len(c.cluster.Known().Current()) - len(members)
-	c.heard.fill(&o.View, c.repair.SteadyAfter, time.Now())
+	c.remember(func(m *quorum.Memory, now time.Time) {
+		found.Now = now
+		m.Complete(&o.View, found)
+	})
 
 	o.NodesKnown = c.kube.Nodes.Informer().HasSynced()
 	for _, node := range c.cachedNodes(o.Ledger) {
 		o.Nodes = append(o.Nodes, c.summarize(node))
 	}
+	if len(o.Standbys) == 0 {
+		return o, nil
+	}
 	// After the Nodes: an entry goes before its Node does, so one of the two shows a deletion.
-	o.Unregistered, err = c.unregistered(ctx, o.Standbys)
+	records, err := registry.ReadServers(ctx, c.cluster.Etcd)
+	if err == nil {
+		o.MarkUnregistered(records.Released)
+	}
 	return o, err
 }
 
-// unregistered returns the Nodes of the standbys that the registry has released.
-func (c *Controller) unregistered(ctx context.Context, standbys []quorum.Standby) (nodes []string, err error) {
-	if len(standbys) == 0 {
-		return nil, nil
+// reaches dials a learner's peer port, unless that has worked before.
+func (c *Controller) reaches(ctx context.Context, local *etcd.Member, learner quorum.Member) bool {
+	if c.dialled != learner.ID && local.Reaches(ctx, learner.PeerURL) {
+		c.dialled = learner.ID
 	}
-	records, err := registry.ReadServers(ctx, c.cluster.Etcd)
-	if err != nil {
-		return nil, err
-	}
-	for _, s := range standbys {
-		if records.Released(s.Node()) {
-			nodes = append(nodes, s.Node())
-		}
-	}
-	return nodes, nil
+	return c.dialled == learner.ID
 }
 
 // withoutSafeguards does nothing in a release. With it the fault tests show that their checks can fail.

@@ -57,8 +57,7 @@ func (c *Controller) reconcile(ctx context.Context, requests []quorum.Request) (
 		local := c.cluster.Local.Get()
 		if !local.Leads() {
 			c.latest.Set(nil)
-			c.learners.forget()
-			c.heard.forget()
+			c.remember(func(m *quorum.Memory, _ time.Time) { m.Forget() })
 			return r, errNotLeader
 		}
 		o, err := c.observe(ctx, local, requests)

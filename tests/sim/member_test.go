@@ -14,8 +14,8 @@ var (
 	errLost     = errors.New("the reply was lost")
 )
 
-// seat carries out the pending action, and has the next one decided.
-func (s *server) seat() time.Duration {
+// keepMember carries out the pending action, and has the next one decided.
+func (s *server) keepMember() time.Duration {
 	result := s.do(s.pending)
 	s.replicate()
 	var notes []ownplan.Note
@@ -39,14 +39,14 @@ func (s *server) seat() time.Duration {
 	return 0
 }
 
-func (s *server) seatDisk() ownplan.Disk {
+func (s *server) memberDisk() ownplan.Disk {
 	f := s.disk.folder
 	return ownplan.Disk{Name: f.name, Data: f.data != nil, Log: f.data != nil, Tombstone: f.tombstone}
 }
 
 func (s *server) facts(last ownplan.Result) ownplan.Facts {
 	known, reset := s.peers.Peers, s.reset()
-	f := ownplan.Facts{Now: s.now, Disk: s.seatDisk(), Last: last, Cluster: ownplan.Cluster{
+	f := ownplan.Facts{Now: s.now, Disk: s.memberDisk(), Last: last, Cluster: ownplan.Cluster{
 		ID: known.ClusterID, Members: known.Members, Serving: s.serving, Checked: s.checked,
 		ResetEarlier: reset.Cluster != 0 && reset.At.Before(s.started),
 	}}
@@ -125,7 +125,7 @@ func (s *server) ask(action ownplan.Action) (r ownplan.Result) {
 	case ownplan.Ask:
 		r.Err = s.submit(c, a.Request)
 	case ownplan.Report:
-		c.hearLearner(s.member.id, s.now)
+		c.memory.HearLearner(s.member.id, quorum.Progress{Applied: s.member.contents.index}, c.index, s.now)
 	}
 	return r
 }

@@ -1,11 +1,6 @@
-package leader
+package quorum
 
-import (
-	"sync"
-	"time"
-
-	"quorate.dev/quorate/pkg/etcd/quorum"
-)
+import "time"
 
 // etcd takes one learner at a time, so one that is stuck blocks every join.
 const (
@@ -17,27 +12,22 @@ const (
 
 // stallWatch follows the learner's progress on the leader's own clock.
 type stallWatch struct {
-	mu           sync.Mutex
-	id           quorum.ID
-	progress     quorum.Progress
+	id           ID
+	progress     Progress
 	heard, moved time.Time
 	// marked is when mark last ran.
 	marked time.Time
-	// dialled is the last learner whose peer port answered.
-	dialled quorum.ID
 }
 
-func (w *stallWatch) follow(id quorum.ID, now time.Time) {
+func (w *stallWatch) follow(id ID, now time.Time) {
 	if w.id != id {
-		w.id, w.progress, w.heard, w.moved = id, quorum.Progress{}, now, now
+		w.id, w.progress, w.heard, w.moved = id, Progress{}, now, now
 	}
 }
 
 // hear takes a learner's report. Keeping up is no progress: a learner that has
 // applied the settled index and still does not vote is stuck in some other way.
-func (w *stallWatch) hear(id quorum.ID, progress quorum.Progress, settled uint64, now time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (w *stallWatch) hear(id ID, progress Progress, settled uint64, now time.Time) {
 	if id != w.id { // one that has been evicted must not reset its successor's clock
 		return
 	}
@@ -45,14 +35,12 @@ func (w *stallWatch) hear(id quorum.ID, progress quorum.Progress, settled uint64
 	// A learner that is started again reports zero, and then what it had applied before.
 	applies, receives := progress.Applied > w.progress.Applied, progress.Bytes != 0 && progress.Bytes != w.progress.Bytes
 	if (applies || receives) && progress.Applied < settled {
-		w.progress, w.moved = quorum.Progress{Applied: max(progress.Applied, w.progress.Applied), Bytes: progress.Bytes}, now
+		w.progress, w.moved = Progress{Applied: max(progress.Applied, w.progress.Applied), Bytes: progress.Bytes}, now
 	}
 }
 
 // mark sets Stalled on a learner that has run out of time. A comparison of the contents, which can take minutes, does not count.
-func (w *stallWatch) mark(members quorum.Members, comparing bool, now time.Time) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (w *stallWatch) mark(members Members, comparing bool, now time.Time) {
 	if comparing {
 		w.moved = w.moved.Add(min(now.Sub(w.marked), now.Sub(w.moved)))
 	}
@@ -63,19 +51,4 @@ func (w *stallWatch) mark(members quorum.Members, comparing bool, now time.Time)
 			members[i].Stalled = now.Sub(w.heard) > silenceLimit || now.Sub(w.moved) > stallLimit || (m.Unreachable && now.Sub(w.moved) > silenceLimit)
 		}
 	}
-}
-
-// reached tries dial, unless it has worked for this learner before. Only whoever has the turn may call it.
-func (w *stallWatch) reached(id quorum.ID, dial func() bool) bool {
-	if w.dialled != id && dial() {
-		w.dialled = id
-	}
-	return w.dialled == id
-}
-
-// forget is for a server that no longer leads: it has heard nothing because nobody tells it.
-func (w *stallWatch) forget() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.id = 0
 }

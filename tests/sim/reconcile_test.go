@@ -10,46 +10,20 @@ import (
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
+// The heartbeat's thresholds, as an operator could set them.
 const (
-	heardLife   = 3 * time.Second
 	steadyAfter = 5 * time.Second
-	// notReadyAfter is when a member's Lease has lapsed for both thresholds.
+	// notReadyAfter is when a member's Lease has lapsed for both.
 	notReadyAfter = 20 * time.Second
-	// A learner is evicted after silenceLimit without a report, or stallLimit without progress.
-	silenceLimit = 10 * time.Second
-	stallLimit   = 15 * time.Second
 )
 
 // leadership is what a leader keeps in memory, and the next one lacks.
 type leadership struct {
 	leader *server
-	since  time.Time
-	heard  []heard
-	// learner was first seen at learnerSince, and last reported at learnerHeard.
-	learner                    quorum.ID
-	learnerSince, learnerHeard time.Time
-}
-
-type heard struct {
-	quorum.Request
-	first, last time.Time
-}
-
-func (l *leadership) hearLearner(id quorum.ID, now time.Time) {
-	if id == l.learner {
-		l.learnerHeard = now
-	}
-}
-
-func (l *leadership) hear(r quorum.Request, now time.Time) {
-	first := now
-	l.heard = slices.DeleteFunc(l.heard, func(old heard) bool {
-		if old.Request == r && now.Sub(old.last) <= heardLife {
-			first = old.first
-		}
-		return old.Request == r || (r.Want == quorum.WantJoin && old.Want == r.Want && old.PeerURL == r.PeerURL)
-	})
-	l.heard = append(l.heard, heard{r, first, now})
+	memory quorum.Memory
+	// latest is the view of its last reconcile, from latestAt.
+	latest   quorum.View
+	latestAt time.Time
 }
 
 // leaderOf returns the server that leads a cluster with a quorum, after an election if one is needed.
@@ -62,7 +36,7 @@ func (w *world) leaderOf(c *etcd) *server {
 		}
 	}
 	if !slices.Contains(fit, c.leader) {
-		c.leadership = leadership{leader: fit[w.random.IntN(len(fit))], since: w.now}
+		c.leadership = leadership{leader: fit[w.random.IntN(len(fit))]}
 	}
 	return c.leader
 }
@@ -72,7 +46,14 @@ func (s *server) submit(c *etcd, r quorum.Request) error {
 	if leader.quorum() != c {
 		return errors.New("etcd has no leader in reach")
 	}
-	c.hear(r, s.now)
+	requests := []quorum.Request{r}
+	fresh := c.memory.BeginCall(requests, s.now)
+	defer c.memory.EndCall(requests, s.now)
+	if !fresh && s.now.Sub(c.latestAt) < quorum.ViewLife {
+		if verdicts, ok := c.latest.StillStandby(requests); ok {
+			return ownplan.AnswerOf(verdicts)
+		}
+	}
 	var verdicts []quorum.Verdict
 	if leader == s {
 		verdicts = leader.reconcile(c, r)
@@ -109,6 +90,7 @@ func (s *server) reconcile(c *etcd, requests ...quorum.Request) (verdicts []quor
 			break
 		}
 		view := s.observe(c, requests)
+		c.latest, c.latestAt = view, s.now
 		plan := quorum.Decide(view)
 		if plan.Compare { // no bit flips here
 			view.Compared = quorum.Alike(view.Members)
@@ -122,54 +104,38 @@ func (s *server) reconcile(c *etcd, requests ...quorum.Request) (verdicts []quor
 }
 
 func (s *server) observe(c *etcd, requests []quorum.Request) quorum.View {
-	v := quorum.View{
-		Cluster: c.id, Leader: s.member.id, Members: slices.Clone(c.members), Ledger: c.ledger, Requests: requests,
-		Nodes: c.nodes, NodesKnown: true, NewLeader: s.now.Sub(c.since) < heardLife,
-		Memberless: len(s.list(c).Current()) - len(c.members),
-	}
+	v := quorum.View{Cluster: c.id, Leader: s.member.id, Members: s.probe(c), Ledger: c.ledger, Requests: requests, Nodes: c.nodes, NodesKnown: true}
 	if c.specOf == c.id {
 		v.Declared = &c.spec
 	}
-	for i := range v.Members {
-		s.probe(c, &v.Members[i])
-	}
-	c.heard = slices.DeleteFunc(c.heard, func(h heard) bool {
-		_, met := c.members.ByName(h.Name)
-		return s.now.Sub(h.last) > heardLife || met
-	})
-	for _, h := range c.heard {
-		if h.Want != quorum.WantJoin {
-			v.Pending = append(v.Pending, h.Request)
-			continue
-		}
-		v.Standbys = append(v.Standbys, quorum.Standby{Name: h.Name, PeerURL: h.PeerURL, Steady: s.now.Sub(h.first) >= steadyAfter})
-		if node := quorum.NodeOf(h.Name); c.records.Released(node) {
-			v.Unregistered = append(v.Unregistered, node)
+	found := quorum.Findings{Now: s.now, Servers: len(s.list(c).Current()), SteadyAfter: steadyAfter}
+	for _, m := range v.Members {
+		i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == m.Node() })
+		if m.Health == quorum.Silent && (i < 0 || s.now.Sub(s.hosts[i].upAt) > notReadyAfter) {
+			found.Lapsed = append(found.Lapsed, m.ID)
 		}
 	}
+	c.memory.Complete(&v, found)
+	v.MarkUnregistered(c.records.Released)
 	return v
 }
 
-func (s *server) probe(c *etcd, m *quorum.Member) {
-	h := s.hostOf(c, m.ID)
-	if h != nil && h.side == s.side && h.server.takesCalls() {
-		m.Health, h.upAt = quorum.Healthy, s.now
-	}
-	i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == m.Node() })
-	m.NotReady = m.Health == quorum.Silent && (i < 0 || s.now.Sub(s.hosts[i].upAt) > notReadyAfter)
-	if m.Learner {
-		if c.learner != m.ID {
-			c.learner, c.learnerSince, c.learnerHeard = m.ID, s.now, s.now
+// probe returns the members with their health.
+func (s *server) probe(c *etcd) quorum.Members {
+	members := slices.Clone(c.members)
+	for i, m := range members {
+		if h := s.hostOf(c, m.ID); h != nil && h.side == s.side && h.server.takesCalls() {
+			members[i].Health, h.upAt = quorum.Healthy, s.now
 		}
-		m.Stalled = s.now.Sub(c.learnerHeard) > silenceLimit || s.now.Sub(c.learnerSince) > stallLimit
 	}
+	return members
 }
 
 // act records a step and carries it out. It reports whether the leader knows that this has worked.
 func (s *server) act(c *etcd, view quorum.View, step quorum.Step) bool {
 	s.logf("%s leads %s: %s", s.node, c.id, step)
 	if step.Action == quorum.HandOver {
-		c.leadership = leadership{leader: s.hostOf(c, step.ID).server, since: s.now}
+		c.leadership = leadership{leader: s.hostOf(c, step.ID).server}
 		return false
 	}
 	s.write()
