@@ -2,7 +2,12 @@ package e2e
 
 import (
 	"context"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -42,15 +47,32 @@ func troubleshoot(t *testing.T, heading string, host *harness.Server, node strin
 	return output
 }
 
-func TestEveryTroubleshootingCommandIsRunBySomeTest(t *testing.T) {
-	t.Parallel()
+// troubleshootCalls returns the heading of every call of troubleshoot in this package.
+func troubleshootCalls(t *testing.T) (headings []string) {
+	t.Helper()
 	files, err := filepath.Glob("*_test.go")
 	require.NoError(t, err)
-	var source string
 	for _, file := range files {
-		source += harness.ReadFile(t, file)
+		source, err := parser.ParseFile(token.NewFileSet(), file, nil, parser.SkipObjectResolution)
+		require.NoError(t, err)
+		for node := range ast.Preorder(source) {
+			call, ok := node.(*ast.CallExpr)
+			if !ok || types.ExprString(call.Fun) != "troubleshoot" {
+				continue
+			}
+			heading, err := strconv.Unquote(types.ExprString(call.Args[1]))
+			require.NoError(t, err, "%s must give troubleshoot its heading as a literal", file)
+			headings = append(headings, heading)
+		}
 	}
-	for heading := range harness.Blocks(t, "troubleshooting.md", "sh") {
-		require.True(t, strings.Contains(source, `troubleshoot(t, "`+heading+`"`), "no test runs %q", heading)
+	return headings
+}
+
+func TestEveryTroubleshootingCommandIsRunBySomeTest(t *testing.T) {
+	t.Parallel()
+	sections, called := harness.Blocks(t, "troubleshooting.md", "sh"), troubleshootCalls(t)
+	require.NotEmpty(t, sections, "the page has no commands")
+	for heading := range sections {
+		require.Contains(t, called, heading, "no test runs that section")
 	}
 }
