@@ -131,13 +131,17 @@ func (v View) gently(s Step) *Step {
 		return &s
 	}
 	// checkRemoval has seen to it that there is a successor.
-	to, _ := Successor(v.Members, v.Leader, v.wantedGone)
+	to, _ := successor(v.Members, v.Leader, v.wantedGone)
 	return &Step{Action: HandOver, ID: to.ID, Name: to.Name, Node: s.Node}
 }
 
-// Successor picks the voter that should lead next: a dependable one, if possible
-// staying and not impaired, and furthest along.
-func Successor(ms Members, leader ID, going func(Member) bool) (Member, bool) {
+// Successor picks the voter that should lead next: a dependable one, if possible not impaired, and furthest along.
+func Successor(ms Members, leader ID) (Member, bool) {
+	return successor(ms, leader, func(Member) bool { return false })
+}
+
+// successor is Successor, and prefers a voter that is not going.
+func successor(ms Members, leader ID, going func(Member) bool) (Member, bool) {
 	fit := ms.Without(leader).Voters().Filter(Member.Dependable)
 	if staying := fit.Filter(func(m Member) bool { return !going(m) }); len(staying) > 0 {
 		fit = staying

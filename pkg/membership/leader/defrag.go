@@ -97,28 +97,24 @@ func (c *Controller) tidy(ctx context.Context, local *etcd.Member, noSpace bool,
 	for i := range storage {
 		storage[i].Unscrubbed = unscrubbed(storage[i].ID)
 	}
-	next, due := quorum.NextDefrag(storage, local.ID(), noSpace)
-	// Every count may be out of date after a compaction. One member is defragmented to find out.
-	if i := slices.IndexFunc(storage, func(s quorum.Storage) bool {
-		return s.Dependable() && s.Cramped() && (s.ID != local.ID() || len(storage) == 1)
-	}); !due && compacted && i >= 0 {
-		next, due = storage[i].Member, true
-	}
-	_, canHandOver := quorum.Successor(members, local.ID(), func(quorum.Member) bool { return false })
-	switch {
-	case !local.Leads():
+	if !local.Leads() {
 		return nil
-	case due && next.ID == local.ID() && canHandOver:
-		// The next leader finds the same member due. ctx ends with the leadership, before the hand-over is announced.
+	}
+	switch action, member := (space{storage: storage, leader: local.ID(), alarm: noSpace, compacted: compacted}).next(); action {
+	case handOverFirst:
+		// ctx ends with the leadership, before the hand-over is announced.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), changeTimeout)
 		defer cancel()
 		return c.stepDown(ctx, local)
-	case due:
-		return c.defragment(ctx, next)
-	case noSpace:
-		return c.disarm(ctx, storage)
+	case defragmentMember:
+		return c.defragment(ctx, member.Member)
+	case keepAlarm:
+		return fmt.Errorf("the live data of member %s fills its quota of %d bytes, so the NOSPACE alarm stays; run `quorate status`", member, member.Quota)
+	case clearAlarm:
+		return c.disarm(ctx)
+	default:
+		return nil
 	}
-	return nil
 }
 
 func (c *Controller) defragment(ctx context.Context, m quorum.Member) error {
@@ -135,10 +131,7 @@ func (c *Controller) defragment(ctx context.Context, m quorum.Member) error {
 	return nil
 }
 
-func (c *Controller) disarm(ctx context.Context, storage []quorum.Storage) error {
-	if i := slices.IndexFunc(storage, func(s quorum.Storage) bool { return s.Dependable() && s.Cramped() }); i >= 0 {
-		return fmt.Errorf("the live data of member %s fills its quota of %d bytes, so the NOSPACE alarm stays; run `quorate status`", storage[i], storage[i].Quota)
-	}
+func (c *Controller) disarm(ctx context.Context) error {
 	alarms, err := c.cluster.Etcd.AlarmList(ctx)
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ func (c *Controller) StepDown(ctx context.Context) error {
 
 func (c *Controller) stepDown(ctx context.Context, local *etcd.Member) error {
 	members, _ := c.cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
-	to, ok := quorum.Successor(members, local.ID(), func(quorum.Member) bool { return false })
+	to, ok := quorum.Successor(members, local.ID())
 	if !ok || !local.Leads() {
 		return nil
 	}

@@ -9,7 +9,6 @@ import (
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // leaveTimeout allows for a hand-over in which every flush takes a second.
@@ -21,11 +20,7 @@ func (c *Controller) StepDownWhenImpaired(ctx context.Context) {
 	run.WhileLeading(ctx, &c.cluster.Local, func(leading context.Context, local *etcd.Member) {
 		for pause := retryInterval; watched.Pause(leading, pause, nil); {
 			pause = retryInterval
-			if !local.Impaired() {
-				continue
-			}
-			to, ok := quorum.Successor(c.cluster.Seen.Get().Members, local.ID(), func(quorum.Member) bool { return false })
-			if !ok || to.Impaired {
+			if !local.Impaired() || !hasSoundSuccessor(c.cluster.Seen.Get().Members, local.ID()) {
 				continue
 			}
 			logrus.Warnf("Member %s has a slow disk or a lossy link, so it hands etcd's leadership over; `quorate status` says more", local.Name)

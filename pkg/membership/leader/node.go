@@ -34,7 +34,7 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 	if _, recorded := o.Ledger.Removals[name]; !recorded && (node == nil || !concerned(node)) {
 		return nil
 	}
-	if node == nil || !o.shows(c.summarize(node)) {
+	if node == nil || !slices.Contains(o.Nodes, c.summarize(node)) {
 		c.wake.Fire()
 	}
 	if node == nil || time.Since(o.at) > quorum.ViewLife || !c.cluster.Local.Get().Leads() {
@@ -66,16 +66,6 @@ func (c *Controller) onNode(ctx context.Context, name string, node *corev1.Node)
 	return nil
 }
 
-// shows reports whether the observation already has the Node as it is.
-func (o *observation) shows(node quorum.Node) bool {
-	for _, n := range o.Nodes {
-		if n == node {
-			return true
-		}
-	}
-	return false
-}
-
 func (c *Controller) event(node *corev1.Node, reason quorum.Reason, message string) {
 	kind := corev1.EventTypeNormal
 	if reason != quorum.Removed && reason != quorum.Settling && reason != quorum.Replacing {
@@ -96,7 +86,7 @@ func (o *observation) render(node *corev1.Node, summary quorum.Node) quorum.Outc
 			kube.DropCondition(node, names.ConditionMemberRemoved)
 		}
 	case quorum.Underway:
-		if r := o.declined.refusal(func(s quorum.Step) bool { return s.Node == node.Name }); r != nil {
+		if r := o.declined.refusal(node.Name, time.Now()); r != nil {
 			setRefusal(node, r)
 		}
 	case quorum.Waiting:

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/pkg/apis/names"
@@ -121,38 +120,28 @@ func (c *Controller) cachedNodes(ledger quorum.Ledger) []*corev1.Node {
 }
 
 func (c *Controller) summarize(node *corev1.Node) quorum.Node {
-	_, labelled := node.Labels[names.LabelEtcd]
 	server, _ := c.cluster.Seen.Get().Server(node.Name)
+	return summarize(node, server.Member)
+}
+
+func summarize(node *corev1.Node, lastMember string) quorum.Node {
+	_, labelled := node.Labels[names.LabelEtcd]
 	return quorum.Node{
 		Name: node.Name, UID: string(node.UID), Etcd: labelled, Deleting: node.DeletionTimestamp != nil,
 		Remove:      node.Annotations[names.AnnotationRemove],
 		RemovedName: node.Annotations[names.AnnotationRemovedName],
-		LastMember:  server.Member,
+		LastMember:  lastMember,
 		Zone:        node.Labels[corev1.LabelTopologyZone],
 		Maintenance: strings.EqualFold(node.Annotations[names.AnnotationMaintenance], "true"),
 	}
 }
 
-// decide returns a plan whose step, if it rests on a Node, rests on that Node
-// as it is now and not as the cache has it.
-func (c *Controller) decide(ctx context.Context, view quorum.View) quorum.Plan {
-	fresh := map[string]bool{}
-	for {
-		plan := quorum.Decide(view)
-		if plan.Step == nil || plan.Step.Node == "" || fresh[plan.Step.Node] {
-			return plan
-		}
-		name := plan.Step.Node
-		fresh[name] = true
-		view.Nodes = slices.DeleteFunc(slices.Clone(view.Nodes), func(n quorum.Node) bool { return n.Name == name })
-		readCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
-		node, err := c.kube.CoreV1().Nodes().Get(readCtx, name, metav1.GetOptions{})
-		cancel()
-		if err == nil {
-			view.Nodes = append(view.Nodes, c.summarize(node))
-		} else if !apierrors.IsNotFound(err) {
-			// Without the API no Node's word counts, but joins go on.
-			view.Nodes, view.NodesKnown = nil, false
-		}
+func (c *Controller) readNode(ctx context.Context, name string) (_ quorum.Node, exists bool, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	node, err := c.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return quorum.Node{}, false, kube.IgnoreNotFound(err)
 	}
+	return c.summarize(node), true, nil
 }

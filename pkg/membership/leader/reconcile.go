@@ -29,23 +29,6 @@ type result struct {
 	retry bool
 }
 
-// declined is the change that etcd last turned down.
-type declined struct {
-	step quorum.Step
-	at   time.Time
-}
-
-// refusal explains the delay of a member's change, if etcd has just declined it.
-func (d declined) refusal(matches func(quorum.Step) bool) *quorum.Refusal {
-	if time.Since(d.at) > 2*idleInterval || !matches(d.step) {
-		return nil
-	}
-	return &quorum.Refusal{
-		Reason:  quorum.Settling,
-		Message: fmt.Sprintf("etcd will not %s until its voters have been connected to each other for 5 s; this proceeds by itself", d.step),
-	}
-}
-
 // reconcile takes steps until none is left.
 func (c *Controller) reconcile(ctx context.Context, requests []quorum.Request) (r result, err error) {
 	release, err := c.takeTurn(ctx)
@@ -65,7 +48,7 @@ func (c *Controller) reconcile(ctx context.Context, requests []quorum.Request) (
 			return r, err
 		}
 		c.publish(o)
-		plan := c.decide(ctx, o.View)
+		plan := decide(o.View, func(name string) (quorum.Node, bool, error) { return c.readNode(ctx, name) })
 		if r.Verdicts, r.After = plan.Verdicts, o.Members; r.Before == nil {
 			r.Before = o.Members
 		}
@@ -88,18 +71,6 @@ func (c *Controller) reconcile(ctx context.Context, requests []quorum.Request) (
 	}
 	r.retry = true
 	return r, nil
-}
-
-// completes returns the step that people should hear of once step has been taken, if any.
-func completes(ledger quorum.Ledger, step quorum.Step) *quorum.Step {
-	switch step.Action {
-	case quorum.Settle:
-		return ledger.InFlight
-	case quorum.HandOver, quorum.Retire, quorum.Allow:
-		return &step
-	default:
-		return nil
-	}
 }
 
 // rehearse says what reconcile would do.
