@@ -13,9 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"quorate.dev/quorate/pkg/apis/names"
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/version"
-	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/kube/node/externalip"
 )
@@ -31,34 +30,23 @@ var noAgentTaint = corev1.Taint{Key: names.TaintNoAgent, Effect: corev1.TaintEff
 // StandIn does for a server without a kubelet what a kubelet would: it
 // registers the Node once, and renews its Lease until ctx ends.
 func (c *Controller) StandIn(ctx context.Context) {
-	var trouble logging.Once
 	c.AwaitRegistration(ctx)
-	for {
-		if err := c.heartbeat(ctx); err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot renew the Lease of Node %s: %v", c.cfg.Name, err)
-		}
-		if !watched.Pause(ctx, heartbeatInterval, nil) {
-			return
-		}
-	}
+	run.Loop{Name: "renew the Lease of Node " + c.cfg.Name, Every: heartbeatInterval}.Run(ctx, c.heartbeat)
 }
 
 // AwaitRegistration returns once the Node exists or a kubelet may make it, or ctx has ended.
 func (c *Controller) AwaitRegistration(ctx context.Context) {
-	var trouble logging.Once
-	for {
+	loop := run.Loop{Name: "register Node " + c.cfg.Name + " yet", Every: 500 * time.Millisecond, Wake: c.member.State.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
 		if _, err := c.owns.Await(ctx, func(owns bool) bool { return owns }); err != nil {
-			return
+			return err
 		}
-		_, changed := c.seat.State.Watch()
 		done, err := c.register(ctx)
-		if err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot register Node %s yet: %v", c.cfg.Name, err)
+		if done {
+			return run.ErrDone
 		}
-		if done || !watched.Pause(ctx, 500*time.Millisecond, changed) {
-			return
-		}
-	}
+		return err
+	})
 }
 
 func (c *Controller) register(ctx context.Context) (done bool, err error) {
@@ -70,7 +58,7 @@ func (c *Controller) register(ctx context.Context) (done bool, err error) {
 	switch {
 	case apierrors.IsNotFound(err):
 		// If deleting the Node has just cost this server its member, the Node stays gone.
-		if belongs := c.seat.Belongs(ctx); !belongs || !c.cfg.Disable.Agent {
+		if belongs := c.member.Belongs(ctx); !belongs || !c.cfg.Disable.Agent {
 			return belongs, nil
 		}
 		_, err = nodes.Create(ctx, c.newNode(), metav1.CreateOptions{})

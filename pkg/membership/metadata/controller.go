@@ -13,6 +13,7 @@ import (
 
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/kube"
@@ -21,16 +22,16 @@ import (
 
 // Controller is the metadata controller.
 type Controller struct {
-	cfg  *config.Server
-	kube *kube.Clients
-	seat *own.Member
+	cfg    *config.Server
+	kube   *kube.Clients
+	member *own.Member
 	// owns is set while the registry gives the node name to this server. Otherwise a Node of that name may be another host's.
 	owns watched.Value[bool]
 }
 
 // Register returns a controller whose handler runs with clients.
-func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, s *own.Member) *Controller {
-	c := &Controller{cfg: cfg, kube: clients, seat: s}
+func Register(ctx context.Context, cfg *config.Server, clients *kube.Clients, member *own.Member) *Controller {
+	c := &Controller{cfg: cfg, kube: clients, member: member}
 	clients.Nodes.OnChange(ctx, "etcd-metadata", func(name string, node *corev1.Node) (*corev1.Node, error) {
 		if name != cfg.Name || node == nil || node.DeletionTimestamp != nil || !c.owns.Get() {
 			return node, nil
@@ -46,38 +47,33 @@ func (c *Controller) Run(ctx context.Context) {
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() { c.followRegistry(ctx) })
-	for {
-		_, changed := c.seat.State.Watch()
+	run.Loop{Every: time.Hour, Wake: c.member.State.Changed}.Run(ctx, func(context.Context) error {
 		c.kube.Nodes.EnqueueAfter(c.cfg.Name, 0)
-		if !watched.Pause(ctx, time.Hour, changed) {
-			return
-		}
-	}
+		return nil
+	})
 }
 
 // followRegistry keeps owns current, until ctx ends.
 func (c *Controller) followRegistry(ctx context.Context) {
-	self := c.seat.Self
-	for {
-		seen, changed := c.seat.Cluster.Seen.Watch()
+	self, servers := c.member.Self, c.member.Cluster
+	run.Loop{Every: time.Second, Wake: servers.Seen.Changed}.Run(ctx, func(ctx context.Context) error {
+		seen := servers.Seen.Get()
 		if entry, _ := seen.Server(self.Node); entry.ID != self.ID {
 			c.owns.Set(false)
 		} else if !c.owns.Get() && seen.Serving {
 			// What was seen may be what this server remembers from its last run.
-			records, err := registry.ReadServers(ctx, c.seat.Cluster.Etcd)
+			records, err := registry.ReadServers(ctx, servers.Etcd)
 			if err == nil && records.Servers[self.Node].Value.ID == self.ID {
 				c.owns.Set(true)
 				c.kube.Nodes.EnqueueAfter(c.cfg.Name, 0)
 			}
 		}
-		if !watched.Pause(ctx, time.Second, changed) {
-			return
-		}
-	}
+		return nil
+	})
 }
 
 func (c *Controller) render(node *corev1.Node) {
-	state := c.seat.State.Get()
+	state := c.member.State.Get()
 	setRole(node, names.LabelControlPlane, !c.cfg.Disable.APIServer)
 	setRole(node, names.LabelEtcd, state.Phase != own.Disabled)
 	kube.SetFinalizer(node, names.Finalizer, state.Phase != own.Disabled)

@@ -11,12 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/kube/node"
 	"quorate.dev/quorate/pkg/pki/expiry"
 )
@@ -69,9 +68,16 @@ func (c *Checker) Run(ctx context.Context) {
 	var probing sync.WaitGroup
 	defer probing.Wait()
 	for name := range c.v.Probes {
-		probing.Go(func() { wait.UntilWithContext(ctx, func(ctx context.Context) { c.probe(ctx, name) }, interval) })
+		probing.Go(func() { repeat(ctx, func() { c.probe(ctx, name) }) })
 	}
-	wait.UntilWithContext(ctx, func(context.Context) { c.readFiles() }, interval)
+	repeat(ctx, c.readFiles)
+}
+
+func repeat(ctx context.Context, check func()) {
+	run.Loop{Every: interval}.Run(ctx, func(context.Context) error {
+		check()
+		return nil
+	})
 }
 
 func (c *Checker) probe(ctx context.Context, name string) {

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/etcd/quorum"
@@ -35,7 +34,7 @@ func (o othersProblems) or(published api.Status, self string) serverapi.Descript
 // askOthers keeps c.others current until ctx ends.
 func (c *Controller) askOthers(ctx context.Context, local *etcd.Member) {
 	defer c.others.Set(othersProblems{})
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	run.Loop{Every: askInterval}.Run(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, askInterval)
 		defer cancel()
 		others := othersProblems{asked: true}
@@ -43,7 +42,8 @@ func (c *Controller) askOthers(ctx context.Context, local *etcd.Member) {
 			others.problems, others.vips = append(others.problems, d.Problems...), append(others.vips, d.VIPs...)
 		}
 		c.others.Set(others)
-	}, askInterval)
+		return nil
+	})
 }
 
-func nodeOf(m *etcd.Member) string { return quorum.Member{Name: m.Name}.Node() }
+func nodeOf(m *etcd.Member) string { return quorum.NodeOf(m.Name) }
