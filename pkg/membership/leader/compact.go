@@ -19,7 +19,6 @@ import (
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
-	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/membership/compaction"
 )
 
@@ -61,13 +60,7 @@ func (c *Controller) needed(ctx context.Context, local *etcd.Member) int64 {
 	}
 	ctx, cancel := context.WithTimeout(ctx, idleInterval)
 	defer cancel()
-	seen := c.cluster.Seen.Get()
-	var urls []string
-	for _, m := range seen.Members.Voters() {
-		if server, ok := seen.Server(m.Node()); ok && m.Health != quorum.Silent {
-			urls = append(urls, server.URL)
-		}
-	}
+	urls := c.answeringURLs(c.cluster.Seen.Get().Members.Voters())
 	var stores []health.Store
 	answers := 0
 	for _, d := range serverapi.Describe.CallAll(ctx, c.cluster.API, urls, serverapi.None{}) {

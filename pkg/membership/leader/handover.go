@@ -3,11 +3,10 @@ package leader
 import (
 	"context"
 	"errors"
-	"sync"
+	"maps"
 	"time"
 
 	"quorate.dev/quorate/pkg/base/watched"
-	"quorate.dev/quorate/pkg/cluster/hold"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/etcd/quorum"
@@ -46,16 +45,14 @@ func (c *Controller) stepDown(ctx context.Context, local *etcd.Member) error {
 
 // handOver moves leadership while every member that answered holds its writes.
 func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members quorum.Members, step quorum.Step) error {
+	others := members.Voters().Without(local.ID())
 	// An open connection to each server keeps TLS handshakes out of the hold.
 	warming, cancel := context.WithTimeout(ctx, idleInterval)
 	defer cancel()
-	_ = c.onOtherVoters(warming, local, members, func(ctx context.Context, url string) error {
-		_, err := serverapi.Identify.Call(ctx, c.cluster.API, url, serverapi.None{})
-		return err
-	})
+	_ = maps.Collect(serverapi.Identify.CallAll(warming, c.cluster.API, c.answeringURLs(others), serverapi.None{}))
 	// For an impaired leader no better moment is coming.
 	limit := local.HoldTime()
-	for attempt := 1; c.hold(ctx, local, members, limit) != nil && attempt < holdAttempts && !local.Impaired(); attempt++ {
+	for attempt := 1; c.hold(ctx, local, others, limit) != nil && attempt < holdAttempts && !local.Impaired(); attempt++ {
 		if !watched.Pause(ctx, limit+etcd.HoldLimit, nil) {
 			return ctx.Err()
 		}
@@ -64,28 +61,25 @@ func (c *Controller) handOver(ctx context.Context, local *etcd.Member, members q
 }
 
 // hold fails unless all members are quiet with more than half of the hold left for the hand-over.
-func (c *Controller) hold(ctx context.Context, local *etcd.Member, members quorum.Members, limit time.Duration) error {
+func (c *Controller) hold(ctx context.Context, local *etcd.Member, others quorum.Members, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit*2/5)
 	defer cancel()
 	own := make(chan error, 1)
 	go func() { own <- local.HoldFor(ctx, limit) }()
-	others := c.onOtherVoters(ctx, local, members, func(ctx context.Context, url string) error {
-		_, err := hold.Route.Call(ctx, c.cluster.API, url, hold.Request{Limit: limit})
-		return err
-	})
-	return errors.Join(others, <-own)
+	var err error
+	for _, answer := range serverapi.Hold.CallEach(ctx, c.cluster.API, c.answeringURLs(others), serverapi.HoldRequest{Limit: limit}) {
+		err = errors.Join(err, answer.Err)
+	}
+	return errors.Join(err, <-own)
 }
 
-// onOtherVoters calls, all at once, the servers of the other voters that answered.
-func (c *Controller) onOtherVoters(ctx context.Context, local *etcd.Member, members quorum.Members, call func(context.Context, string) error) error {
-	seen, others := c.cluster.Seen.Get(), members.Voters().Without(local.ID())
-	errs := make([]error, len(others))
-	var wg sync.WaitGroup
-	for i, m := range others {
+// answeringURLs returns the URLs of the servers of those members that answered their probe.
+func (c *Controller) answeringURLs(members quorum.Members) (urls []string) {
+	seen := c.cluster.Seen.Get()
+	for _, m := range members {
 		if server, ok := seen.Server(m.Node()); ok && m.Health != quorum.Silent {
-			wg.Go(func() { errs[i] = call(ctx, server.URL) })
+			urls = append(urls, server.URL)
 		}
 	}
-	wg.Wait()
-	return errors.Join(errs...)
+	return urls
 }

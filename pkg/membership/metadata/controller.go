@@ -18,6 +18,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/membership/own"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
 // Controller is the metadata controller.
@@ -75,20 +76,20 @@ func (c *Controller) followRegistry(ctx context.Context) {
 func (c *Controller) render(node *corev1.Node) {
 	state := c.member.State.Get()
 	setRole(node, names.LabelControlPlane, !c.cfg.Disable.APIServer)
-	setRole(node, names.LabelEtcd, state.Phase != own.Disabled)
-	kube.SetFinalizer(node, names.Finalizer, state.Phase != own.Disabled)
+	setRole(node, names.LabelEtcd, state.Phase != ownplan.Disabled)
+	kube.SetFinalizer(node, names.Finalizer, state.Phase != ownplan.Disabled)
 
 	switch state.Phase {
-	case own.Learner, own.Voter:
+	case ownplan.Learner, ownplan.Voter:
 		// The Node may show the removal a moment before this server learns of it.
 		if node.Annotations[names.AnnotationRemovedName] != state.Name {
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationMemberName, state.Name)
 			metav1.SetMetaDataAnnotation(&node.ObjectMeta, names.AnnotationMemberAddress, c.cfg.IP().String())
 		}
-	case own.Removed, own.Retired, own.Standby, own.Disabled:
+	case ownplan.Removed, ownplan.Retired, ownplan.Standby, ownplan.Disabled:
 		delete(node.Annotations, names.AnnotationMemberName)
 		delete(node.Annotations, names.AnnotationMemberAddress)
-	case own.Starting, own.Joining:
+	case ownplan.Starting, ownplan.Joining:
 	}
 	if c.cfg.Disable.Agent {
 		c.renderStatus(node)
