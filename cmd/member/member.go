@@ -12,6 +12,7 @@ import (
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout/restart"
 	"quorate.dev/quorate/pkg/rollout/stopcheck"
 )
 
@@ -71,18 +72,20 @@ func okToStop(c *cli.Context) error {
 	if err != nil {
 		return cli.Exit(err, exitUnknown)
 	}
-	if refusal := quorum.CheckStop(report.Probed, t.node); refusal != nil {
+	// The members come first: without quorum, the API servers are slow to answer.
+	cluster := restart.Cluster{Members: report.Probed}
+	refusal := restart.MayStop(cluster, t.node, restart.ByOperator)
+	if refusal == nil {
+		if cluster.APIServers, err = stopcheck.Ask(c.Context, client.Dir, client.Known); err != nil {
+			return cli.Exit(err, exitUnknown)
+		}
+		refusal = restart.MayStop(cluster, t.node, restart.ByOperator)
+	}
+	if refusal != nil {
 		return fmt.Errorf("do not stop %s: %w", t.node, refusal)
 	}
-	servers, err := stopcheck.Ask(c.Context, client.Dir, client.Known)
-	if err != nil {
-		return cli.Exit(err, exitUnknown)
-	}
-	if err := servers.CheckStop(t.node); err != nil {
-		return fmt.Errorf("do not stop %s: %w", t.node, err)
-	}
 	cmdutil.Say(c, "%s can be stopped: etcd keeps its quorum without it", t.node)
-	if servers.Only(t.node) {
+	if cluster.APIServers.Only(t.node) {
 		cmdutil.Say(c, "No other server runs the Kubernetes API, so that is down until %s is back.", t.node)
 	}
 	return nil

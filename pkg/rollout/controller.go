@@ -24,14 +24,15 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/membership/leader"
 	"quorate.dev/quorate/pkg/rollout/agents"
+	"quorate.dev/quorate/pkg/rollout/restart"
 	"quorate.dev/quorate/pkg/rollout/rotation"
+	"quorate.dev/quorate/pkg/rollout/turn"
 )
 
 const interval = 250 * time.Millisecond
@@ -57,9 +58,9 @@ type Controller struct {
 	// Progress is how far the spec has been met. It is nil on all but the leader.
 	Progress watched.Value[*health.Progress]
 
-	// waiting is the Node whose restart this leader has been waiting for, and since when.
-	waiting string
-	since   time.Time
+	turns restart.Clock
+	// restarting is the Node whose restart this leader is waiting for.
+	restarting restart.Timer[string]
 	// snapshotFailure stays on show until the next try.
 	snapshotFailure error
 	snapshotTried   time.Time
@@ -71,15 +72,6 @@ type Controller struct {
 	// deleted is the final spec of the last EtcdCluster whose deletion this server saw.
 	deleted watched.Value[savedSpec]
 }
-
-// record is what leaders remember of the spec.
-type record struct {
-	// Cluster is the one that wrote the record. After a reset it is another.
-	Cluster quorum.ID `json:"cluster"`
-	release.Rollout
-}
-
-var stateRecord = cluster.Record[record](cluster.RolloutKey)
 
 // Run reconciles whenever this server leads, until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
@@ -115,22 +107,22 @@ func (c *Controller) lead(ctx context.Context, changed watched.Trigger) {
 func (c *Controller) forget() {
 	c.Members.Declare(nil)
 	c.Progress.Set(nil)
-	c.waiting, c.saved, c.read = "", savedSpec{}, lastRead{}
+	c.restarting, c.saved, c.read = restart.Timer[string]{}, savedSpec{}, lastRead{}
 }
 
-// observe returns the record and the servers. While no version is to change, the watched copies do.
-func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (cluster.Stored[record], model.Roster, error) {
+// observe returns the records and the servers. While no version is to change, the watched copies do, and nothing is written.
+func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (restart.Records, model.Roster, error) {
 	known := c.Cluster.Known()
-	copied, _ := mirror.Get[record](c.Cluster.Records.Get(), string(stateRecord))
-	if copied == (record{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
-		return cluster.Stored[record]{Value: copied}, known, nil
+	copied, _ := turn.UpgradeRecord.Cached(c.Cluster.Records.Get())
+	if copied == (restart.Upgrade{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
+		return restart.Records{Upgrade: copied}, known, nil
 	}
-	stored, err := stateRecord.Get(ctx, c.Cluster.Etcd)
+	records, err := turn.Read(ctx, c.Cluster.Etcd)
 	if err != nil {
-		return stored, known, err
+		return records, known, err
 	}
 	list, err := c.Cluster.Roster(ctx)
-	return stored, list, err
+	return records, list, err
 }
 
 func (c *Controller) reconcile(ctx context.Context) error {
@@ -139,23 +131,19 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if err != nil || !fresh {
 		return err
 	}
-	stored, list, err := c.observe(ctx, object.Spec, view.Cluster)
+	records, list, err := c.observe(ctx, object.Spec, view.Cluster)
 	if err != nil {
 		return err
 	}
-	if stored.Value.Cluster != view.Cluster {
-		return c.adopt(ctx, object.Spec, view.Cluster, stored.Revision)
+	if records.Upgrade.Cluster != view.Cluster {
+		return c.adopt(ctx, object.Spec, view.Cluster, records.UpgradeRevision)
 	}
 	minimum, err := c.Store.MinVersion()
 	if err != nil {
 		return err
 	}
-	declared := quorum.Declaration{Size: int(object.Spec.Size), Paused: object.Spec.Paused}
-	rolling := stored.Value.Rollout != release.Rollout{}
-	rotating := c.Rotation != nil && c.Rotation.Busy()
-	if rolling || rotating {
-		declared.Size = view.Ledger.Size
-	}
+	underway := restart.Underway{Upgrade: records.Upgrade.Begun(), Rotation: c.Rotation != nil && c.Rotation.Busy()}
+	declared := underway.Declare(quorum.Declaration{Size: int(object.Spec.Size), Paused: object.Spec.Paused}, view.Ledger.Size)
 	c.Members.Declare(&declared)
 
 	progress := &health.Progress{Generation: object.Generation, Size: object.Spec.Size, Version: minimum.Quorate, Servers: describe(list, view)}
@@ -164,26 +152,25 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if sizing != nil {
 		progress.Reason, progress.Message, progress.Halted = string(sizing.Reason), sizing.Message, sizing.Reason != quorum.Resizing
 	}
-	switch {
-	case rotating && !rolling && (sizing == nil || sizing.Reason != quorum.Resizing):
+	switch underway.Next(sizing) {
+	case restart.Rotating:
 		step, err := c.Rotation.Step(ctx, view)
 		if err != nil {
 			return err
 		}
 		show(progress, step)
-	// With no server to take in, the size is as near as it can get.
-	case rolling || sizing == nil || sizing.Reason == quorum.MissingServers:
-		step, err := c.roll(ctx, object.Spec, list, view, minimum, stored)
+	case restart.Upgrading:
+		step, err := c.roll(ctx, object.Spec, list, view, minimum, records)
 		if err != nil {
 			return err
 		}
 		if step != nil {
-			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Reason.Halts()
+			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Halted()
 			// No agent gets a turn before the servers are done, but one whose turn is over must be uncordoned.
 			if _, err := c.stepAgents(ctx, object.Spec, minimum); err != nil {
 				return err
 			}
-		} else if rolling {
+		} else if underway.Upgrade {
 			return nil // the size has its turn now, and has yet to be looked at
 		} else if err := c.afterServers(ctx, object.Spec, minimum, progress); err != nil {
 			return err
@@ -227,7 +214,7 @@ func (c *Controller) adopt(ctx context.Context, spec api.Spec, id quorum.ID, rev
 		}
 		logrus.Warn("The cluster has been reset, so EtcdCluster's spec.paused is now set; check its size and version, and then set it to false")
 	}
-	return stateRecord.Swap(ctx, c.Cluster.Etcd, revision, record{Cluster: id})
+	return turn.UpgradeRecord.Swap(ctx, c.Cluster.Etcd, revision, restart.Upgrade{Cluster: id})
 }
 
 func describe(list model.Roster, view quorum.View) (all []api.Server) {

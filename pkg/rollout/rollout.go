@@ -16,11 +16,12 @@ import (
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout/restart"
+	"quorate.dev/quorate/pkg/rollout/turn"
+	"quorate.dev/quorate/pkg/rollout/upgrade"
 )
 
 const (
-	// restartLimit is how long a server may take to be healthy again before the rollout counts as halted.
-	restartLimit  = 5 * time.Minute
 	callTimeout   = 2 * time.Second
 	snapshotRetry = 30 * time.Second
 )
@@ -45,38 +46,30 @@ func wantsOtherVersion(spec api.Spec, entries []model.Server) bool {
 }
 
 // roll takes the next step of a rollout, and returns it. It returns nil if there is nothing to roll out.
-func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster, members quorum.View, minimum release.Versions, stored cluster.Stored[record]) (*release.Step, error) {
+func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster, members quorum.View, minimum release.Versions, records restart.Records) (*upgrade.Step, error) {
 	// Retired servers are on their way out, and may be off already.
 	entries := slices.DeleteFunc(list.Current(), func(s model.Server) bool { return members.Ledger.IsRetired(s.Node) })
 	for _, m := range spec.Members {
 		if !slices.ContainsFunc(entries, func(s model.Server) bool { return s.Node == m.Name }) {
-			return &release.Step{Obstacle: release.Obstacle{Reason: release.ReasonRefused, Message: fmt.Sprintf("spec.members names %q, which is no server's Node; correct or remove that entry", m.Name)}}, nil
+			return &upgrade.Step{Reason: release.ReasonRefused, Message: fmt.Sprintf("spec.members names %q, which is no server's Node; correct or remove that entry", m.Name)}, nil
 		}
 	}
-	view := release.View{MinVersion: minimum, Rollout: stored.Value.Rollout, Paused: spec.Paused}
-	if view.Rollout == (release.Rollout{}) && !wantsOtherVersion(spec, entries) {
+	if !records.Upgrade.Begun() && !wantsOtherVersion(spec, entries) {
 		return nil, nil
 	}
-	if c.waiting != view.Rollout.Restarting {
-		c.waiting, c.since = view.Rollout.Restarting, time.Now()
-	}
-	view.Servers, view.Overdue = c.ask(ctx, spec, entries, members), time.Since(c.since) > restartLimit
+	view := upgrade.View{Turns: c.turns.Observe(records, time.Now()), Leader: members.Leader, MinVersion: minimum, Paused: spec.Paused}
+	waited, _ := c.restarting.Observe(records.Upgrade.Restarting, time.Now())
+	view.Servers, view.Members = c.ask(ctx, spec, entries, members.Members)
+	view.Overdue, view.Oldest = waited > restart.StuckAfter, c.oldestKubelet(list)
 
-	view.Oldest = c.oldestKubelet(list)
-	step, next := release.Next(view), stored.Value
-	switch {
-	case step == nil:
-		next.Rollout = release.Rollout{}
-	case step.Reason == release.ReasonSnapshot:
+	step := view.Next()
+	if step != nil && step.Reason == upgrade.ReasonSnapshot {
 		if err := c.snapshot(ctx); err != nil {
-			return &release.Step{Obstacle: release.Obstacle{Reason: release.ReasonSnapshotFailed, Message: "no snapshot could be taken: " + err.Error()}}, nil
+			return &upgrade.Step{Reason: upgrade.ReasonSnapshotFailed, Message: "no snapshot could be taken: " + err.Error()}, nil
 		}
-		next.Goal = view.Goal()
-	case step.Restart != "":
-		next.Restarting = step.Restart
 	}
-	if next != stored.Value {
-		if err := stateRecord.Swap(ctx, c.Cluster.Etcd, stored.Revision, next); err != nil {
+	if next, write := view.Record(step); write {
+		if err := turn.Write(ctx, c.Cluster.Etcd, records, turn.UpgradeRecord, next); err != nil {
 			return nil, err
 		}
 	}
@@ -92,12 +85,12 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster,
 	return step, err
 }
 
-func (c *Controller) oldestKubelet(list model.Roster) (oldest release.Kubelet) {
+func (c *Controller) oldestKubelet(list model.Roster) (oldest upgrade.Kubelet) {
 	nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // a cache does not fail
 	for _, node := range nodes {
 		version := node.Status.NodeInfo.KubeletVersion
 		if _, isServer := (cluster.Observed{Roster: list}).Server(node.Name); !isServer && version != "" && (oldest.Node == "" || release.Older(version, oldest.Version)) {
-			oldest = release.Kubelet{Node: node.Name, Version: version}
+			oldest = upgrade.Kubelet{Node: node.Name, Version: version}
 		}
 	}
 	return oldest
@@ -112,10 +105,10 @@ func (c *Controller) snapshot(ctx context.Context) error {
 }
 
 // ask has every server get its target ready, and probes the members afresh.
-func (c *Controller) ask(ctx context.Context, spec api.Spec, entries []model.Server, view quorum.View) []release.Server {
+func (c *Controller) ask(ctx context.Context, spec api.Spec, entries []model.Server, members quorum.Members) ([]upgrade.Server, quorum.Members) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	all := make([]release.Server, len(entries))
+	all := make([]upgrade.Server, len(entries))
 	var calls sync.WaitGroup
 	for i, e := range entries {
 		calls.Go(func() {
@@ -124,22 +117,10 @@ func (c *Controller) ask(ctx context.Context, spec api.Spec, entries []model.Ser
 			if err != nil {
 				report = release.Report{Running: e.Versions(), Unready: "it does not answer"}
 			}
-			all[i] = release.Server{Node: e.Node, Target: target.Version, Report: report}
+			all[i] = upgrade.Server{Node: e.Node, Target: target.Version, Report: report}
 		})
 	}
-	members, _ := c.Cluster.Pool.Probe(ctx, view.Members, c.Cluster.Local.Get().Settled())
+	probed, _ := c.Cluster.Pool.Probe(ctx, members, c.Cluster.Local.Get().Settled())
 	calls.Wait()
-	for _, m := range members {
-		i := slices.IndexFunc(all, func(s release.Server) bool { return s.Node == m.Node() })
-		if i < 0 {
-			i, all = len(all), append(all, release.Server{Node: m.String()})
-		}
-		if all[i].Rank = release.Follower; m.ID == view.Leader {
-			all[i].Rank = release.Leader
-		}
-		if all[i].Unready == "" && (!m.Dependable() || m.Learner) {
-			all[i].Unready = "its member is not a healthy voter"
-		}
-	}
-	return all
+	return all, probed
 }

@@ -36,6 +36,17 @@ type Report struct {
 	Obstacle *Obstacle `json:"obstacle,omitempty"`
 }
 
+// Reason says in one word where an upgrade stands.
+type Reason string
+
+// Reasons for which a host cannot start its target.
+const (
+	ReasonRefused  Reason = "VersionRefused"
+	ReasonNoSource Reason = "NoReleaseSource"
+	ReasonUnusable Reason = "ReleaseUnusable"
+	ReasonCrashed  Reason = "ReleaseCrashed"
+)
+
 // An Obstacle is what keeps a rollout from going on.
 type Obstacle struct {
 	Reason  Reason `json:"reason"`

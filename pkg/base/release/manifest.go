@@ -2,7 +2,7 @@
 //
 // A release is an archive of `make package`. It is unpacked inside the data dir,
 // and the installed binary starts it, so whatever installed that binary stays in
-// charge of it. What may follow what, and in which order servers restart, are pure functions.
+// charge of it. What may follow what is a pure function.
 package release
 
 import (
@@ -100,6 +100,16 @@ func Check(minimum, next Versions) error {
 		}
 	}
 	return nil
+}
+
+// MaxSkew is how many minor versions a kubelet may be behind the API servers.
+const MaxSkew = 3
+
+// KubeletTooOld reports whether a kubelet of one version may not run with API servers of another.
+func KubeletTooOld(kubelet, apiServers string) bool {
+	own, ownErr := parse(kubelet)
+	servers, err := parse(apiServers)
+	return ownErr == nil && err == nil && servers.Major() == own.Major() && servers.Minor() > own.Minor()+MaxSkew
 }
 
 // Lowest returns the versions that all have reached.

@@ -18,11 +18,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var floor = Versions{"v0.2.1", "v1.37.2", "v3.7.4"}
+var minimum = Versions{"v0.2.1", "v1.37.2", "v3.7.4"}
 
 func TestCheck(t *testing.T) {
 	for next, want := range map[Versions]string{
-		floor:                                 "",
+		minimum:                               "",
 		{"v0.3.0-rc.1", "v1.38.0", "v3.8.0"}:  "",
 		{"v1.0.0", "v1.37.0", "v3.7.1"}:       "",
 		{"v0.2.0", "v1.37.2", "v3.7.4"}:       "quorate v0.2.0 would be a downgrade",
@@ -35,7 +35,7 @@ func TestCheck(t *testing.T) {
 		{"v0.3.0", "v1.37.2", "v3.9.0"}:       "with etcd v3.8 first",
 		{"v0.3.0/../..", "v1.37.2", "v3.7.4"}: "is no version",
 	} {
-		if err := Check(floor, next); want == "" {
+		if err := Check(minimum, next); want == "" {
 			require.NoError(t, err)
 		} else {
 			require.ErrorContains(t, err, want)
@@ -52,44 +52,6 @@ func TestReleaseThatKeepsCrashingIsDropped(t *testing.T) {
 	require.Equal(t, State{Current: "v0.2.0", Dropped: "v0.3.0"}, state)
 	_, release := state.next("v0.2.1")
 	require.Empty(t, release, "a newer installed binary runs itself")
-}
-
-func TestRolloutOrderAndHalts(t *testing.T) {
-	target := Versions{"v0.3.0", floor.Kubernetes, floor.Etcd}
-	fresh := func() View {
-		v := View{MinVersion: floor, Rollout: Rollout{Goal: "v0.3.0"}}
-		for i, rank := range []Rank{Leader, Follower, Memberless} {
-			v.Servers = append(v.Servers, Server{string(rune('a' + i)), rank, target.Quorate, Report{Running: floor, Staged: target}})
-		}
-		return v
-	}
-	v, order := fresh(), ""
-	for step := Next(v); step != nil; step = Next(v) {
-		s := &v.Servers[step.Restart[0]-'a']
-		order, v.Rollout.Restarting, s.Running, s.Unready = order+s.Node, s.Node, target, "on trial"
-		require.Equal(t, Step{Obstacle: Obstacle{ReasonRestarting, "waiting for " + s.Node + " to be healthy again"}}, *Next(v))
-		s.Unready = ""
-	}
-	require.Equal(t, "cba", order)
-
-	v = fresh()
-	v.Rollout.Restarting, v.Servers[2] = "c", Server{"c", Memberless, floor.Quorate, Report{Running: target, Staged: floor, OnTrial: true, Unready: "hung"}}
-	require.Equal(t, "c", Next(v).Restart, "a release that never becomes ready can be taken back")
-
-	for want, change := range map[Reason]func(*View){
-		ReasonSnapshot:  func(v *View) { v.Rollout.Goal = "" },
-		ReasonPaused:    func(v *View) { v.Paused = true },
-		ReasonFetching:  func(v *View) { v.Servers[0].Staged = Versions{} },
-		ReasonRefused:   func(v *View) { v.Servers[0].Staged.Etcd = "v3.9.0" },
-		ReasonNoSource:  func(v *View) { v.Servers[0].Obstacle = &Obstacle{Reason: ReasonNoSource} },
-		ReasonUnhealthy: func(v *View) { v.Servers[1].Unready, v.Rollout.Restarting, v.Overdue = "silent", "b", true },
-	} {
-		v := fresh()
-		change(&v)
-		step := Next(v)
-		require.Equal(t, want, step.Reason)
-		require.Empty(t, step.Restart)
-	}
 }
 
 func manifestOf(version string) string {

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/rollout/upgrade"
 )
 
 // The reasons of the Progressing condition.
@@ -105,7 +106,7 @@ func (v view) next() (rollout, *health.Progress) {
 	case failure != nil:
 		return next, failure
 	case left > 0 && v.spec.Paused:
-		return next, progress(string(release.ReasonPaused), true, "%d agents are to change their version, and spec.paused is set", left)
+		return next, progress(string(upgrade.ReasonPaused), true, "%d agents are to change their version, and spec.paused is set", left)
 	case left > 0 && serversFirst:
 		return next, progress(reasonUpgrading, false, "agents follow once all servers have reached %s", v.target.Version)
 	case left > 0:

@@ -12,15 +12,13 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"quorate.dev/quorate/pkg/base/listing"
-	"quorate.dev/quorate/pkg/base/release"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/identity"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
 	"quorate.dev/quorate/pkg/pki/token"
 	"quorate.dev/quorate/pkg/rollout/agents"
+	"quorate.dev/quorate/pkg/rollout/turn"
 )
 
 // Request asks for a rotation of the CAs.
@@ -118,7 +116,7 @@ func (r *Rotation) checkWithout(ctx context.Context, nodes []string, reports map
 
 // plan refuses to begin unless every server can take part.
 func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, servers []Server, urls map[string]string, err error) {
-	if rollout, _ := mirror.Get[release.Rollout](r.Cluster.Records.Get(), cluster.RolloutKey); rollout != (release.Rollout{}) {
+	if upgrade, _ := turn.UpgradeRecord.Cached(r.Cluster.Records.Get()); upgrade.Begun() {
 		return plan, nil, nil, refuse("the servers are in the middle of an upgrade; let that end, or set spec.version back, and run this again")
 	}
 	if servers, urls, err = r.ask(ctx, without, ""); err != nil {

@@ -9,34 +9,23 @@ import (
 
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/rollout/restart"
+	"quorate.dev/quorate/pkg/rollout/turn"
 )
 
-// turnTime is how long another server's turn lasts. By then its member has stopped, which the probes show.
-const turnTime = 15 * time.Second
-
-// CatchUp restarts this server if it runs with outdated keys and no leader is going to see to that, until ctx ends.
-// That is so after a rotation that it has missed, and during one that does not know of it.
+// CatchUp restarts this server if it has Missed a rotation, until ctx ends.
 func (r *Rotation) CatchUp(ctx context.Context, node string) {
-	var seen int64
-	var since time.Time
+	var clock restart.Clock
 	for watched.Pause(ctx, time.Second/2, nil) {
-		running, stored := r.Keeper.Digests()
+		var own Report
+		own.Running, own.Stored = r.Keeper.Digests()
 		known := r.Cluster.Seen.Get()
 		registered := slices.ContainsFunc(known.Current(), func(e model.Server) bool { return e.Node == node })
-		if running == stored || stored == "" || !known.Serving || (r.Busy() && registered) {
+		if !known.Serving || !Missed(own, r.Busy(), registered) {
 			continue
 		}
-		if _, hasMember := known.Members.OfNode(node); hasMember {
-			turn, err := stateRecord.Get(ctx, r.Cluster.Etcd)
-			if turn.Revision != seen {
-				seen, since = turn.Revision, time.Now()
-			}
-			if other := turn.Value.Restarting; err != nil || (other != "" && other != node && time.Since(since) < turnTime) || !r.mayStop(ctx, node) {
-				continue
-			}
-			if turn.Value.Restarting = node; stateRecord.Swap(ctx, r.Cluster.Etcd, turn.Revision, turn.Value) != nil {
-				continue
-			}
+		if _, hasMember := known.Members.OfNode(node); hasMember && !r.takeTurn(ctx, node, &clock) {
+			continue
 		}
 		logrus.Info("Restarting for a rotation of the cluster's keys, which this server has missed")
 		r.Restart()
@@ -44,12 +33,18 @@ func (r *Rotation) CatchUp(ctx context.Context, node string) {
 	}
 }
 
-func (r *Rotation) mayStop(ctx context.Context, node string) bool {
+// takeTurn reports whether it is now this server's turn to restart.
+func (r *Rotation) takeTurn(ctx context.Context, node string, clock *restart.Clock) bool {
+	records, err := turn.Read(ctx, r.Cluster.Etcd)
+	if err != nil {
+		return false
+	}
+	turns := clock.Observe(records, time.Now())
 	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
 		return false
 	}
 	members, _ := r.Cluster.Pool.Probe(ctx, list.Members, r.Cluster.Local.Get().Settled())
-	_, blocked := view{members: members}.blocker(node)
-	return !blocked
+	next, may := MayCatchUp(node, turns, members)
+	return may && turn.Write(ctx, r.Cluster.Etcd, records, turn.RotationRecord, next) == nil
 }

@@ -16,7 +16,6 @@ import (
 	"quorate.dev/quorate/pkg/cluster/encryption"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/identity"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd/quorum"
@@ -24,13 +23,11 @@ import (
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
 	"quorate.dev/quorate/pkg/rollout/agents"
+	"quorate.dev/quorate/pkg/rollout/restart"
+	"quorate.dev/quorate/pkg/rollout/turn"
 )
 
-const (
-	callTimeout = 2 * time.Second
-	// patience is how long one step may last before an operator should look into it.
-	stuckAfter = 5 * time.Minute
-)
+const callTimeout = 2 * time.Second
 
 // The reasons of the Progressing condition.
 const (
@@ -66,23 +63,14 @@ type Rotation struct {
 	Values
 
 	// The rest belongs to Step, which only the leader calls.
-	message string
-	since   time.Time
+	turns restart.Clock
+	shown restart.Timer[string]
 	// pruned is the serial for which this server has last taken the old CAs out of Kubernetes.
 	pruned int64
 	// pass is the rewriting of Secrets for the keys with the serial passSerial.
 	pass       encryption.Pass
 	passSerial int64
 }
-
-// record is what leaders remember beyond the phase.
-type record struct {
-	Restarting string `json:"restarting,omitempty"`
-	// AgentTrust is the digest of the CAs that all servers have reached.
-	AgentTrust string `json:"agentTrust,omitempty"`
-}
-
-var stateRecord = cluster.Record[record](cluster.Prefix + "rotation")
 
 func trustOf(a pki.Authorities) string {
 	return agents.TrustDigest(a.Trusted(datadir.ServerCA), a.Trusted(datadir.ClientCA))
@@ -91,7 +79,7 @@ func trustOf(a pki.Authorities) string {
 // AgentTrust returns the digest of the CAs that this server gives to agents, if they are to take those now.
 func (r *Rotation) AgentTrust() (digest string, changing bool) {
 	stored, own := r.Keeper.Secrets(), trustOf(r.Running)
-	recorded, _ := mirror.Get[record](r.Cluster.Records.Get(), string(stateRecord))
+	recorded, _ := turn.RotationRecord.Cached(r.Cluster.Records.Get())
 	changing = stored.Ring.CAPhase.Busy()
 	if own == trustOf(stored.Authorities) && (!changing || own == recorded.AgentTrust) {
 		digest = own
@@ -117,38 +105,29 @@ func (r *Rotation) Step(ctx context.Context, members quorum.View) (*health.Progr
 	if err != nil {
 		return nil, err
 	}
-	stored, err := stateRecord.Get(ctx, r.Cluster.Etcd)
+	records, err := turn.Read(ctx, r.Cluster.Etcd)
 	if err != nil {
 		return nil, err
 	}
-	v, urls, err := r.observe(ctx, secrets.Authorities, members)
+	v, urls, err := r.observe(ctx, secrets.Authorities, members, r.turns.Observe(records, time.Now()))
 	if err != nil {
 		return nil, err
 	}
-	v.restarting = stored.Value.Restarting
-	s, next := v.next(), stored.Value
-	switch {
-	case s.restart != "":
-		next.Restarting = s.restart
-	case s.agents:
-		next = record{AgentTrust: trustOf(secrets.Authorities)}
-	case s.message == "":
-		next = record{}
-	}
-	if next != stored.Value {
-		if err := stateRecord.Swap(ctx, r.Cluster.Etcd, stored.Revision, next); err != nil {
+	s := v.Next()
+	if next, write := v.Record(s); write {
+		if err := turn.Write(ctx, r.Cluster.Etcd, records, turn.RotationRecord, next); err != nil {
 			return nil, err
 		}
 	}
-	if s.message == "" {
-		s.message, err = r.advance(ctx, secrets.Authorities, v.servers)
+	if s == (Step{}) {
+		s.Message, err = r.advance(ctx, secrets.Authorities, v.Servers)
 	}
-	progress := r.progress(secrets.Ring, s.message)
-	if s.restart != "" {
+	progress := r.progress(secrets.Ring, s.Message)
+	if s.Restart != "" {
 		failpoint.Reach("rotation-recorded")
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout) // the server may be this one
 		defer cancel()
-		_, err = restart.Call(ctx, r.Cluster.API, urls[s.restart], v.want)
+		_, err = restartFor.Call(ctx, r.Cluster.API, urls[s.Restart], v.Want)
 	}
 	return progress, err
 }
@@ -158,11 +137,11 @@ func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
 	if !ring.CAPhase.Busy() {
 		p.Reason = reasonKey
 	}
-	if p.Message != r.message {
-		r.message, r.since = p.Message, time.Now()
+	age, changed := r.shown.Observe(p.Message, time.Now())
+	if changed {
 		logrus.Infof("Rotation: %s", p.Message)
 	}
-	p.Halted = time.Since(r.since) > stuckAfter
+	p.Halted = age > restart.StuckAfter
 	return p
 }
 
@@ -180,15 +159,15 @@ func Describe(ca pki.CAPhase, key pki.KeyPhase) string {
 }
 
 // observe asks the servers, and probes the members afresh.
-func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quorum.View) (v view, urls map[string]string, err error) {
-	v = view{want: keyring.Digest(a), leader: members.Leader, skippable: a.Ring.CAPhase != ""}
-	if v.servers, urls, err = r.ask(ctx, a.Ring.Without, v.want); err != nil {
+func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quorum.View, turns restart.Turns) (v View, urls map[string]string, err error) {
+	v = View{Turns: turns, Want: keyring.Digest(a), Trust: trustOf(a), Leader: members.Leader, Skippable: a.Ring.CAPhase != ""}
+	if v.Servers, urls, err = r.ask(ctx, a.Ring.Without, v.Want); err != nil {
 		return v, nil, err
 	}
-	v.without = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
-	v.members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
+	v.LeftOut = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
+	v.Members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
 	if a.Ring.CAPhase.Busy() {
-		v.agentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
+		v.AgentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
 	}
 	return v, urls, err
 }

@@ -45,8 +45,8 @@ var (
 	report = route[none, Report]("report")
 	// recipient returns a new public key of the server's.
 	recipient = route[none, string]("recipient")
-	// restart restarts the server, if that takes it to the keys with this digest.
-	restart = route[string, none]("restart")
+	// restartFor restarts the server, if that takes it to the keys with this digest.
+	restartFor = route[string, none]("restart")
 )
 
 // Status is where rotations stand.
@@ -86,7 +86,7 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 		logrus.Info("Restarting for a rotation of the cluster's keys")
 		r.Restart()
 	})
-	restart.Serve(mux, func(_ context.Context, want string) (none, error) {
+	restartFor.Serve(mux, func(_ context.Context, want string) (none, error) {
 		if running, stored := r.Keeper.Digests(); running != want && stored == want {
 			once()
 		}
