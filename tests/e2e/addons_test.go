@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -39,7 +40,10 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}`)
 		harness.Eventually(t, "b answers", b.Exits(0, []string{"kubectl", "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes"}, "NodeMetricsList"))
 		require.NoError(t, b.Exits(0, []string{"kubectl", "api-resources", "--api-group", "metrics.k8s.io"}, "PodMetrics")(t.Context()))
 		require.NoError(t, b.Exits(1, []string{"kubectl", "get", "--as", "nobody", "podmetrics"}, "Forbidden")(t.Context()))
-		require.Empty(t, harness.Grep(b.Log(), "OpenAPI spec"))
+		// The phrase is Kubernetes's, and no test provokes it. So see that the binary can still say it.
+		const openAPI = "OpenAPI spec"
+		require.NoError(t, exec.Command("grep", "-qF", "loading "+openAPI+" for %q failed", b.Binary).Run())
+		require.Empty(t, harness.Grep(b.Log(), openAPI))
 		a.Start(t)
 	})
 

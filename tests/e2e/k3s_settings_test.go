@@ -45,7 +45,7 @@ kube-apiserver-arg:
 	a.Quorate(t, "kubectl", "create", "secret", "generic", "audited")
 	require.Contains(t, harness.ReadFile(t, a.Path("server/logs/audit.log")), `"name":"audited"`)
 	require.NoError(t, a.Exits(0, []string{"kubectl", "create", "deployment", "d", "--image", "i"}, "would violate PodSecurity")(t.Context()))
-	require.NotContains(t, a.Log(), "kube-apiserver exited")
+	require.NotContains(t, a.Log(), harness.LogAPIExited)
 
 	a.Quorate(t, "token", "rotate")
 	harness.Eventually(t, "node-token follows the token", func(context.Context) error {

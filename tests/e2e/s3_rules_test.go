@@ -128,7 +128,7 @@ func TestS3AsItIsSpecifiedAndSetUp(t *testing.T) {
 			l, err := b.Backups(ctx, inS3)
 			return cmp.Or(err, harness.Expect(len(l.Snapshots) >= 5, "%+v", l))
 		})
-		require.Empty(t, harness.Grep(b.Log(), "Cannot back up"))
+		require.Empty(t, harness.Grep(b.Log(), harness.LogNoBackup))
 		require.Len(t, harness.Grep(b.Log(), "Old backups stay in s3://"), 1)
 		harness.Consistently(t, "the status is healthy", time.Second, b.Exits(0, status))
 		_, password := b.ReadToken(t, harness.FileMetricsToken)

@@ -116,6 +116,7 @@ func TestAllHostsAreLostAndRestoredFromS3(t *testing.T) {
 		s3.SetDown(true)
 		harness.Eventually(t, "backups are failing", a.ConditionIs(t, "BackupReady", "^False BackupFailing"))
 		require.NoError(t, a.Exits(1, status, "cannot back up to s3://")(t.Context()))
+		a.WaitLog(t, harness.LogNoBackup)
 		a.PutKey(t, "key", "lost to S3")
 		compacted := a.PutKey(t, "key", "and more")
 		_, err := a.Etcd(t).Compact(t.Context(), compacted)

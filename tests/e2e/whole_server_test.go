@@ -87,6 +87,7 @@ func TestHealthCoversTheWholeServer(t *testing.T) {
 		harness.Eventually(t, "so does EtcdCluster", published(`^a NotResponding kube-scheduler;b CrashLoop kube-apiserver;$`))
 		harness.Eventually(t, "both alerts are raised", prometheus.Finds(`count(ALERTS{alertname="QuorateProgramIsFailing"}) == 2`))
 		require.Contains(t, strings.Join(harness.Grep(b.Log(), "kube-apiserver"), "\n"), policy, "the advised command shows the cause")
+		b.WaitLog(t, harness.LogAPIExited)
 	})
 
 	harness.Step(t, "the last API server that works may not be stopped", func(t *testing.T) {

@@ -54,6 +54,7 @@ const (
 	APIServer         = "kube-apiserver"
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
+	Kubelet           = "kubelet"
 )
 
 // Phrases in a server's log.
@@ -62,6 +63,8 @@ const (
 	LogUnreachable = "cannot reach"
 	LogFailpoint   = "killed at failpoint"
 	LogNotPinned   = "not pinned"
+	LogAPIExited   = APIServer + " exited"
+	LogNoBackup    = "Cannot back up"
 )
 
 // BootstrapKey is where etcd holds the sealed CA keys.

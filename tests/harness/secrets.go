@@ -35,7 +35,7 @@ func FilesWith(t testing.TB, dir, text string) (names []string) {
 	return names
 }
 
-// unpackDelta follows docs/backup-format.md.
+// unpackDelta follows docs/formats.md.
 func unpackDelta(t testing.TB, file []byte) (records []byte) {
 	const header, checksum = 38, 32
 	decoder, err := zstd.NewReader(nil)
