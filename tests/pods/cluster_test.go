@@ -187,6 +187,7 @@ restrict_oom_score_adj = true
 		stranger.WaitLog(t, "given the server token")
 		a.WaitNode(t, d.Name, harness.IsReady)
 		requireReachEachOther(t, a, runPod(t, a, "own-runtime", d.Name, appImage), web["a"])
+		stranger.WaitChild(t, harness.Kubelet)
 		for _, child := range stranger.Children() {
 			require.NotEqual(t, "containerd", child.Name)
 		}

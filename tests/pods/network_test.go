@@ -70,6 +70,7 @@ func TestHostThatLacksSomething(t *testing.T) {
 	a.Enter, a.Flags = withoutNFT, []string{"--flannel-backend", "none", "--disable-kube-proxy"}
 	a.Start(t)
 	a.WaitNode(t, a.Name, harness.HasCondition(string(corev1.NodeReady), corev1.ConditionFalse, "KubeletNotReady"))
+	a.WaitChild(t, harness.Kubelet)
 	for _, child := range a.Children() {
 		require.NotContains(t, []string{"flanneld", "kube-proxy"}, child.Name)
 	}
