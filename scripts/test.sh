@@ -29,7 +29,7 @@ timed() {
 
 unit() {
 	local packages=${PKG:-}
-	[[ -n $packages ]] || packages=$(go list ./... | grep -v /tests/ && echo ./tests/wire)
+	[[ -n $packages ]] || packages=$(go list ./... | grep -v /tests/ && echo ./tests/wire ./tests/docs)
 	# shellcheck disable=SC2086 # one word for each package
 	go_test $packages
 }
