@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/nodecert"
-	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki"
 )
@@ -34,7 +32,7 @@ type Routes struct {
 func (r Routes) Serve(mux *serverapi.Mux) {
 	serverapi.Admit.Serve(mux, r.admit)
 	serverapi.Reserve.Serve(mux, func(ctx context.Context, request serverapi.NodeRequest) (none serverapi.None, err error) {
-		if err := r.prepare(ctx, request); err != nil {
+		if err := Validate(request); err != nil {
 			return none, err
 		}
 		return none, r.Gate.CheckAgent(ctx, request)
@@ -91,7 +89,7 @@ func requireToken(ctx context.Context, secrets model.Secrets, access model.Acces
 func (r Routes) grant(
 	ctx context.Context, request serverapi.NodeRequest, claim func(context.Context, serverapi.NodeRequest) error,
 ) (serverapi.NodeGrant, error) {
-	if err := r.prepare(ctx, request); err != nil {
+	if err := Validate(request); err != nil {
 		return serverapi.NodeGrant{}, err
 	}
 	grant, err := nodecert.Issue(r.Issuer, request, time.Now())
@@ -103,12 +101,4 @@ func (r Routes) grant(
 	}
 	grant.Settings, grant.Servers = r.Settings(), r.Cluster.Known().Serving()
 	return grant, nil
-}
-
-// prepare validates a request, and puts on record the names of any older server that has just joined.
-func (r Routes) prepare(ctx context.Context, request serverapi.NodeRequest) error {
-	if err := Validate(request); err != nil {
-		return err
-	}
-	return registry.Older{Cluster: r.Cluster, ServerCA: r.Issuer.Trusted(datadir.ServerCA)}.RecordMissing(ctx)
 }

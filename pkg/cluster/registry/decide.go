@@ -87,7 +87,7 @@ func (r Records) AfterDeletion(list model.Roster, node string) Update {
 		return Keep
 	case !Needed(list, entry.Value):
 		return Drop
-	case hasMember, !known, details.NodeDeleted, details.Copied: // an older server would never clear the mark
+	case hasMember, !known, details.NodeDeleted:
 		return Keep
 	}
 	return MarkDeleted

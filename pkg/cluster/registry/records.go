@@ -29,14 +29,14 @@ var (
 // IsServerKey reports whether a key is one of a server's records.
 func IsServerKey(key string) bool { return cluster.Servers.Has(key) || serverDetails.Has(key) }
 
-// Details is what is known of a server beyond its entry. Older servers neither
-// write nor delete it, so it counts only beside an entry with the same ID.
+// Details is what is known of a server beyond its entry. Releases before 481f58b neither
+// wrote nor deleted it, so it counts only beside an entry with the same ID.
 type Details struct {
 	ID      string `json:"id"`
 	Version string `json:"version"`
 	// Hosts are the names and addresses in its serving certificates.
 	Hosts []string `json:"hosts"`
-	// Copied is set if another server read Hosts from the certificate of this one, which publishes none.
+	// Copied is set if a server of 481f58b has written these for one of an earlier release.
 	Copied bool `json:"copied,omitempty"`
 	// NodeDeleted is set from the deletion of its Node until its next start.
 	NodeDeleted bool `json:"nodeDeleted,omitempty"`
@@ -47,7 +47,7 @@ type Agent struct {
 	// Digest is that of its password, which is enough because agents choose long random ones. After a takeover it is K3s's hash at first.
 	Digest string    `json:"digest"`
 	Since  time.Time `json:"since"`
-	// IPs are the addresses in its certificate. Older servers record none.
+	// IPs are the addresses in its certificate. Releases before 481f58b recorded none.
 	IPs []netip.Addr `json:"ips,omitempty"`
 }
 

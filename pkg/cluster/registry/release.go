@@ -63,8 +63,7 @@ func release(ctx context.Context, c *cluster.Cluster, node string, meant func(mo
 
 // Sweep is for the leader. It drops the entries of servers that have no Node
 // and do not answer. They would halt upgrades, with no Node left to delete. They
-// come from servers that gave up joining, and from older ones, which register
-// again after their Node is deleted. It returns when ctx ends.
+// come from servers that gave up joining, and from stored data. It returns when ctx ends.
 func Sweep(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) {
 	var trouble logging.Once
 	var silentSince map[model.Server]time.Time

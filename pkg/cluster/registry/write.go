@@ -42,13 +42,8 @@ func (c *Change) DropAgent(node string) *Change {
 	return c.ifAt(cluster.AgentsPrefix+node, c.base.Agents[node].Revision).drop(cluster.AgentsPrefix + node)
 }
 
-// PutServer writes a server's entry and details. It also drops the details that older servers have left behind.
+// PutServer writes a server's entry and details.
 func (c *Change) PutServer(entry model.Server, d Details) *Change {
-	for node := range c.base.Extra {
-		if _, listed := c.base.Servers[node]; !listed && node != entry.Node {
-			c.dropServer(node)
-		}
-	}
 	return c.putDetails(entry.Node, d).put(entryKey(entry.Node), entry)
 }
 

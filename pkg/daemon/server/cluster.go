@@ -60,10 +60,7 @@ func (p *parts) wireRegistry() {
 	}
 	p.add(feature{
 		tier: controllersTier, try: vitalLoops{entry.Run},
-		run: loops{
-			registry.Older{Cluster: c, ServerCA: p.id.Secrets.Trusted(datadir.ServerCA)}.Run,
-			p.whileLeading(func(ctx context.Context) { registry.Sweep(ctx, c, p.kube) }),
-		},
+		run: loops{p.whileLeading(func(ctx context.Context) { registry.Sweep(ctx, c, p.kube) })},
 		serve: func(_ context.Context, mux *serverapi.Mux) {
 			admission.Routes{
 				Gate: admission.NewGate(c, p.kube, admission.Server{Node: p.self.Node, Hosts: p.servedHosts()}), Cluster: c,

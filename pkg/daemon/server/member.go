@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"quorate.dev/quorate/pkg/cluster/hold"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/cluster/state"
 	"quorate.dev/quorate/pkg/etcd"
@@ -59,7 +58,7 @@ func (p *parts) serveMember(mux *serverapi.Mux) {
 		}
 		return none{}, errNoMember
 	})
-	hold.Route.Serve(mux, func(ctx context.Context, r hold.Request) (none, error) {
+	serverapi.Hold.Serve(mux, func(ctx context.Context, r serverapi.HoldRequest) (none, error) {
 		if m := p.cluster.Local.Get(); m != nil {
 			return none{}, m.HoldFor(ctx, cmp.Or(r.Limit, m.HoldTime()))
 		}

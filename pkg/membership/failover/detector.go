@@ -21,7 +21,7 @@ type detector struct {
 	// late is how late answers have recently been: the round trip, plus any delay from load.
 	late time.Duration
 
-	// heard is set once this leader has answered. One that never has may run an older release.
+	// heard is set once this leader has answered. One that never has may only be out of reach on that port.
 	heard   bool
 	refused bool
 	silence time.Duration
