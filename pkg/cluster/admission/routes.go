@@ -10,6 +10,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/nodecert"
+	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki"
 )
@@ -67,12 +68,24 @@ func (r Routes) admit(ctx context.Context, a serverapi.JoinRequest) (serverapi.A
 	if err := requireToken(ctx, secrets, model.ServerToken); err != nil {
 		return serverapi.Admission{}, err
 	}
+	if err := checkRelease(a, secrets); err != nil {
+		return serverapi.Admission{}, err
+	}
 	if a.Disable != nil {
 		if err := r.CheckDisable(a.Disable); err != nil {
 			return serverapi.Admission{}, err
 		}
 	}
 	return serverapi.Admission{Secrets: secrets, Settings: r.Settings(), Roster: list}, nil
+}
+
+// checkRelease refuses a server from before registry.OldestRelease, which sends no Hosts. Nor does a later
+// one that asks only for keys that were rotated while it was off, so after a rotation the request proves nothing.
+func checkRelease(a serverapi.JoinRequest, secrets model.Secrets) error {
+	if len(a.Hosts) > 0 || secrets.Ring.Serial > 0 {
+		return nil
+	}
+	return serverapi.Errorf(http.StatusConflict, "%v", registry.ErrTooOld(a.Node))
 }
 
 // requireToken keeps out a caller that has only a server's certificate, in a cluster whose CAs have

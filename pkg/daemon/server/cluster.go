@@ -61,6 +61,9 @@ func (p *parts) wireRegistry() {
 	p.add(feature{
 		tier: controllersTier, try: vitalLoops{entry.Run},
 		run: loops{p.whileLeading(func(ctx context.Context) { registry.Sweep(ctx, c, p.kube) })},
+		report: func(_ context.Context, r *health.Report) {
+			registry.ReportTooOld(r, c.Records.Get(), c.Known().ClusterID, p.self.Node)
+		},
 		serve: func(_ context.Context, mux *serverapi.Mux) {
 			admission.Routes{
 				Gate: admission.NewGate(c, p.kube, admission.Server{Node: p.self.Node, Hosts: p.servedHosts()}), Cluster: c,
