@@ -127,9 +127,8 @@ func (c *Cluster) weigh(claims []epoch.Claim) []string {
 
 // RecordEpoch puts the epoch into etcd, so that a restore from a lone snapshot can go beyond it.
 func (c *Cluster) RecordEpoch(ctx context.Context) error {
-	stored, err := EpochRecord.Get(ctx, c.Etcd)
-	if epoch := c.Known().Epoch; err == nil && stored.Value < epoch {
-		err = EpochRecord.Put(ctx, c.Etcd, epoch)
-	}
-	return err
+	return EpochRecord.Update(ctx, c.Etcd, func(stored *uint64) error {
+		*stored = max(*stored, c.Known().Epoch)
+		return nil
+	})
 }

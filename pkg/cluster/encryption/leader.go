@@ -9,8 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/pkg/base/failpoint"
-	"quorate.dev/quorate/pkg/base/logging"
-	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster"
 )
 
@@ -25,28 +24,26 @@ type Leader struct {
 // Run works until ctx ends. It asks etcd nothing while the watched records show nothing to do.
 func (l Leader) Run(ctx context.Context) {
 	defer l.stuck.Set("")
-	var trouble logging.Once
 	var pass Pass
-	for {
-		_, changed := l.Cluster.Records.Watch()
+	loop := run.Loop{Name: "encrypt the Secrets yet", Every: time.Second, Wake: l.Cluster.Records.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
 		r, known := l.record()
 		s := sortServers(l.Cluster.Known().Current())
 		working := (r.Stage == Rewriting || r.Stage == Erasing) && s.allEncrypt()
 		if !working {
 			pass = Pass{}
 		}
-		if known && (working || r.next(s) != r) {
-			if err := l.step(ctx, &pass); err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
-				trouble.Warnf("Cannot encrypt the Secrets yet: %v", err)
-				l.stuck.Set(err.Error())
-			} else {
-				l.stuck.Set("")
-			}
+		if !known || (!working && r.next(s) == r) {
+			return nil
 		}
-		if !watched.Pause(ctx, time.Second, changed) {
-			return
+		err := l.step(ctx, &pass)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
+			l.stuck.Set(err.Error())
+		} else {
+			l.stuck.Set("")
 		}
-	}
+		return err
+	})
 }
 
 // step reads the record and the servers afresh, and goes on with one stage.

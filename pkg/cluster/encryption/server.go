@@ -8,7 +8,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
@@ -91,18 +91,13 @@ func (s *Server) Notes() []health.Problem {
 
 // Run follows the record until ctx ends.
 func (s *Server) Run(ctx context.Context) {
-	var trouble logging.Once
-	for {
-		_, changed := s.Cluster.Records.Watch()
+	loop := run.Loop{Name: "follow the cluster's setting for encrypting Secrets yet", Every: time.Second, Wake: s.Cluster.Records.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
 		if r, known := s.record(); known {
-			if err := s.follow(ctx, r.Encrypts(s.encrypts.Get())); err != nil && ctx.Err() == nil {
-				trouble.Warnf("Cannot follow the cluster's setting for encrypting Secrets yet: %v", err)
-			}
+			return s.follow(ctx, r.Encrypts(s.encrypts.Get()))
 		}
-		if !watched.Pause(ctx, time.Second, changed) {
-			return
-		}
-	}
+		return nil
+	})
 }
 
 func (s *Server) follow(ctx context.Context, encrypts bool) error {

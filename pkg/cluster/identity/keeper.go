@@ -13,7 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/pkg/base/datadir"
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/mirror"
@@ -181,19 +181,14 @@ func (k *SecretsSync) take(secrets model.Secrets) (err error) {
 
 // Follow brings rotations to the data dir, until ctx ends. Admission does not wait for it.
 func (k *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.Copy]) {
-	var trouble logging.Once
-	for {
-		now, changed := records.Watch()
-		stored, ok := cluster.BootstrapRecord.Cached(now)
+	loop := run.Loop{Name: "check for rotated tokens and keys", Every: syncRetry, Wake: records.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
+		stored, ok := cluster.BootstrapRecord.Cached(records.Get())
 		if k.available() && (k.unwritten.Load() || (ok && !stored.Holds(k.Secrets()))) {
-			if err := k.Sync(ctx); err != nil && ctx.Err() == nil {
-				trouble.Warnf("Cannot check for rotated tokens and keys: %v", err)
-			}
+			return k.Sync(ctx)
 		}
-		if !watched.Pause(ctx, syncRetry, changed) {
-			return
-		}
-	}
+		return nil
+	})
 }
 
 var errUnavailable = errors.New("it is still starting, or has no etcd quorum")

@@ -12,8 +12,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/util/wait"
 
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 )
 
@@ -54,12 +54,13 @@ type Mirror struct {
 
 // Run keeps the copy current until ctx ends. It lists again whenever the watch ends, as after a compaction.
 func (m Mirror) Run(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	run.Loop{Every: retryInterval}.Run(ctx, func(ctx context.Context) error {
 		if keys, revision := m.list(ctx); keys != nil {
 			defer m.Into.Set(nil)
 			m.watch(ctx, keys, revision)
 		}
-	}, retryInterval)
+		return nil
+	})
 }
 
 func (m Mirror) list(ctx context.Context) (Copy, int64) {

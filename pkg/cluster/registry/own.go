@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
@@ -44,27 +43,26 @@ func (o *Own) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var trouble logging.Once
-	for {
-		seen, changed := o.Cluster.Seen.Watch()
+	var refusal error
+	loop := run.Loop{Name: "register this server in etcd yet", Every: time.Second, Wake: o.Cluster.Seen.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
+		seen := o.Cluster.Seen.Get()
 		select {
 		case o.node = <-first:
 			first = nil
 		default:
 		}
-		if seen.Serving && seen.ClusterID != 0 {
-			err := o.reconcile(ctx, seen.Roster)
-			if _, hasMember := seen.Members.OfNode(name); serverapi.Final(err) && !hasMember && !o.Registered.Get() {
-				return fmt.Errorf("cannot join: %w", err)
-			}
-			if err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
-				trouble.Warnf("Cannot register this server in etcd yet: %v", err)
-			}
-		}
-		if !watched.Pause(ctx, time.Second, changed) {
+		if !seen.Serving || seen.ClusterID == 0 {
 			return nil
 		}
-	}
+		err := o.reconcile(ctx, seen.Roster)
+		if _, hasMember := seen.Members.OfNode(name); serverapi.Final(err) && !hasMember && !o.Registered.Get() {
+			refusal = fmt.Errorf("cannot join: %w", err)
+			return run.ErrDone
+		}
+		return err
+	})
+	return refusal
 }
 
 // firstNode delivers the first sight of this server's Node, which may be gone again before the loop next looks.
