@@ -21,7 +21,7 @@ const (
 	trackGap = 30 * time.Millisecond
 )
 
-// A Observed is the last seen state of the cluster. It guides traffic and informs people;
+// Observed is the last seen state of the cluster. It guides traffic and informs people;
 // no membership decision rests on it.
 type Observed struct {
 	// Roster is the last that a quorum confirmed, with the members' present health.

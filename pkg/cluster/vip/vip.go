@@ -35,12 +35,12 @@ type Values struct {
 }
 
 // Holders is one server's part in keeping the addresses. Each address moves by itself.
-type Holders []*keeper
+type Holders []*apiAddress
 
-// New returns keepers that hold nothing until they run.
+// New returns Holders that hold nothing until they run.
 func New(v Values) (all Holders) {
 	for _, ip := range v.Addresses {
-		all = append(all, &keeper{
+		all = append(all, &apiAddress{
 			Values: &v, ip: ip, record: cluster.Record[claim](cluster.Prefix + "vip/" + ip.String()),
 			view: view{self: holder{v.Self.Node, v.Self.ID}},
 		})
@@ -51,10 +51,10 @@ func New(v Values) (all Holders) {
 // Run takes part until ctx ends, and then releases what this server holds.
 func (all Holders) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for _, k := range all {
+	for _, a := range all {
 		running.Go(func() {
-			if k.MayTake == nil || k.MayTake(ctx, k.ip) {
-				k.run(ctx)
+			if a.MayTake == nil || a.MayTake(ctx, a.ip) {
+				a.run(ctx)
 			}
 		})
 	}
@@ -64,37 +64,37 @@ func (all Holders) Run(ctx context.Context) {
 // Serve adds the route with which the other servers watch this one.
 func (all Holders) Serve(mux *serverapi.Mux) {
 	askWell.Serve(mux, func(_ context.Context, ip netip.Addr) (bool, error) {
-		return slices.ContainsFunc(all, func(k *keeper) bool {
-			s := k.shown.Get()
-			return k.ip == ip && s.well && time.Since(s.read) < stallGrace
+		return slices.ContainsFunc(all, func(a *apiAddress) bool {
+			s := a.shown.Get()
+			return a.ip == ip && s.well && time.Since(s.read) < stallGrace
 		}), nil
 	})
 }
 
-func (k *keeper) isWell(ctx context.Context, h holder) bool {
+func (a *apiAddress) isWell(ctx context.Context, h holder) bool {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	server, known := cluster.Observed{Roster: k.Cluster.Known()}.Server(h.Node)
+	server, known := cluster.Observed{Roster: a.Cluster.Known()}.Server(h.Node)
 	if !known { // its Node was deleted, and it may well be running
-		server.URL = "https://" + netip.AddrPortFrom(k.ip, k.Port).String()
+		server.URL = "https://" + netip.AddrPortFrom(a.ip, a.Port).String()
 	} else if server.ID != h.ID {
 		return false
 	}
-	well, _ := askWell.Call(ctx, k.Cluster.API, server.URL, k.ip)
+	well, _ := askWell.Call(ctx, a.Cluster.API, server.URL, a.ip)
 	return well
 }
 
 // Describe says who holds each address, and why this server could not.
 func (all Holders) Describe() (holders []api.VIP, problems []api.ServerProblem) {
-	for _, k := range all {
-		s := k.shown.Get()
+	for _, a := range all {
+		s := a.shown.Get()
 		if time.Since(s.read) >= stallGrace {
 			s = shown{}
 		}
-		holders = append(holders, api.VIP{Address: k.ip.String(), Node: s.holder})
+		holders = append(holders, api.VIP{Address: a.ip.String(), Node: s.holder})
 		if s.fault != nil {
 			problems = append(problems, api.ServerProblem{
-				Node: k.Self.Node, Reason: api.ProblemVIPUnusable, Subject: k.ip.String(), Message: fmt.Sprintf("the API address cannot be used: %v", s.fault),
+				Node: a.Self.Node, Reason: api.ProblemVIPUnusable, Subject: a.ip.String(), Message: fmt.Sprintf("the API address cannot be used: %v", s.fault),
 			})
 		}
 	}

@@ -181,7 +181,7 @@ func (s *story) describe(action Action) string {
 	case Fail:
 		return "Fail: " + a.Err.Error()
 	}
-	return strings.TrimPrefix(fmt.Sprintf("%T", action), "seatplan.")
+	return strings.TrimPrefix(fmt.Sprintf("%T", action), "ownplan.")
 }
 
 // do reports false for an action that ends the run.

@@ -48,63 +48,63 @@ type SecretsSync struct {
 
 // NewSecretsSync starts from the secrets of an identity. available reports whether the server is registered and has a quorum in reach.
 func NewSecretsSync(id Stored, dir datadir.Dir, kv clientv3.KV, available func() bool) *SecretsSync {
-	k := &SecretsSync{id: id, running: keyring.Digest(id.Secrets.Authorities), dir: dir, kv: kv, available: available}
-	k.current.Set(id.Secrets)
-	return k
+	s := &SecretsSync{id: id, running: keyring.Digest(id.Secrets.Authorities), dir: dir, kv: kv, available: available}
+	s.current.Set(id.Secrets)
+	return s
 }
 
 // Secrets returns the cluster's keys and tokens, as this server last knew them.
-func (k *SecretsSync) Secrets() model.Secrets { return k.current.Get() }
+func (s *SecretsSync) Secrets() model.Secrets { return s.current.Get() }
 
 // Digests identifies the keys that the server runs with, and those that its next start would use.
-func (k *SecretsSync) Digests() (running, stored string) {
-	if secrets := k.Secrets(); !k.unwritten.Load() {
+func (s *SecretsSync) Digests() (running, stored string) {
+	if secrets := s.Secrets(); !s.unwritten.Load() {
 		stored = keyring.Digest(secrets.Authorities)
 	}
-	return k.running, stored
+	return s.running, stored
 }
 
 // LeftOut reports whether the CAs have been rotated without this server.
-func (k *SecretsSync) LeftOut() bool { return k.unopened.Load() != 0 }
+func (s *SecretsSync) LeftOut() bool { return s.unopened.Load() != 0 }
 
 // Learn is Sync for a caller that only needs this server to know the secrets in etcd, even if it cannot store them.
-func (k *SecretsSync) Learn(ctx context.Context) bool {
-	return k.Sync(ctx) == nil || k.unwritten.Load()
+func (s *SecretsSync) Learn(ctx context.Context) bool {
+	return s.Sync(ctx) == nil || s.unwritten.Load()
 }
 
 // KeyIsOutdated reports whether the other servers may be unable to read Secrets under the key that this one has started with.
-func (k *SecretsSync) KeyIsOutdated() bool {
-	secrets := k.Secrets()
-	return k.LeftOut() || len(keyring.Except(k.id.Secrets.SecretsKeys()[:1], secrets.SecretsKeys())) > 0
+func (s *SecretsSync) KeyIsOutdated() bool {
+	secrets := s.Secrets()
+	return s.LeftOut() || len(keyring.Except(s.id.Secrets.SecretsKeys()[:1], secrets.SecretsKeys())) > 0
 }
 
 // Sync takes over the secrets that etcd holds, or in a new cluster puts them there.
-func (k *SecretsSync) Sync(ctx context.Context) error {
-	k.syncing.Lock()
-	defer k.syncing.Unlock()
-	_, err := k.sync(ctx)
+func (s *SecretsSync) Sync(ctx context.Context) error {
+	s.syncing.Lock()
+	defer s.syncing.Unlock()
+	_, err := s.sync(ctx)
 	return err
 }
 
 // sync returns the revision of the record whose secrets this server now has.
-func (k *SecretsSync) sync(ctx context.Context) (revision int64, err error) {
-	stored, err := cluster.BootstrapRecord.Get(ctx, k.kv)
-	own := k.Secrets()
+func (s *SecretsSync) sync(ctx context.Context) (revision int64, err error) {
+	stored, err := cluster.BootstrapRecord.Get(ctx, s.kv)
+	own := s.Secrets()
 	if err != nil {
 		return 0, err
 	}
 	if stored.Revision != 0 && stored.Value.Holds(own) {
-		if k.unopened.Store(0); k.unwritten.Load() {
-			err = k.take(own)
+		if s.unopened.Store(0); s.unwritten.Load() {
+			err = s.take(own)
 		}
 		return stored.Revision, err
 	}
 	if stored.Revision != 0 {
-		theirs, err := k.open(stored)
+		theirs, err := s.open(stored)
 		if err != nil {
 			return 0, err
 		}
-		if err := k.keepAbandonedToken(own, theirs); err != nil {
+		if err := s.keepAbandonedToken(own, theirs); err != nil {
 			return 0, err
 		}
 		before := own
@@ -112,80 +112,80 @@ func (k *SecretsSync) sync(ctx context.Context) (revision int64, err error) {
 			if theirs.Tokens.Generation != before.Tokens.Generation {
 				logrus.Info("A token has been rotated; updating the token files")
 			}
-			return stored.Revision, k.take(theirs)
+			return stored.Revision, s.take(theirs)
 		}
 		logrus.Warn("A restore has brought back secrets from before a rotation; putting the newer ones back in force")
 	}
-	if err := k.put(ctx, stored.Revision, own); err != nil {
+	if err := s.put(ctx, stored.Revision, own); err != nil {
 		return 0, err
 	}
-	return k.sync(ctx)
+	return s.sync(ctx)
 }
 
 // keepAbandonedToken saves the token of a CA rotation that a restore has undone. Nothing else opens the backups from that time.
-func (k *SecretsSync) keepAbandonedToken(own, theirs model.Secrets) error {
+func (s *SecretsSync) keepAbandonedToken(own, theirs model.Secrets) error {
 	if slices.Contains(theirs.SealKeys(), own.SealKeys()[0]) {
 		return nil
 	}
-	path := fmt.Sprint(k.dir.Token(), "-abandoned-", own.Ring.Serial)
+	path := fmt.Sprint(s.dir.Token(), "-abandoned-", own.Ring.Serial)
 	logrus.Warnf("A restore has brought back the CAs and tokens from before a rotation, and this server goes back to them. "+
 		"If they had leaked, rotate them again. The token for the backups made meanwhile is in %s", path)
 	return datadir.WriteFile(path, []byte(own.Tokens.Passwords[model.ServerToken]+"\n"), 0o600)
 }
 
 // open unseals the record. It remembers a failure, as each key that is tried costs a tenth of a second.
-func (k *SecretsSync) open(stored cluster.Stored[cluster.Bootstrap]) (model.Secrets, error) {
-	if k.unopened.Load() == stored.Revision {
+func (s *SecretsSync) open(stored cluster.Stored[cluster.Bootstrap]) (model.Secrets, error) {
+	if s.unopened.Load() == stored.Revision {
 		return model.Secrets{}, ErrLeftOut
 	}
-	own := k.Secrets()
+	own := s.Secrets()
 	sealKeys := own.SealKeys()
-	if key, ok := keyring.OpenEnvelope(k.dir, stored.Value.Envelope); ok {
+	if key, ok := keyring.OpenEnvelope(s.dir, stored.Value.Envelope); ok {
 		sealKeys = append([]string{key}, sealKeys...)
 	}
 	sealed, err := cluster.Contents{Bootstrap: stored.Value}.OpenWithSealKeys(sealKeys)
 	if errors.Is(err, cluster.ErrWrongToken) {
-		k.unopened.Store(stored.Revision)
+		s.unopened.Store(stored.Revision)
 		return model.Secrets{}, ErrLeftOut
 	} else if err != nil {
 		return model.Secrets{}, fmt.Errorf("read the cluster's secrets: %w", err)
 	}
-	k.unopened.Store(0)
+	s.unopened.Store(0)
 	return sealed.Secrets, nil
 }
 
 // put replaces the record at a revision.
-func (k *SecretsSync) put(ctx context.Context, revision int64, secrets model.Secrets) error {
-	sealed, err := cluster.Sealed{Secrets: secrets, Settings: k.id.Settings}.Seal()
+func (s *SecretsSync) put(ctx context.Context, revision int64, secrets model.Secrets) error {
+	sealed, err := cluster.Sealed{Secrets: secrets, Settings: s.id.Settings}.Seal()
 	if err != nil {
 		return err
 	}
-	if err := cluster.BootstrapRecord.Swap(ctx, k.kv, revision, sealed); err != nil {
+	if err := cluster.BootstrapRecord.Swap(ctx, s.kv, revision, sealed); err != nil {
 		return err
 	}
-	return k.take(secrets)
+	return s.take(secrets)
 }
 
-func (k *SecretsSync) take(secrets model.Secrets) (err error) {
-	store := state.Open(k.dir)
-	k.unwritten.Store(true)
-	if k.current.Set(secrets); secrets.Ring.Serial != k.id.Secrets.Ring.Serial || datadir.Exists(k.dir.Keyring()) {
+func (s *SecretsSync) take(secrets model.Secrets) (err error) {
+	store := state.Open(s.dir)
+	s.unwritten.Store(true)
+	if s.current.Set(secrets); secrets.Ring.Serial != s.id.Secrets.Ring.Serial || datadir.Exists(s.dir.Keyring()) {
 		err = store.SetKeys(secrets.Authorities)
 	}
 	if err == nil { // the token files pin the CA that this server presents
-		err = store.SetTokens(model.Secrets{Authorities: k.id.Secrets.Authorities, Tokens: secrets.Tokens})
+		err = store.SetTokens(model.Secrets{Authorities: s.id.Secrets.Authorities, Tokens: secrets.Tokens})
 	}
-	k.unwritten.Store(err != nil)
+	s.unwritten.Store(err != nil)
 	return err
 }
 
 // Follow brings rotations to the data dir, until ctx ends. Admission does not wait for it.
-func (k *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.Copy]) {
+func (s *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.Copy]) {
 	loop := run.Loop{Name: "check for rotated tokens and keys", Every: syncRetry, Wake: records.Changed}
 	loop.Run(ctx, func(ctx context.Context) error {
 		stored, ok := cluster.BootstrapRecord.Cached(records.Get())
-		if k.available() && (k.unwritten.Load() || (ok && !stored.Holds(k.Secrets()))) {
-			return k.Sync(ctx)
+		if s.available() && (s.unwritten.Load() || (ok && !stored.Holds(s.Secrets()))) {
+			return s.Sync(ctx)
 		}
 		return nil
 	})
@@ -194,31 +194,31 @@ func (k *SecretsSync) Follow(ctx context.Context, records *watched.Value[mirror.
 var errUnavailable = errors.New("it is still starting, or has no etcd quorum")
 
 // Fresh asks a quorum, so that a server that has missed a rotation admits nobody with the old token.
-func (k *SecretsSync) Fresh(ctx context.Context) (model.Secrets, error) {
-	if !k.available() {
+func (s *SecretsSync) Fresh(ctx context.Context) (model.Secrets, error) {
+	if !s.available() {
 		return model.Secrets{}, errUnavailable
 	}
-	err := k.Sync(ctx)
-	return k.Secrets(), err
+	err := s.Sync(ctx)
+	return s.Secrets(), err
 }
 
 // Change replaces the secrets on all servers, in one write. It fails with cluster.ErrConflict if another server was first.
-func (k *SecretsSync) Change(ctx context.Context, change func(model.Secrets) (model.Secrets, error)) error {
-	if !k.available() {
+func (s *SecretsSync) Change(ctx context.Context, change func(model.Secrets) (model.Secrets, error)) error {
+	if !s.available() {
 		return errUnavailable
 	}
-	k.syncing.Lock()
-	defer k.syncing.Unlock()
-	revision, err := k.sync(ctx)
+	s.syncing.Lock()
+	defer s.syncing.Unlock()
+	revision, err := s.sync(ctx)
 	if err != nil {
 		return err
 	}
-	old := k.Secrets()
+	old := s.Secrets()
 	next, err := change(old)
 	if err != nil || (next.Ring.Serial == old.Ring.Serial && next.Tokens.Generation == old.Tokens.Generation) {
 		return err
 	}
-	return k.put(ctx, revision, next)
+	return s.put(ctx, revision, next)
 }
 
 // AllRotated returns tokens with every password replaced by a random one.
