@@ -55,7 +55,7 @@ func (a *apiAddress) run(ctx context.Context) {
 	defer a.leave()
 	var trouble logging.Once
 	for {
-		_, changed := a.Cluster.Records.Watch()
+		_, changed := a.Records.Watch()
 		began := time.Now()
 		again, err := a.step(ctx)
 		if !a.renewed.IsZero() && time.Since(a.renewed) >= linkaddr.Lifetime && a.view.serving {
@@ -125,7 +125,7 @@ func (a *apiAddress) step(ctx context.Context) (again bool, err error) {
 func (a *apiAddress) look(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
-	stored, err := a.record.Get(ctx, a.Cluster.Etcd)
+	stored, err := a.record.Get(ctx, a.Etcd)
 	if err != nil {
 		return err
 	}
@@ -185,7 +185,7 @@ func (a *apiAddress) probe() bool {
 func (a *apiAddress) swap(ctx context.Context, next claim) error {
 	ctx, cancel := context.WithTimeout(ctx, linkaddr.Lifetime)
 	defer cancel()
-	return a.record.Swap(ctx, a.Cluster.Etcd, a.revision, next)
+	return a.record.Swap(ctx, a.Etcd, a.revision, next)
 }
 
 // renew keeps the address for another second, if that can be done by a deadline.
@@ -238,7 +238,7 @@ func (a *apiAddress) release(ctx context.Context) error {
 	if err := a.drop(); err != nil {
 		return err
 	}
-	return a.record.DeleteAt(ctx, a.Cluster.Etcd, a.revision)
+	return a.record.DeleteAt(ctx, a.Etcd, a.revision)
 }
 
 // leave releases the address at a stop. If that fails, another server takes it over as after a crash.
@@ -249,7 +249,7 @@ func (a *apiAddress) leave() {
 	if a.drop() != nil || a.view.holder != a.view.self {
 		return
 	}
-	if stored, err := a.record.Get(ctx, a.Cluster.Etcd); err == nil && stored.Value.holder == a.view.self {
-		_ = a.record.DeleteAt(ctx, a.Cluster.Etcd, stored.Revision)
+	if stored, err := a.record.Get(ctx, a.Etcd); err == nil && stored.Value.holder == a.view.self {
+		_ = a.record.DeleteAt(ctx, a.Etcd, stored.Revision)
 	}
 }

@@ -8,8 +8,12 @@ import (
 	"sync"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 )
@@ -19,7 +23,12 @@ var askWell = serverapi.Route[netip.Addr, bool]{Path: "/v1/vip/well", Access: mo
 
 // Values configures Holders.
 type Values struct {
-	Cluster   *cluster.Cluster
+	Etcd clientv3.KV
+	API  *serverapi.Client
+	// Records wakes the server when a claim may have changed, and Known returns the servers that it remembers.
+	Records *watched.Value[mirror.Copy]
+	Known   func() model.Roster
+
 	Self      model.Server
 	Addresses []netip.Addr
 	// Port is the server API's.
@@ -30,7 +39,7 @@ type Values struct {
 	Candidate bool
 	// Ready returns nil if the server can take traffic.
 	Ready func() error
-	// MayTake, if set, reports whether an address is this cluster's to hold at all. It may wait until it knows.
+	// MayTake reports whether an address is this cluster's to hold at all. It may wait until it knows.
 	MayTake func(context.Context, netip.Addr) bool
 }
 
@@ -53,7 +62,7 @@ func (all Holders) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for _, a := range all {
 		running.Go(func() {
-			if a.MayTake == nil || a.MayTake(ctx, a.ip) {
+			if a.MayTake(ctx, a.ip) {
 				a.run(ctx)
 			}
 		})
@@ -74,13 +83,13 @@ func (all Holders) Serve(mux *serverapi.Mux) {
 func (a *apiAddress) isWell(ctx context.Context, h holder) bool {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	server, known := cluster.Observed{Roster: a.Cluster.Known()}.Server(h.Node)
+	server, known := cluster.Observed{Roster: a.Known()}.Server(h.Node)
 	if !known { // its Node was deleted, and it may well be running
 		server.URL = "https://" + netip.AddrPortFrom(a.ip, a.Port).String()
 	} else if server.ID != h.ID {
 		return false
 	}
-	well, _ := askWell.Call(ctx, a.Cluster.API, server.URL, a.ip)
+	well, _ := askWell.Call(ctx, a.API, server.URL, a.ip)
 	return well
 }
 

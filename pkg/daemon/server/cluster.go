@@ -93,7 +93,8 @@ func (p *parts) serveRoster(mux *serverapi.Mux) {
 // wireAddress has the server take its turn in holding the API address.
 func (p *parts) wireAddress() {
 	holders := vip.New(vip.Values{
-		Cluster: p.cluster, Self: p.self, Addresses: p.cfg.APIVIPs, Port: p.cfg.ServerPort, Interface: p.cfg.APIVIPInterface,
+		Etcd: p.cluster.Etcd, API: p.cluster.API, Records: &p.cluster.Records, Known: p.cluster.Known,
+		Self: p.self, Addresses: p.cfg.APIVIPs, Port: p.cfg.ServerPort, Interface: p.cfg.APIVIPInterface,
 		Candidate: !p.cfg.Disable.APIServer, Ready: p.ready, MayTake: p.copyHold().MayTake,
 	})
 	p.add(feature{tier: addressTier, run: loops{holders.Run}, serve: routesOf(holders.Serve), describe: func(d *serverapi.Description) {

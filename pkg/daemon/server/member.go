@@ -25,14 +25,16 @@ var errNoMember = errors.New("this server does not run that member")
 // wireChecks watches the leader, and this member's contents and log.
 func (p *parts) wireChecks() {
 	c, folder := p.cluster, etcd.Folder{Dir: p.dir}
-	watcher := failover.New(c)
+	watcher := failover.New(&c.Local, &c.Seen, c.API)
 	p.add(feature{tier: networkTier, run: loops{watcher.Run}, serve: routesOf(watcher.Serve)})
 
-	p.hashes = hashcheck.New(hashcheck.Values{Cluster: c, Folder: folder, Interval: p.cfg.HashCheckInterval, GiveUp: p.giveUpCorrupt, Event: p.kube.NodeEvent})
-	p.hashes.Suspect = p.markSuspect
+	p.hashes = hashcheck.New(hashcheck.Values{
+		Local: &c.Local, Seen: &c.Seen, API: c.API, Pool: c.Pool, Folder: folder, Interval: p.cfg.HashCheckInterval,
+		GiveUp: p.giveUpCorrupt, Suspect: p.markSuspect, Event: p.kube.NodeEvent,
+	})
 	p.add(feature{tier: controllersTier, run: loops{p.hashes.Run}, serve: p.hashes.Serve, describe: problemsOf(p.hashes.Problems)})
 
-	p.logs = logcheck.New(logcheck.Values{Cluster: c, Folder: folder, GiveUp: p.giveUp})
+	p.logs = logcheck.New(logcheck.Values{Local: &c.Local, Seen: &c.Seen, API: c.API, ServerURLs: c.ServerURLs, Folder: folder, GiveUp: p.giveUp})
 	p.add(feature{tier: networkTier, run: loops{p.logs.Run}, serve: routesOf(p.logs.Serve)})
 }
 

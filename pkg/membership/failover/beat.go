@@ -38,11 +38,11 @@ func (w *Watcher) beat(ctx context.Context, f following, answers chan<- answer) 
 }
 
 func (w *Watcher) beatOnce(ctx context.Context, leader quorum.ID) (leadership, error) {
-	server, ok := w.cluster.Seen.Get().ServerOf(leader)
+	server, ok := w.seen.Get().ServerOf(leader)
 	if !ok {
 		return leadership{}, errors.New("the leader's server has not registered")
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	return beat.Call(ctx, w.cluster.API, server.URL, serverapi.None{})
+	return beat.Call(ctx, w.api, server.URL, serverapi.None{})
 }

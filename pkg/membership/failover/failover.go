@@ -42,7 +42,9 @@ var (
 
 // Watcher is one server's part in a failover.
 type Watcher struct {
-	cluster *cluster.Cluster
+	local *watched.Value[*etcd.Member]
+	seen  *watched.Value[cluster.Observed]
+	api   *serverapi.Client
 	// lost is the zero value while the leader answers.
 	lost     watched.Value[loss]
 	detector detector
@@ -54,14 +56,16 @@ type loss struct {
 	late time.Duration
 }
 
-// New returns a Watcher for the server that is connected by c.
-func New(c *cluster.Cluster) *Watcher { return &Watcher{cluster: c} }
+// New returns a Watcher for a server with a member, what it has last learned of its cluster, and a client of the others.
+func New(local *watched.Value[*etcd.Member], seen *watched.Value[cluster.Observed], api *serverapi.Client) *Watcher {
+	return &Watcher{local: local, seen: seen, api: api}
+}
 
 // Serve adds the routes that the other voters call.
 func (w *Watcher) Serve(mux *serverapi.Mux) {
 	beat.Serve(mux, func(ctx context.Context, _ serverapi.None) (l leadership, err error) {
 		watched.Pause(ctx, beatInterval, nil)
-		if m := w.cluster.Local.Get(); m != nil {
+		if m := w.local.Get(); m != nil {
 			l.Term, l.Leader = m.Leadership()
 		}
 		return l, nil
@@ -87,7 +91,7 @@ func (w *Watcher) Run(ctx context.Context) {
 	run.While(ctx, func() (following, <-chan struct{}) {
 		mu.Lock()
 		defer mu.Unlock()
-		m, changed := w.cluster.Local.Watch()
+		m, changed := w.local.Watch()
 		if m == nil || m != last.local {
 			last = following{local: m}
 		}

@@ -35,11 +35,11 @@ func (w *Watcher) askOthers(ctx context.Context, f following, own loss, voters q
 	defer cancel()
 	var urls []string
 	for _, voter := range voters.Without(f.Leader).Without(own.Voter) {
-		if server, ok := w.cluster.Seen.Get().ServerOf(voter.ID); ok {
+		if server, ok := w.seen.Get().ServerOf(voter.ID); ok {
 			urls = append(urls, server.URL)
 		}
 	}
-	for _, r := range ask.CallAll(ctx, w.cluster.API, urls, f.leadership) {
+	for _, r := range ask.CallAll(ctx, w.api, urls, f.leadership) {
 		reports = append(reports, r)
 	}
 	return reports

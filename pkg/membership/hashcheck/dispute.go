@@ -16,10 +16,10 @@ var disputeRoute = serverapi.Route[question, serverapi.None]{Path: "/v1/member/d
 // watchDisputed takes the removal of a disputed member as the operator's word that it was the corrupt one.
 func (c *Checker) watchDisputed(ctx context.Context) {
 	for {
-		seen, changed := c.v.Cluster.Seen.Watch()
+		seen, changed := c.v.Seen.Watch()
 		if m := c.disputed.Get(); m != nil && seen.Serving {
 			if _, listed := seen.Members.ByID(m.ID()); !listed {
-				c.Suspect(m, c.v.Folder.Agreed())
+				c.v.Suspect(m, c.v.Folder.Agreed())
 				c.disputed.Set(nil)
 			}
 		}
@@ -35,7 +35,7 @@ func (c *Checker) dispute(ctx context.Context, r round) {
 		return
 	}
 	for _, m := range r.odd {
-		server, _ := c.v.Cluster.Seen.Get().Server(m.Node())
-		_, _ = disputeRoute.Call(ctx, c.v.Cluster.API, server.URL, question{m.ID, r.revision})
+		server, _ := c.v.Seen.Get().Server(m.Node())
+		_, _ = disputeRoute.Call(ctx, c.v.API, server.URL, question{m.ID, r.revision})
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
@@ -37,21 +38,24 @@ const (
 
 // Values configures a Checker.
 type Values struct {
-	Cluster *cluster.Cluster
-	Folder  etcd.Folder
+	// Local is this server's member while one runs, and Seen what it has last learned of the cluster.
+	Local  *watched.Value[*etcd.Member]
+	Seen   *watched.Value[cluster.Observed]
+	API    *serverapi.Client
+	Pool   *etcd.Pool
+	Folder etcd.Folder
 	// Interval is the time between two comparisons. With zero only joins are checked, and no member is replaced.
 	Interval time.Duration
 	// GiveUp takes the server's own member out of service, for a cause. It was last found sound at agreed.
 	GiveUp func(m *etcd.Member, cause string, agreed time.Time)
+	// Suspect marks the backups of a member since it was last found sound.
+	Suspect func(m *etcd.Member, agreed time.Time)
 	// Event records something on a Node.
 	Event func(node, reason, message string)
 }
 
 // Checker is one server's part in the comparisons.
 type Checker struct {
-	// Suspect marks the backups of a member since it was last found sound. It must be set before Run.
-	Suspect func(m *etcd.Member, agreed time.Time)
-
 	v       Values
 	hashing hashing
 	// unresolved is what the leader has found, and cannot heal.
@@ -103,7 +107,7 @@ func (c *Checker) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { c.watchDisputed(ctx) })
-	run.WhileLeading(ctx, &c.v.Cluster.Local, func(ctx context.Context, local *etcd.Member) {
+	run.WhileLeading(ctx, c.v.Local, func(ctx context.Context, local *etcd.Member) {
 		defer c.unresolved.Set(nil)
 		defer c.latest.Set(finished{})
 		interval := cmp.Or(c.v.Interval, math.MaxInt64)
@@ -163,7 +167,7 @@ func (c *Checker) check(ctx context.Context, local *etcd.Member, hurry bool) rou
 
 // compare has the members hash their contents, all at once.
 func (c *Checker) compare(ctx context.Context, local *etcd.Member, hurry bool) round {
-	members, probes := c.v.Cluster.Pool.Probe(ctx, local.Listed(), local.Settled())
+	members, probes := c.v.Pool.Probe(ctx, local.Listed(), local.Settled())
 	r := round{Comparison: quorum.Comparison{Members: members, Hashes: map[quorum.ID]quorum.Hash{}}}
 	var reached []int64
 	for _, m := range members.Voters() {

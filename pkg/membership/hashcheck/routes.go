@@ -99,7 +99,7 @@ func (h *hashing) latest() *job {
 // Serve adds the routes that the leader calls. ctx bounds the hashing.
 func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
 	hashRoute.Serve(mux, func(call context.Context, q request) (reply, error) {
-		m := c.v.Cluster.Local.Get()
+		m := c.v.Local.Get()
 		if m == nil || m.ID() != q.ID {
 			return reply{}, errors.New("this server does not run that member")
 		}
@@ -120,7 +120,7 @@ func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
 	verdictRoute.Serve(mux, func(_ context.Context, v verdict) (none serverapi.None, err error) {
 		j := c.hashing.latest()
 		switch {
-		case j == nil || j.question != question{v.ID, v.Revision} || j.member != c.v.Cluster.Local.Get():
+		case j == nil || j.question != question{v.ID, v.Revision} || j.member != c.v.Local.Get():
 			return none, errNotAsked
 		case v.Agreed && v.Independent:
 			c.disputed.Set(nil)
@@ -135,12 +135,12 @@ func (c *Checker) Serve(ctx context.Context, mux *serverapi.Mux) {
 }
 
 func (c *Checker) ask(ctx context.Context, m quorum.Member, revision int64, hurry bool) (witness, error) {
-	server, ok := c.v.Cluster.Seen.Get().Server(m.Node())
+	server, ok := c.v.Seen.Get().Server(m.Node())
 	if !ok {
 		return witness{}, fmt.Errorf("member %s has no server", m)
 	}
 	for {
-		if r, err := hashRoute.Call(ctx, c.v.Cluster.API, server.URL, request{question{m.ID, revision}, hurry}); err != nil || r.Done {
+		if r, err := hashRoute.Call(ctx, c.v.API, server.URL, request{question{m.ID, revision}, hurry}); err != nil || r.Done {
 			return witness{r.Hash, r.Copied}, err
 		}
 	}
@@ -148,7 +148,7 @@ func (c *Checker) ask(ctx context.Context, m quorum.Member, revision int64, hurr
 
 // tell reports whether the member's server has taken the verdict. If not, the next comparison leads to another.
 func (c *Checker) tell(ctx context.Context, m quorum.Member, v verdict) bool {
-	server, _ := c.v.Cluster.Seen.Get().Server(m.Node())
-	_, err := verdictRoute.Call(ctx, c.v.Cluster.API, server.URL, v)
+	server, _ := c.v.Seen.Get().Server(m.Node())
+	_, err := verdictRoute.Call(ctx, c.v.API, server.URL, v)
 	return err == nil
 }

@@ -39,8 +39,13 @@ var route = serverapi.Route[exchange, exchange]{Path: "/v1/member/logs", Access:
 
 // Values configures a Guard.
 type Values struct {
-	Cluster *cluster.Cluster
-	Folder  etcd.Folder
+	// Local is this server's member while one runs, and Seen what it has last learned of the cluster.
+	Local *watched.Value[*etcd.Member]
+	Seen  *watched.Value[cluster.Observed]
+	API   *serverapi.Client
+	// ServerURLs returns every server API that this server knows of.
+	ServerURLs func() []string
+	Folder     etcd.Folder
 	// GiveUp takes the server's running member out of service, for a cause.
 	GiveUp func(m *etcd.Member, cause string)
 }
@@ -80,7 +85,7 @@ func (g *Guard) Check(ctx context.Context, end uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	var acknowledged uint64
-	for _, reply := range route.CallAll(ctx, g.v.Cluster.API, g.v.Cluster.ServerURLs(), exchange{Member: name, Reached: g.merge(nil)}) {
+	for _, reply := range route.CallAll(ctx, g.v.API, g.v.ServerURLs(), exchange{Member: name, Reached: g.merge(nil)}) {
 		g.merge(reply.Reached)
 		acknowledged = max(acknowledged, reply.Acknowledged)
 	}
@@ -101,7 +106,7 @@ func (g *Guard) Check(ctx context.Context, end uint64) error {
 // Serve adds the route that a starting server calls.
 func (g *Guard) Serve(mux *serverapi.Mux) {
 	route.Serve(mux, func(_ context.Context, theirs exchange) (exchange, error) {
-		reply, local := exchange{Reached: g.merge(theirs.Reached)}, g.v.Cluster.Local.Get()
+		reply, local := exchange{Reached: g.merge(theirs.Reached)}, g.v.Local.Get()
 		// This member may have started while no other server ran. It must stop before the caller's gives it a quorum.
 		if g.checkRunning(local) && local.Leads() {
 			asker, _ := local.Listed().ByName(theirs.Member)
@@ -136,9 +141,9 @@ func (g *Guard) Run(ctx context.Context) {
 	var saved reached
 	var savedAt time.Time
 	for live := true; live; {
-		seen, changed := g.v.Cluster.Seen.Watch()
+		seen, changed := g.v.Seen.Watch()
 		g.note(seen)
-		g.checkRunning(g.v.Cluster.Local.Get())
+		g.checkRunning(g.v.Local.Get())
 		if live = watched.Pause(ctx, saveInterval, changed); live && time.Since(savedAt) < saveInterval {
 			continue
 		}

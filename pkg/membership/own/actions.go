@@ -38,7 +38,7 @@ func (s *Member) do(ctx context.Context, action ownplan.Action) (r ownplan.Resul
 		r.Yes = len(answers) > 0
 	case ownplan.CheckData:
 		var end uint64
-		if end, r.Err = s.folder.Verify(ctx); r.Err == nil && s.CheckLog != nil {
+		if end, r.Err = s.folder.Verify(ctx); r.Err == nil {
 			r.Err = s.CheckLog(ctx, end)
 		}
 		r.Yes = errors.Is(r.Err, etcd.ErrCorrupt)

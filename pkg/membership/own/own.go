@@ -45,7 +45,7 @@ type Values struct {
 	// Founded is set only for a data dir that has never belonged to a cluster and
 	// is to found one. It must durably end that state.
 	Founded func() error
-	// CheckLog, if set, is told where the log ends once the member's data has passed Folder.Verify. It fails in the same way.
+	// CheckLog is told where the log ends once the member's data has passed Folder.Verify. It fails in the same way.
 	CheckLog func(ctx context.Context, end uint64) error
 	// Leave is set by --disable-etcd.
 	Leave bool
