@@ -20,6 +20,9 @@ import (
 	"github.com/sirupsen/logrus"
 )
 
+// LogSlowToStop is in the log line for a child that had to be killed. Tests check that a log lacks it.
+const LogSlowToStop = "did not stop within"
+
 const (
 	// self stays this binary even after an upgrade has replaced its file.
 	self = "/proc/self/exe"
@@ -147,7 +150,7 @@ func (c Child) stop(child *os.Process, exited <-chan struct{}) {
 	case <-exited:
 	case <-time.After(grace):
 		if child.Kill() == nil {
-			logrus.Warnf("%s did not stop within %s and was killed", c.Name, grace)
+			logrus.Warnf("%s %s %s and was killed", c.Name, LogSlowToStop, grace)
 		}
 		<-exited
 	}
