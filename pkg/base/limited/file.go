@@ -1,7 +1,7 @@
 // Package limited reads files that may be anything: huge, a pipe, a device, or YAML that
 // grows without end. Each read has a limit, and none waits for ever.
 //
-// docs/limits.md lists the limits.
+// docs/configuration.md lists the limits.
 package limited
 
 import (
