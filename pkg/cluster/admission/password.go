@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 
@@ -40,9 +39,7 @@ func (c *Passwords) free(ctx context.Context, name string) error {
 	if _, err := c.kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
-	report := cluster.Record[json.RawMessage](cluster.AgentReportsPrefix + name)
-	return errors.Join(registry.AgentRecord(name).Delete(ctx, c.cluster.Etcd), report.Delete(ctx, c.cluster.Etcd),
-		registry.Release(ctx, c.cluster, name))
+	return errors.Join(registry.ForgetAgent(ctx, c.cluster.Etcd, name), registry.Release(ctx, c.cluster, name))
 }
 
 // Verify refuses any password but the one that the name is bound to.

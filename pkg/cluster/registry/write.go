@@ -64,6 +64,11 @@ func (c *Change) Commit(ctx context.Context, kv clientv3.KV) error {
 	return nil
 }
 
+// ForgetAgent deletes all records of the agent with a node name, whatever they hold.
+func ForgetAgent(ctx context.Context, kv clientv3.KV, node string) error {
+	return new(Change).drop(cluster.AgentsPrefix+node).drop(cluster.AgentReportsPrefix+node).Commit(ctx, kv)
+}
+
 func (c *Change) putDetails(node string, d Details) *Change {
 	return c.ifSameServer(node).put(detailsKey(node), d)
 }
