@@ -13,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 
+	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/tests/harness"
 )
 
@@ -40,7 +41,7 @@ func TestResetRecoversFromALostQuorum(t *testing.T) {
 		return harness.Expect(strings.Contains(c.Notified("STATUS"), "waiting for an etcd quorum"), "it says %q", c.Notified("STATUS"))
 	})
 	c.Stop(t)
-	require.NotContains(t, c.Log(), "did not stop within", "a stop waited for requests that could not finish")
+	require.NotContains(t, c.Log(), process.LogSlowToStop, "a stop waited for requests that could not finish")
 
 	began := time.Now()
 	output := troubleshoot(t, "There is no quorum", c, "")
