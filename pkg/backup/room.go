@@ -9,8 +9,8 @@ import (
 
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/base/datadir"
-	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/reserve"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/trash"
 	"quorate.dev/quorate/pkg/base/watched"
 )
@@ -61,14 +61,11 @@ func (w Writer) snapshotRoom(d reserve.Disk) int64 {
 
 // keepRoom keeps etcd's reserve free, and room for the next snapshot besides, until ctx ends.
 func (k *Scheduler) keepRoom(ctx context.Context) {
-	var trouble logging.Once
 	if past, err := datadir.ReadJSON[shortening](k.shorteningFile()); err == nil {
 		k.setShortened(past)
 	}
-	for watched.Pause(ctx, roomInterval, nil) {
-		if err := k.lookAtDisk(ctx); err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot make room in %s: %v", k.Store.URL(""), err)
-		}
+	if watched.Pause(ctx, roomInterval, nil) {
+		run.Loop{Name: "make room in " + k.Store.URL(""), Every: roomInterval}.Run(ctx, k.lookAtDisk)
 	}
 }
 

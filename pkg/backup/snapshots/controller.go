@@ -15,14 +15,12 @@ import (
 
 	"github.com/sirupsen/logrus"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/backup/drill"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/datadir"
-	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/reserve"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
@@ -103,13 +101,11 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 		}
 		return m, changed
 	}
-	var trouble logging.Once
 	run.While(ctx, fitMember, func(ctx context.Context, m *etcd.Member) {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
+		run.Loop{Name: "back up", Every: time.Second}.Run(ctx, func(ctx context.Context) error {
 			writers, err := c.writers()
 			if len(writers) <= store || (err != nil && store > 0) {
-				trouble.Warnf("Cannot back up: %v", err)
-				return
+				return err
 			}
 			scheduler := backup.NewScheduler(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
 			c.schedulers[store].Set(scheduler)
@@ -121,7 +117,8 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 			drills.Go(func() { schedule.Run(ctx) })
 			scheduler.Run(ctx)
 			c.keptUntil[store].Store(time.Now().UnixMilli())
-		}, time.Second)
+			return nil
+		})
 	})
 }
 

@@ -13,10 +13,9 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/base/datadir"
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
@@ -114,18 +113,15 @@ func (f *Fence) announce() {
 
 // Gossip asks the other servers what they know, until ctx ends.
 func (f *Fence) Gossip(ctx context.Context, api *serverapi.Client) {
-	var trouble logging.Once
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	run.Loop{Name: "record a move of the cluster", Every: gossipInterval}.Run(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, gossipInterval)
 		defer cancel()
 		var others []model.Migration
 		for _, theirs := range serverapi.Locate.CallAll(ctx, api, f.Cluster().URLs(f.Node), "") {
 			others = append(others, theirs.Migration)
 		}
-		if err := f.learn(others...); err != nil {
-			trouble.Warnf("Cannot record a move of the cluster: %v", err)
-		}
-	}, gossipInterval)
+		return f.learn(others...)
+	})
 }
 
 // Serve adds the routes for moving a cluster to a mux.
