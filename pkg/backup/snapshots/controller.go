@@ -24,15 +24,26 @@ import (
 	"quorate.dev/quorate/pkg/base/reserve"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/kube"
 )
 
+// Cluster is what a server knows of its cluster.
+type Cluster interface {
+	Known() model.Roster
+	// Current reports whether a member of that etcd cluster may serve.
+	Current(quorum.ID) bool
+}
+
 // Values configures a Controller.
 type Values struct {
-	Cluster     *cluster.Cluster
+	// Member is this server's while one runs, and Etcd reaches any voter.
+	Member      *watched.Value[*etcd.Member]
+	Etcd        *clientv3.Client
+	Cluster     Cluster
 	Kube        *kube.Clients
 	Settings    config.Backup
 	Dir         datadir.Dir
@@ -77,7 +88,7 @@ func (c *Controller) Run(ctx context.Context) {
 		loops.Go(func() { c.keep(ctx, 1, func(m *etcd.Member) bool { return c.votes(m) && m.Leads() }) })
 	}
 	for watched.Pause(ctx, backup.ClockInterval, nil) {
-		if m := c.Cluster.Local.Get(); c.votes(m) && m.CaughtUp() {
+		if m := c.Member.Get(); c.votes(m) && m.CaughtUp() {
 			c.clock.Tell(m.Revision(), time.Now())
 		}
 		c.followEncryption()
@@ -95,7 +106,7 @@ func (c *Controller) votes(m *etcd.Member) bool {
 // keep runs the Scheduler of one store whenever the server's member is fit to.
 func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
 	fitMember := func() (*etcd.Member, <-chan struct{}) {
-		m, changed := c.Cluster.Local.Watch()
+		m, changed := c.Member.Watch()
 		if !fit(m) {
 			m = nil
 		}
@@ -107,12 +118,12 @@ func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member)
 			if len(writers) <= store || (err != nil && store > 0) {
 				return err
 			}
-			scheduler := backup.NewScheduler(writers[store], source{m, c.Cluster.Etcd}, &c.clock)
+			scheduler := backup.NewScheduler(writers[store], source{m, c.Etcd}, &c.clock)
 			c.schedulers[store].Set(scheduler)
 			defer c.schedulers[store].Set(nil)
 			var drills sync.WaitGroup
 			defer drills.Wait()
-			schedule := drill.Schedule{Scheduler: scheduler, Member: m, Etcd: c.Cluster.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
+			schedule := drill.Schedule{Scheduler: scheduler, Member: m, Etcd: c.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
 			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: scheduler.Timeline, S3: store > 0}
 			drills.Go(func() { schedule.Run(ctx) })
 			scheduler.Run(ctx)
@@ -141,7 +152,7 @@ func (c *Controller) Save(ctx context.Context, name string) error {
 	if err := reserve.CheckCopies(c.Dir, c.Dir.DB(), 1); err != nil {
 		return err
 	}
-	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Cluster.Etcd}.Snapshot)
+	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Etcd}.Snapshot)
 	if err != nil {
 		return err
 	}
@@ -196,7 +207,7 @@ func (c *Controller) primary() int {
 
 // Backups says how this server's stores stand.
 func (c *Controller) Backups() health.Backups {
-	leads := c.Cluster.Local.Get().Leads()
+	leads := c.Member.Get().Leads()
 	all := health.Backups{Off: leads && c.Settings.Disabled, Readable: c.readable()}
 	for i := range c.schedulers {
 		if k := c.schedulers[i].Get(); k != nil {

@@ -19,7 +19,7 @@ const leaseInterval = time.Second
 
 // Publish keeps the snapshot Leases whenever this server leads, until ctx ends.
 // One that is deleted is published again.
-func (c *Controller) Publish(ctx context.Context) { run.WhileLeading(ctx, &c.Cluster.Local, c.publish) }
+func (c *Controller) Publish(ctx context.Context) { run.WhileLeading(ctx, c.Member, c.publish) }
 
 func (c *Controller) publish(ctx context.Context, _ *etcd.Member) {
 	var trouble logging.Once

@@ -21,7 +21,8 @@ import (
 // wireRecovery keeps the backups, and takes part in resets, copies, moves and takeovers.
 func (p *parts) wireRecovery() {
 	p.snapshots = snapshots.New(snapshots.Values{
-		Cluster: p.cluster, Kube: p.kube, Settings: p.cfg.Backup, Dir: p.dir, Node: p.cfg.Name,
+		Member: &p.cluster.Local, Etcd: p.cluster.Etcd, Cluster: p.cluster,
+		Kube: p.kube, Settings: p.cfg.Backup, Dir: p.dir, Node: p.cfg.Name,
 		Fingerprint: identity.Fingerprint(p.id.Secrets.Authorities), APIReady: p.apiReady,
 		ReadableBefore: func() int64 { return p.encryption.Record().ReadableBefore() },
 	})
