@@ -31,13 +31,13 @@ func Import(ctx context.Context, cfg *config.Server, from string, out io.Writer)
 		return err
 	}
 	defer bundle.Close()
-	if stored, _ := h.store.Read(); !stored.Restoring { // a damaged state.json still counts as established
-		if stored.Peers.Origin == bundle.ID {
-			h.say("Export %s has been restored into %s already.", bundle.ID, h.dir)
-			return nil
-		} else if stored.Established || datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData() {
-			return fmt.Errorf("data dir %s is in use by another server or an agent; give another --data-dir", h.dir)
-		}
+	stored, _ := h.store.Read() // a damaged state.json still counts as established
+	switch judgeImport(stored, bundle.ID, datadir.Exists(h.dir.Agent("state.json")) || h.folder.HasData()) {
+	case importedAlready:
+		h.say("Export %s has been restored into %s already.", bundle.ID, h.dir)
+		return nil
+	case dirInUse:
+		return fmt.Errorf("data dir %s is in use by another server or an agent; give another --data-dir", h.dir)
 	}
 	data := &etcdMigrator{destination: h, origin: bundle.ID}
 	apply, err := bundle.Verify(ctx, migrators(h.dir, cfg, data), h.say)

@@ -1,10 +1,8 @@
 package recovery
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,7 +16,6 @@ import (
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/pki"
-	"quorate.dev/quorate/pkg/pki/keyring"
 	"quorate.dev/quorate/pkg/pki/token"
 )
 
@@ -97,65 +94,10 @@ func openSource(ctx context.Context, found backup.Found, given token.Token, reme
 	if s.records, _, err = readContents(found.Path(), 0); err != nil {
 		return s, err
 	}
-	k := remembered.keys(given)
-	s.sealed, err = k.open(s.records)
-	if err != nil && !errors.Is(err, cluster.ErrWrongToken) {
-		return s, err
-	}
-	fingerprint := cmp.Or(found.Plan.Base.Timeline.Fingerprint, pki.Fingerprint(given.CAHash), remembered.fingerprint())
-	if err == nil {
-		fingerprint = s.fingerprint()
-	}
-	s.later, s.laterErr = readLater(ctx, found, fingerprint)
-	if err != nil && s.later != nil { // the token may be from after a rotation
-		if newer, laterErr := k.open(s.later.records); laterErr == nil {
-			s.sealed, err = keys{sealKeys: newer.Secrets.SealKeys()}.open(s.records)
-		}
-	}
-	if err != nil {
-		return s, err
-	}
-
-	if err := s.takeLater(k); err != nil {
-		return s, err
-	}
-	s.newest = remembered.of(s.fingerprint()).newest(s.newest)
-	s.newest.Authorities = keyring.Reading(s.newest.Authorities, s.sealed.Secrets.SecretsKeys(), time.Now())
-	// Going back to a time before Secrets were encrypted does not turn that off.
-	encrypts := &s.sealed.Settings.SecretsEncryption
-	*encrypts = *encrypts || (s.later != nil && s.later.encryption.Encrypts(false)) || remembered.of(s.fingerprint()).encrypts()
-	return s, s.checkGiven(given)
-}
-
-// takeLater sets the newest secrets that the store knows.
-func (s *source) takeLater(k keys) error {
-	if s.newest = s.sealed.Secrets; s.later == nil || s.later.Bootstrap.Holds(s.newest) {
-		return nil
-	}
-	newer, err := s.later.OpenWithSealKeys(s.newest.SealKeys())
-	if errors.Is(err, cluster.ErrWrongToken) {
-		newer, err = k.open(s.later.records)
-	}
-	switch {
-	case err == nil:
-		s.newest = identity.Newest(s.newest, newer.Secrets)
-	case errors.Is(err, cluster.ErrWrongToken) && s.later.Bootstrap.Serial > s.newest.Ring.Serial:
-		s.rotatedLater = true
-	default:
-		return fmt.Errorf("the later backups in this store are not those of the same cluster: %w", err)
-	}
-	return nil
-}
-
-// checkGiven refuses a token that the restored server would refuse at its start.
-func (s source) checkGiven(given token.Token) error {
-	if given.Password == "" {
-		return nil
-	}
-	if tokens := s.newest.Tokens; tokens.Was(given.Password) || (s.newest.Matches(given) && tokens.Is(model.ServerToken, given.Password)) {
-		return nil
-	}
-	return errors.New("the token does not open this backup, though this data dir's own keys do; correct --token, or leave it out")
+	err = s.unseal(given, remembered, found.Plan.Base.Timeline.Fingerprint, time.Now(), func(fingerprint string) (*later, error) {
+		return readLater(ctx, found, fingerprint)
+	})
+	return s, err
 }
 
 func readLater(ctx context.Context, found backup.Found, fingerprint string) (*later, error) {

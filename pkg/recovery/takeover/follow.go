@@ -11,7 +11,6 @@ import (
 
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/limited"
-	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki/token"
 	"quorate.dev/quorate/pkg/recovery/k3s"
@@ -63,30 +62,7 @@ func (p *plan) askFirstServer(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", url, err)
 	}
-	p.origin = welcome.Origin
-	for name, on := range map[string]bool{"disable-kube-proxy": p.origin.DisableKubeProxy, "flannel-ipv6-masq": p.origin.FlannelIPv6Masq} {
-		if on && p.own[name] == nil {
-			p.settings[name] = []string{"true"}
-		}
-	}
-	if p.own["default-local-storage-path"] != nil && p.settings.get("default-local-storage-path") != p.origin.VolumesTo {
-		return fmt.Errorf("the volumes are in %s on every host, as the first server has chosen; leave out --default-local-storage-path", p.origin.VolumesTo)
-	}
-	if s := welcome.Settings; p.role == serverRole {
-		for name, value := range map[string]string{
-			"cluster-cidr": process.Join(s.ClusterCIDRs), "service-cidr": process.Join(s.ServiceCIDRs), "cluster-dns": process.Join(s.ClusterDNS),
-			"cluster-domain": s.ClusterDomain, "service-node-port-range": s.NodePortRange, "flannel-backend": string(s.Flannel),
-		} {
-			p.settings[name] = []string{value}
-		}
-		delete(p.settings, "secrets-encryption") // it follows the cluster
-	}
-	p.keep("This host joins %s as one of its %ss.", url, p.role)
-	if own := datastore.Applied(p.k3sFile()); own > p.origin.Revision && !p.AcceptOlder {
-		return fmt.Errorf("K3s's data on this server reaches revision %d, and the first server's only %d, so writes are missing there; "+
-			"roll that one back and begin on this one, or add --accept-older-data", own, p.origin.Revision)
-	}
-	return nil
+	return p.takeWelcome(welcome, datastore.Applied(p.k3sFile()))
 }
 
 // serverCA returns the one that K3s trusts here, in the form in which the first server has stored it.

@@ -42,29 +42,7 @@ func (p *plan) judgeData() {
 	p.judgeKeys()
 	s.judgeNetwork(p.cfg.Network, p.own["flannel-backend"] != nil, &p.findings)
 	p.judgeWorkloads()
-	switch node := s.node(p.cfg.Name); {
-	case p.cfg.Disable.Etcd || p.cfg.Disable.APIServer:
-		p.block("The first server needs both etcd and the API server. Add --disable-etcd=false --disable-apiserver=false.")
-	case node == nil:
-		p.change("K3s has no Node %s, so this server gets a new one. If that is not meant, give --node-name.", p.cfg.Name)
-	case !isServer(node):
-		p.block("Node %s is one of K3s's agents. Give --node-name the name of this server.", p.cfg.Name)
-	case !slices.Contains(addressesOf(node, corev1.NodeInternalIP), p.cfg.IP().String()):
-		p.change("Node %s gets the address %s in place of %s. If that is not meant, give --node-ip.", node.Name, p.cfg.IP(), listing.Short(addressesOf(node, corev1.NodeInternalIP)))
-	}
-}
-
-func judgeVersions(oldest, newest, own uint, f *findings) {
-	switch {
-	case newest == 0:
-		f.change("No Node shows K3s's version. It must be from 1.%d to 1.%d.", own-reach, own)
-	case newest > own:
-		f.block("K3s runs Kubernetes 1.%d, which is newer than this quorate's 1.%d. Use a later quorate.", newest, own)
-	case oldest < own-reach:
-		f.block("K3s runs Kubernetes 1.%d, which is out of reach. Upgrade K3s to v1.%d first, one minor version at a time.", oldest, own-reach)
-	case oldest < own:
-		f.change("Kubernetes goes from 1.%d to 1.%d, through each version between. Check that your charts and controllers support that.", oldest, own)
-	}
+	s.judgeNode(p.cfg, &p.findings)
 }
 
 func (p *plan) authorities() (*pki.Authorities, error) {
@@ -101,34 +79,6 @@ func (p *plan) judgeKeys() {
 	}
 	if len(s.joinTokens) > 0 {
 		p.change("Tokens from `k3s token create` admit nobody any more. Hosts that joined with one need --token.")
-	}
-}
-
-// judgeNetwork compares the settings with what the data shows, as K3s stores none of them.
-func (s *survey) judgeNetwork(n config.Network, choseBackend bool, f *findings) {
-	within := func(ranges []netip.Prefix, text string) bool {
-		ip, err := netip.ParseAddr(strings.Split(text, "/")[0])
-		return err != nil || slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(ip) })
-	}
-	if !within(n.ServiceCIDRs, s.apiIP) {
-		f.block("The Service kubernetes has the address %s, which is outside %s. Give K3s's --service-cidr.", s.apiIP, n.ServiceCIDRs)
-	} else if len(s.dnsIPs) > 0 && len(n.ClusterDNS) > 0 && s.dnsIPs[0] != n.ClusterDNS[0].String() {
-		f.block("The Service kube-dns has the address %s, and not %s. Give K3s's --cluster-dns.", s.dnsIPs[0], n.ClusterDNS[0])
-	}
-	var outside, wireGuard []string
-	for _, node := range s.nodes {
-		if slices.ContainsFunc(node.Spec.PodCIDRs, func(pods string) bool { return !within(n.ClusterCIDRs, pods) }) {
-			outside = append(outside, node.Name)
-		}
-		if strings.HasPrefix(node.Annotations["flannel.alpha.coreos.com/backend-type"], "wireguard") && !choseBackend {
-			wireGuard = append(wireGuard, node.Name)
-		}
-	}
-	if len(outside) > 0 {
-		f.block("The Pod ranges of %s are outside %s. Give K3s's --cluster-cidr.", listing.Short(outside), n.ClusterCIDRs)
-	}
-	if len(wireGuard) > 0 {
-		f.block("Flannel uses WireGuard on %s, which quorate lacks. If Pods' traffic may go unencrypted, give --flannel-backend vxlan on every server.", listing.Short(wireGuard))
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/base/datadir"
-	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/kube/node"
 )
 
@@ -153,13 +152,8 @@ func start(ctx context.Context, service string) error {
 	var status string
 	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, readyTimeout, false, func(ctx context.Context) (bool, error) {
 		state := property(ctx, service, "SubState")
-		if status = property(ctx, service, "StatusText"); state == "failed" || strings.HasPrefix(state, "auto-restart") {
-			return false, errors.New("it has exited")
-		}
-		if state != "running" && strings.Contains(status, health.CrashLoops) {
-			return false, errors.New(status)
-		}
-		return state == "running", nil
+		status = property(ctx, service, "StatusText")
+		return judgeStart(state, status)
 	})
 	if wait.Interrupted(err) {
 		return fmt.Errorf("it keeps trying, and says %q", status)
