@@ -13,6 +13,7 @@ import (
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/cluster/identity"
+	"quorate.dev/quorate/pkg/cluster/operator"
 	"quorate.dev/quorate/pkg/etcd"
 	"quorate.dev/quorate/pkg/etcd/proxy"
 	"quorate.dev/quorate/pkg/kube/controlplane"
@@ -89,5 +90,5 @@ func Check(cfg *config.Server) error {
 	if !cfg.Disable.Agent && !payload.Available() {
 		return errors.New("it was built without the container runtime, and this server runs Pods")
 	}
-	return errors.Join(dir.CheckFormat(), release.Store{Dir: dir}.CheckOwn())
+	return errors.Join(dir.CheckFormat(), release.Store{Dir: dir}.CheckOwn(), operator.CheckReleases(context.Background(), dir))
 }

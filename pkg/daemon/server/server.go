@@ -21,7 +21,6 @@ import (
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/base/version"
 	"quorate.dev/quorate/pkg/cluster"
-	"quorate.dev/quorate/pkg/cluster/admission"
 	"quorate.dev/quorate/pkg/cluster/identity"
 	"quorate.dev/quorate/pkg/cluster/join"
 	"quorate.dev/quorate/pkg/cluster/model"
@@ -140,9 +139,8 @@ func (h *host) establish(ctx context.Context, claim *datadir.Claim, boot ownplan
 		}
 		return identity.Found(ctx, h.cfg, claim)
 	case ownplan.Join:
-		joinRequest := admission.JoinRequest{JoinRequest: serverapi.JoinRequest{Node: h.self.Node, ID: h.self.ID}, Hosts: h.servedHosts()}
-		joinRequest.Disable = addons.ChoiceOf(h.cfg).Disable
-		admitted, err := join.Call(ctx, &h.cfg.Node, admission.Admit, joinRequest)
+		request := serverapi.JoinRequest{Node: h.self.Node, ID: h.self.ID, Hosts: h.servedHosts(), Disable: addons.ChoiceOf(h.cfg).Disable}
+		admitted, err := join.Call(ctx, &h.cfg.Node, serverapi.Admit, request)
 		if err == nil {
 			err = vip.Check(ctx, h.cfg, admitted.Secrets.Trusted(datadir.ServerCA))
 		}
