@@ -10,7 +10,6 @@ import (
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/state"
-	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
 // electionTimeout outlasts an election.
@@ -60,7 +59,7 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 // keepOut sees to it that a restart which no operator asked for does not bring a removed server back.
 func (p *parts) keepOut() {
 	now := p.member.State.Get()
-	if text, store := (ownplan.Status{Phase: ownplan.Phase(now.Phase), Text: now.Text}).AcrossRestart(); store {
+	if text, store := now.AcrossRestart(); store {
 		if err := state.Open(p.dir).StayOut(text); err != nil {
 			logrus.Warnf("This server may rejoin etcd after its restart: %v", err)
 		}
