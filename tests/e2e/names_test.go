@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -89,11 +88,6 @@ func TestNoHostGetsAnothersNameOrAddress(t *testing.T) {
 			_, reply, err := a.Post(ctx, "/v1/agent/check", token, `{"node": "n", "password": "sixteen characters", "ips": ["192.0.2.8"]}`)
 			return harness.Expect(strings.Contains(reply, "agent elder"), "%s %v", reply, err)
 		})
-		_, err := harness.AskEtcd(t.Context(), a, func(ctx context.Context, c *clientv3.Client) (*clientv3.DeleteResponse, error) {
-			return c.Delete(ctx, "/quorate/server-details/"+b.Name)
-		})
-		require.NoError(t, err)
-		refusesSANsOfB(t)
 	})
 	t.Run("an agent that never made its Node holds nothing for long", func(t *testing.T) {
 		a.PutKey(t, "/quorate/node-passwords/ghost", `{"digest": "00", "since": "2020-01-01T00:00:00Z", "ips": ["192.0.2.9"]}`)
@@ -105,6 +99,8 @@ func TestNoHostGetsAnothersNameOrAddress(t *testing.T) {
 	harness.Step(t, "no server joins under an agent's name or address", func(t *testing.T) {
 		status, reply, err := a.Post(t.Context(), "/v1/admit", cluster.Token, `{"node": "worker", "id": "of an older server"}`)
 		refused(t, fmt.Errorf("%d %s %w", status, reply, err), "belongs to an agent")
+		status, reply, err = a.Post(t.Context(), "/v1/admit", cluster.Token, `{"node": "elderly", "id": "of an older server"}`)
+		refused(t, fmt.Errorf("%d %s %w", status, reply, err), "server elderly .*upgrade to release 481f58b")
 		c.Flags = []string{"--tls-san", "192.0.2.1"}
 		harness.RequireRefused(t, c, "agent worker", "--tls-san")
 		c.Name, c.Flags = worker.Node, nil

@@ -32,7 +32,7 @@ func TestServerAPIGuardsItself(t *testing.T) {
 		require.NoError(t, err)
 		return status
 	}
-	const admit, joinRequest = "/v1/admit", `{"node": "newcomer", "id": "1"}`
+	const admit, joinRequest = "/v1/admit", `{"node": "newcomer", "id": "1", "hosts": ["newcomer"]}`
 
 	t.Run("the CA and a ping are open to all", func(t *testing.T) {
 		for path, want := range map[string]string{"/cacerts": harness.ReadFile(t, a.Path(harness.FileServerCA)), "/ping": "pong"} {

@@ -46,7 +46,7 @@ func (w *world) checkTokens() error {
 	s := w.pick(w.judge.votes)
 	for _, password := range append(slices.Clone(w.former[max(0, len(w.former)-2):]), w.Token) {
 		if err := harness.Within(harness.Deadline, func(ctx context.Context) error {
-			status, reply, err := s.Post(ctx, "/v1/admit", password, `{"node": "newcomer", "id": "1"}`)
+			status, reply, err := s.Post(ctx, "/v1/admit", password, `{"node": "newcomer", "id": "1", "hosts": ["newcomer"]}`)
 			want := map[bool]int{true: 200, false: 401}[password == w.Token]
 			return errors.Join(err, harness.Expect(status == want, "%s answers %d to %s, not %d: %.80s", s.Name, status, password, want, reply))
 		}); err != nil {
