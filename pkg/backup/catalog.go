@@ -4,7 +4,7 @@
 // folder of deltas and of markers that place the snapshots in it. The names
 // alone say what can be restored, so planning is a pure function of a listing.
 // Files never change, and nothing is deleted before what replaces it is there.
-// docs/backup-format.md describes the files.
+// docs/formats.md describes the files.
 package backup
 
 import (
