@@ -25,5 +25,5 @@ func load(args []string, host config.Host) (*config.Node, error) {
 			return nil, err
 		}
 	}
-	return cmdutil.LoadAll(config.InspectAgent, node.CheckSettings)(args, host)
+	return cmdutil.LoadAll(config.LoadAgent, node.CheckSettings)(args, host)
 }

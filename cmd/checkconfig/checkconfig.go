@@ -63,14 +63,14 @@ func readSettings(c *cli.Context) (*config.Server, config.Problems) {
 		return cfg, nil
 	}
 	if c.Bool("agent") {
-		sound, err := config.InspectAgent(args, host)
+		sound, err := config.LoadAgent(args, host)
 		if problems.Add(err); sound != nil {
 			cfg.Node = *sound
 			problems.Add(node.CheckSettings(c.Context, sound))
 		}
 		return cfg, problems
 	}
-	sound, err := config.InspectServer(args, host)
+	sound, err := config.LoadServer(args, host)
 	if problems.Add(err); sound != nil {
 		cfg = sound
 		problems.Add(server.CheckSettings(c.Context, sound))

@@ -13,7 +13,7 @@ import (
 // checkCommand is the child in which a server checks its member's data.
 func checkCommand() *cli.Command {
 	return &cli.Command{Name: etcd.CheckCommand, Hidden: true, SkipFlagParsing: true, Action: func(c *cli.Context) error {
-		end, err := etcd.Folder{Dir: datadir.Dir(c.Args().First())}.CheckedEndHere()
+		end, err := etcd.Folder{Dir: datadir.Dir(c.Args().First())}.VerifyHere()
 		if errors.Is(err, etcd.ErrCorrupt) {
 			return cli.Exit(err, etcd.ExitCorrupt)
 		} else if err != nil {

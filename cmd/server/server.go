@@ -32,7 +32,7 @@ func load(args []string, host config.Host) (*config.Server, error) {
 			return nil, launchErr
 		}
 	}
-	return cmdutil.LoadAll(config.InspectServer, server.CheckSettings)(args, host)
+	return cmdutil.LoadAll(config.LoadServer, server.CheckSettings)(args, host)
 }
 
 // CheckCommand returns the hidden command with which a running server or agent tries this binary out.

@@ -125,7 +125,7 @@ func (h *host) ownReach(ctx context.Context, fingerprint string) (r resetplan.Re
 	if own.fingerprint != fingerprint || own.Restoring || (own.Reset != 0 && own.Reset == own.Peers.ClusterID) || !h.folder.HasLog() {
 		return r, false, nil
 	}
-	if err := h.folder.Check(ctx); errors.Is(err, etcd.ErrCorrupt) {
+	if _, err := h.folder.Verify(ctx); errors.Is(err, etcd.ErrCorrupt) {
 		return r, false, nil
 	} else if err != nil {
 		return r, false, err

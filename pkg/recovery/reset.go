@@ -103,7 +103,7 @@ func (h *host) checkMember(ctx context.Context) error {
 	case h.folder.HasTombstone():
 		return etcd.ErrWasRemoved
 	}
-	err := h.folder.Check(ctx)
+	_, err := h.folder.Verify(ctx)
 	if errors.Is(err, etcd.ErrCorrupt) {
 		return fmt.Errorf("this member's data is %w; reset on another voter", err)
 	}

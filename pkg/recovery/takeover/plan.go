@@ -257,8 +257,8 @@ func (p *plan) load(ctx context.Context) {
 	var err error
 	args, host := append(s.args(), "--data-dir="+nowhere), hostWith(nowhere, noEnv)
 	if p.role == serverRole {
-		p.cfg, err = config.InspectServer(args, host)
-	} else if node, failure := config.InspectAgent(args, host); node != nil {
+		p.cfg, err = config.LoadServer(args, host)
+	} else if node, failure := config.LoadAgent(args, host); node != nil {
 		p.cfg, err = &config.Server{Node: *node}, failure
 	} else {
 		err = failure

@@ -57,7 +57,7 @@ func finalSnapshot(folder etcd.Folder) func(context.Context) (*os.File, error) {
 	return func(ctx context.Context) (*os.File, error) {
 		turn.Lock()
 		defer turn.Unlock()
-		if err := folder.Check(ctx); errors.Is(err, etcd.ErrCorrupt) {
+		if _, err := folder.Verify(ctx); errors.Is(err, etcd.ErrCorrupt) {
 			return nil, serverapi.Errorf(http.StatusConflict, "its data is %v", err)
 		} else if err != nil {
 			return nil, err
