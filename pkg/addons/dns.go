@@ -5,16 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
-
+	"quorate.dev/quorate/pkg/addons/coredns"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/listing"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/model"
-	"quorate.dev/quorate/pkg/kube"
-	"quorate.dev/quorate/pkg/kube/node/payload"
 )
 
 // coreDNS is recorded among the add-ons that a server disables, though it is not one.
@@ -53,24 +48,21 @@ func (v view) dnsNotes() []health.Problem {
 	}}
 }
 
-func (m *Manager) dnsRows(wish dnsWish) []Addon {
-	if wish == dnsAsItIs {
+// reconcileDNS never overwrites an operator's own Corefile: a server may lack --disable coredns by mistake, as after a
+// restore on another host.
+func (m *Manager) reconcileDNS(ctx context.Context, wish dnsWish) error {
+	switch wish {
+	case dnsAsItIs:
 		return nil
+	case dnsRemoved:
+		return m.dns().Delete(ctx)
 	}
-	values := DNSValues{Image: payload.CoreDNSImage, Domain: m.Config.Network.ClusterDomain, IPs: m.Config.Network.ClusterDNS}
-	return []Addon{{Component: DNS(m.Kube, values), Disabled: wish == dnsRemoved, Replaced: m.hasOtherDNS}}
-}
-
-// hasOtherDNS finds an operator's own CoreDNS, which has the same names. A server may lack --disable coredns by
-// mistake, as after a restore on another host, and must not overwrite their Corefile then.
-func (m *Manager) hasOtherDNS(ctx context.Context) (bool, error) {
-	live, _, err := m.Kube.Live(ctx, appsv1.SchemeGroupVersion.WithKind("Deployment"), cache.NewObjectName(metav1.NamespaceSystem, string(coreDNS)))
-	if err != nil {
-		return false, kube.IgnoreNotFound(err)
-	}
-	theirs := !OwnsDNS(live)
-	if theirs {
+	replaced, err := coredns.IsReplaced(ctx, m.dns())
+	if replaced {
 		m.otherDNS.Warnf("CoreDNS is not deployed, because Deployment kube-system/coredns is not quorate's; give all servers --disable coredns, or delete it")
 	}
-	return theirs, nil
+	if replaced || err != nil {
+		return err
+	}
+	return m.dns().Apply(ctx)
 }

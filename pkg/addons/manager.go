@@ -2,15 +2,9 @@ package addons
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"quorate.dev/quorate/pkg/addons/localpath"
 	"quorate.dev/quorate/pkg/addons/metricsapi"
@@ -20,7 +14,6 @@ import (
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
-	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -61,58 +54,26 @@ func (m *Manager) dir() datadir.Dir { return datadir.Dir(m.Config.DataDir) }
 
 // Follow keeps this server's settings on record, and its view current, until ctx ends.
 func (m *Manager) Follow(ctx context.Context) {
-	var trouble logging.Once
-	for {
-		records, changed := m.Cluster.Records.Watch()
-		pause := time.Hour
-		if records != nil {
-			if err := m.takeIn(ctx, records); err != nil && !errors.Is(err, cluster.ErrConflict) && ctx.Err() == nil {
-				trouble.Warnf("Cannot record this server's add-ons yet: %v", err)
-				pause = deployPause
-			}
+	loop := run.Loop{Name: "record this server's add-ons yet", Every: time.Hour, Retry: deployPause, Wake: m.Cluster.Records.Changed}
+	loop.Run(ctx, func(ctx context.Context) error {
+		records := m.Cluster.Records.Get()
+		if records == nil {
+			return nil
 		}
-		if !watched.Pause(ctx, pause, changed) {
-			return
+		last := m.view.Get()
+		v, write, err := last.takeIn(records, m.Config.Name, ChoiceOf(m.Config), m.Settings)
+		if err != nil {
+			return err
 		}
-	}
-}
-
-func (m *Manager) takeIn(ctx context.Context, records mirror.Copy) error {
-	v := view{known: true}
-	for _, key := range slices.Sorted(maps.Keys(records)) {
-		if !cluster.IsServerKey(key) {
-			continue
+		if !reflect.DeepEqual(v, last) {
+			m.view.Set(v)
 		}
-		if s, ok := mirror.Get[model.Server](records, key); ok {
-			v.servers = append(v.servers, s)
+		if !write {
+			return nil
 		}
-	}
-	stored, readable := mirror.Get[State](records, string(Record))
-	kv, state := records[string(Record)], stored
-	switch last := m.view.Get(); {
-	case kv != nil && !readable:
-		return fmt.Errorf("etcd key %s is damaged; delete it, and a server that was running before writes it again", Record)
-	case kv == nil && last.known: // a key that was deleted turns nothing off
-		state = last.State
-	case kv == nil && m.Settings.FoundedWithAddons:
-		state.Enabled = config.AllAddons
-	}
-	if m.Settings.Flannel == config.FlannelNone {
-		state.Enabled = slices.DeleteFunc(slices.Clone(state.Enabled), func(a config.Addon) bool { return a == config.NetworkPolicy })
-	}
-	self := model.Server{Node: m.Config.Name}
-	registered := slices.IndexFunc(v.servers, func(s model.Server) bool { return s.Node == self.Node })
-	if registered >= 0 {
-		self = v.servers[registered]
-	}
-	if v.State = state.With(self, ChoiceOf(m.Config), v.servers); !reflect.DeepEqual(v, m.view.Get()) {
-		m.view.Set(v)
-	}
-	// Others would take a server that is not registered for one that is gone.
-	if registered < 0 || equality.Semantic.DeepEqual(v.State, stored) {
-		return nil
-	}
-	return Record.Swap(ctx, m.Cluster.Etcd, kv.GetModRevision(), v.State)
+		// Not Update: the state rests on the list of servers, so a conflict needs a fresh copy of all records.
+		return Record.Swap(ctx, m.Cluster.Etcd, records[string(Record)].GetModRevision(), v.State)
+	})
 }
 
 // Runs returns whether an add-on does.

@@ -5,7 +5,6 @@ import (
 	"context"
 	_ "embed" // for the admission policy
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,8 +18,6 @@ import (
 
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/listing"
-	"quorate.dev/quorate/pkg/base/logging"
-	"quorate.dev/quorate/pkg/base/watched"
 )
 
 // unenforcedPolicy is the admission policy that warns the author of each NetworkPolicy. It exists while there is a reason.
@@ -33,24 +30,6 @@ type policyGuard struct {
 	*Manager
 	// silentSince holds when each Node was first seen to have said nothing of the policies that there are.
 	silentSince map[string]time.Time
-}
-
-// guardPolicies is for the leader. It returns when ctx ends.
-func (m *Manager) guardPolicies(ctx context.Context) {
-	g := &policyGuard{Manager: m}
-	var trouble logging.Once
-	for failures := 0; ; {
-		v, changed := m.view.Watch()
-		pause := keepInterval
-		if err := g.reconcile(ctx, v); err == nil {
-			failures = 0
-		} else if pause, failures = deployPause, failures+1; failures > 3 && ctx.Err() == nil {
-			trouble.Warnf("Cannot see to it that NetworkPolicies are enforced, or their authors warned: %v", err)
-		}
-		if !watched.Pause(ctx, pause, changed) {
-			return
-		}
-	}
 }
 
 func (g *policyGuard) reconcile(ctx context.Context, v view) error {
@@ -80,15 +59,17 @@ func (s State) neverChosen() bool {
 
 // enable is for a cluster without policies, in which that changes no traffic.
 func (g *policyGuard) enable(ctx context.Context) error {
-	stored, err := Record.Get(ctx, g.Cluster.Etcd)
-	if err != nil || !stored.Value.neverChosen() {
-		return err
+	var changed bool
+	err := Record.Update(ctx, g.Cluster.Etcd, func(s *State) error {
+		if changed = s.neverChosen(); changed {
+			*s = s.enabling(config.NetworkPolicy)
+		}
+		return nil
+	})
+	if err == nil && changed {
+		logrus.Infof("Enabled add-on %s, as no server disables it and there is no NetworkPolicy yet", config.NetworkPolicy)
 	}
-	if err := Record.Swap(ctx, g.Cluster.Etcd, stored.Revision, stored.Value.enabling(config.NetworkPolicy)); err != nil {
-		return err
-	}
-	logrus.Infof("Enabled add-on %s, as no server disables it and there is no NetworkPolicy yet", config.NetworkPolicy)
-	return nil
+	return err
 }
 
 // openNodes returns the Nodes that cannot enforce policies. While there are some to enforce, one that stays silent counts too.
@@ -123,13 +104,9 @@ func (s State) warning(openNodes []string) string {
 // warn deploys the admission policy with a message, or removes it if there is none.
 func (g *policyGuard) warn(ctx context.Context, message string) error {
 	quoted, _ := json.Marshal(message) // strings always marshal
-	objects, err := readObjects(ctx, g.Kube, config.NetworkPolicy, true, strings.Replace(unenforcedPolicy, "$MESSAGE", string(quoted), 1))
-	for _, o := range objects {
-		if message == "" {
-			err = errors.Join(err, o.destroy(ctx))
-		} else {
-			err = errors.Join(err, o.deploy(ctx, g.Kube))
-		}
+	policy := g.objectsOf(config.NetworkPolicy, true, strings.Replace(unenforcedPolicy, "$MESSAGE", string(quoted), 1))
+	if message == "" {
+		return policy.Delete(ctx)
 	}
-	return err
+	return policy.Apply(ctx)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"quorate.dev/quorate/pkg/addons/applier"
 	"quorate.dev/quorate/pkg/addons/netpol"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/cluster/model"
@@ -104,27 +104,14 @@ func TestAJoiningServerTurnsNothingOnOrOff(t *testing.T) {
 }
 
 func TestAnothersObjectStopsNoAddonThatRuns(t *testing.T) {
-	live := func(name string, labels map[string]string) *unstructured.Unstructured {
-		u := &unstructured.Unstructured{}
-		u.SetName(name)
-		u.SetLabels(labels)
-		u.SetAnnotations(map[string]string{corev1.LastAppliedConfigAnnotation: "{}"})
-		return u
-	}
-	labelled := map[string]string{Label: string(config.NetworkPolicy)}
-	require.Equal(t, own, claimOn(live("quorate:network-policy", labelled), config.NetworkPolicy, false), "an export that was applied")
-	require.Equal(t, own, claimOn(live("quorate:network-policy", nil), config.NetworkPolicy, true))
-	require.Equal(t, foreign, claimOn(live("quorate:network-policy", nil), config.NetworkPolicy, false))
-	require.Equal(t, foreign, claimOn(live("v1beta1.metrics.k8s.io", labelled), config.NetworkPolicy, true))
-
-	objects := []object{{wanted: live("theirs", nil), claim: foreign}}
+	theirs := applier.Conflict{Object: "Role theirs", HandOver: "delete the object"}
 	for _, word := range config.AllAddons {
 		r := row{word: word}
-		require.False(t, r.next(Phase{}, nil, objects).Running)
-		next := r.next(Phase{Running: true}, nil, objects)
+		require.False(t, r.next(Phase{}, nil, theirs).Running)
+		next := r.next(Phase{Running: true}, nil, theirs)
 		require.True(t, next.Running)
 		require.Contains(t, State{Enabled: config.AllAddons}.withPhase(word, &next).notes(nil)[0].What, "theirs is no longer quorate's")
-		require.Equal(t, Phase{Running: true}, r.next(next, nil, nil))
+		require.Equal(t, Phase{Running: true}, r.next(next, nil, applier.Conflict{}))
 	}
 }
 

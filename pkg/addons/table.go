@@ -1,19 +1,46 @@
+// Package addons keeps what quorate itself puts into a cluster. table.go lists all of it.
+//
+// A Manager deploys the basic objects that every cluster gets: the CRD, the admission policies and CoreDNS. It also runs
+// the add-ons, which are on or off for the whole cluster, and which never take over an object of the operator's.
 package addons
 
 import (
 	"context"
-	"fmt"
 
+	"quorate.dev/quorate/pkg/addons/applier"
+	"quorate.dev/quorate/pkg/addons/builtin"
+	"quorate.dev/quorate/pkg/addons/coredns"
 	"quorate.dev/quorate/pkg/addons/helmchart"
 	"quorate.dev/quorate/pkg/addons/localpath"
 	"quorate.dev/quorate/pkg/addons/metricsapi"
 	"quorate.dev/quorate/pkg/addons/netpol"
 	"quorate.dev/quorate/pkg/addons/servicelb"
+	"quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/cluster/clustercopy"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/kube"
 )
+
+// Label holds the word of the add-on that an object belongs to.
+const Label = applier.Label
+
+// basics lists what every cluster has, in order. Each server deploys them as it starts.
+func (m *Manager) basics() []applier.Set {
+	return []applier.Set{
+		{Kube: m.Kube, Name: "node-policy", YAML: builtin.NodePolicy()},
+		{Kube: m.Kube, Name: "crds", YAML: string(v1alpha1.CRD)},
+		{Kube: m.Kube, Name: "size-policy", YAML: builtin.SizePolicy},
+		// Also with helm-controller off: what was written meanwhile would count as an administrator's.
+		{Kube: m.Kube, Name: "helm-authors", YAML: helmchart.Policies},
+		{Kube: m.Kube, Name: "flannel", YAML: builtin.FlannelAccess()},
+	}
+}
+
+// dns follows the basics, unless the servers disable it.
+func (m *Manager) dns() applier.Set {
+	return applier.Set{Kube: m.Kube, Name: "coredns", YAML: coredns.Objects(m.Config.Network.ClusterDomain, m.Config.Network.ClusterDNS)}
+}
 
 // A row describes one add-on. All but its word and its objects are optional.
 type row struct {
@@ -44,17 +71,4 @@ func (m *Manager) table() []row {
 		{word: config.MetricsServer, objects: fixed(metricsapi.Objects), blocker: metricsBlocker, onServers: m.scrape},
 		{word: config.HelmController, objects: fixed(helmchart.Objects), onLeader: hold.After(charts.Run), withdraw: helmchart.Withdraw},
 	}
-}
-
-// metricsBlocker sees to it that all API servers can answer. One that cannot marks the API as down for all, which holds up deleting namespaces.
-func metricsBlocker(servers []model.Server) Phase {
-	for _, s := range servers {
-		if s.API != "" && !s.Metrics {
-			return Phase{
-				Blocker: fmt.Sprintf("the API server of %s cannot answer the metrics API", s.Node),
-				Remedy:  "upgrade that server; if it has an egress selector, run your own metrics-server and set --disable metrics-server",
-			}
-		}
-	}
-	return Phase{}
 }

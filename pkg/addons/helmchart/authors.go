@@ -24,7 +24,7 @@ const (
 // no Controller runs, as an object without authors counts as an administrator's.
 //
 //go:embed authors.yaml
-var Policies []byte
+var Policies string
 
 // An Author is a user as the API server saw them when they wrote an object.
 type Author struct {

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/addons/applier"
 	"quorate.dev/quorate/pkg/cluster"
 )
 
@@ -34,13 +34,6 @@ type round struct {
 }
 
 func setID(name string) string { return "quorate-manifest/" + name }
-
-// owner is part of the label on each file's objects. Without one, wrangler would look only in the namespaces that the file names.
-func owner() runtime.Object {
-	o := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: api.Name}}
-	o.SetGroupVersionKind(api.Resource.GroupVersion().WithKind(api.Kind))
-	return o
-}
 
 // apply puts this server's copy on record, and applies it if it is the current one.
 func (c *Controller) apply(ctx context.Context, s survey, r round) error {
@@ -100,8 +93,7 @@ func (c *Controller) takeIn(ctx context.Context, s survey, r round) (live []live
 
 // applyObjects creates and changes objects, and deletes none.
 func (c *Controller) applyObjects(ctx context.Context, r round, objects []*unstructured.Unstructured) error {
-	applier := c.Kube.Apply.WithContext(ctx).WithOwner(owner()).WithSetID(setID(r.name)).
-		WithDynamicLookup().WithDefaultNamespace(metav1.NamespaceDefault).WithNoDelete()
+	set := applier.Takeover(ctx, c.Kube, setID(r.name)).WithDefaultNamespace(metav1.NamespaceDefault).WithNoDelete()
 	var all, wanted []runtime.Object
 	for _, object := range objects {
 		if all = append(all, object); !r.applied || !deletesItself(object) {
@@ -109,7 +101,7 @@ func (c *Controller) applyObjects(ctx context.Context, r round, objects []*unstr
 		}
 	}
 	// If this fails, as for a kind whose CRD is in the same file, what can be applied still is.
-	plan, err := applier.DryRun(all...)
+	plan, err := set.DryRun(all...)
 	if err == nil && countKeys(plan.Create) == 0 && len(plan.Update) == 0 {
 		return nil
 	}
@@ -124,11 +116,11 @@ func (c *Controller) applyObjects(ctx context.Context, r round, objects []*unstr
 		if live, ok := object.(*unstructured.Unstructured); ok && digests[live.GetAnnotations()[digestAnnotation]] {
 			for _, pointer := range controlledFields(live.GetManagedFields()) {
 				ignore, _ := json.Marshal([]map[string]string{{"op": "remove", "path": pointer}}) // strings always marshal
-				applier = applier.WithDiffPatch(live.GroupVersionKind(), live.GetNamespace(), live.GetName(), ignore)
+				set = set.WithDiffPatch(live.GroupVersionKind(), live.GetNamespace(), live.GetName(), ignore)
 			}
 		}
 	}
-	return applier.ApplyObjects(wanted...)
+	return set.ApplyObjects(wanted...)
 }
 
 func countKeys(keys objectset.ObjectKeyByGVK) (n int) {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
 
+	"quorate.dev/quorate/pkg/addons/applier"
 	"quorate.dev/quorate/pkg/base/limited"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -30,7 +31,7 @@ type liveObject struct {
 
 // liveObjects lists a file's objects of some kinds. It passes over a kind that the API does not have, such as a misspelt one.
 func (c *Controller) liveObjects(ctx context.Context, name string, kinds []schema.GroupVersionKind) (objects []liveObject, err error) {
-	selector, err := apply.GetSelectorFromOwner(setID(name), owner())
+	selector, err := apply.GetSelectorFromOwner(setID(name), applier.Owner())
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,4 @@
-// Package nodehosts lets Pods look Nodes up by name, through a hosts file in CoreDNS's ConfigMap.
-package nodehosts
+package coredns
 
 import (
 	"context"
@@ -14,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -28,29 +27,28 @@ const (
 	rewriteInterval = time.Minute
 )
 
-// Keep is for the leader. It keeps the file current until ctx ends.
-func Keep(ctx context.Context, clients *kube.Clients) {
-	var trouble logging.Once
+// KeepHosts is for the leader. It keeps the hosts file in CoreDNS's ConfigMap current until ctx ends.
+func KeepHosts(ctx context.Context, clients *kube.Clients) {
 	var written string
 	var writtenAt time.Time
-	for watched.Pause(ctx, checkInterval, nil) {
-		nodes, err := clients.Nodes.Cache().List(labels.Everything())
-		text := render(nodes)
-		if err != nil || !clients.Nodes.Informer().HasSynced() || text == written && time.Since(writtenAt) < rewriteInterval {
-			continue
+	watched.Pause(ctx, checkInterval, nil)
+	run.Loop{Name: "give CoreDNS the Nodes' names", Every: checkInterval}.Run(ctx, func(ctx context.Context) error {
+		nodes, _ := clients.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+		text := hostsFile(nodes)
+		if !clients.Nodes.Informer().HasSynced() || text == written && time.Since(writtenAt) < rewriteInterval {
+			return nil
 		}
 		patch, _ := json.Marshal(corev1.ConfigMap{Data: map[string]string{key: text}}) // it always marshals
-		_, err = clients.CoreV1().ConfigMaps(metav1.NamespaceSystem).Patch(ctx, configMap, types.MergePatchType, patch, metav1.PatchOptions{})
+		_, err := clients.CoreV1().ConfigMaps(metav1.NamespaceSystem).Patch(ctx, configMap, types.MergePatchType, patch, metav1.PatchOptions{})
 		if err == nil {
 			written, writtenAt = text, time.Now()
-		} else if kube.IgnoreNotFound(err) != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot give CoreDNS the Nodes' names: %v", err)
 		}
-	}
+		return kube.IgnoreNotFound(err)
+	})
 }
 
-// render takes nothing but an address from a Node's status, which its own kubelet writes.
-func render(nodes []*corev1.Node) string {
+// hostsFile takes nothing but an address from a Node's status, which its own kubelet writes.
+func hostsFile(nodes []*corev1.Node) string {
 	var lines []string
 	for _, node := range nodes {
 		for _, address := range node.Status.Addresses {

@@ -1,4 +1,4 @@
-package nodehosts
+package coredns
 
 import (
 	"testing"
@@ -13,5 +13,5 @@ func TestOnlyInternalAddressesAreListed(t *testing.T) {
 		{Type: corev1.NodeInternalIP, Address: "fd00::1"}, {Type: corev1.NodeInternalIP, Address: "192.0.2.1"},
 		{Type: corev1.NodeExternalIP, Address: "203.0.113.1"}, {Type: corev1.NodeInternalIP, Address: "fe80::1%x other.example"},
 	}}}
-	require.Equal(t, "192.0.2.1 a\nfd00::1 a\n", render([]*corev1.Node{node}))
+	require.Equal(t, "192.0.2.1 a\nfd00::1 a\n", hostsFile([]*corev1.Node{node}))
 }
