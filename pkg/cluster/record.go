@@ -32,9 +32,6 @@ const RolloutKey = Prefix + "rollout"
 // Servers holds each server's entry, by Node name.
 var Servers = Table[model.Server](Prefix + "servers/")
 
-// IsServerKey reports whether a key is a server's entry in the registry.
-func IsServerKey(key string) bool { return Servers.Has(key) }
-
 // quorate's records.
 var (
 	// LedgerRecord holds the step in flight and the removals.

@@ -34,12 +34,6 @@ const ExitCorrupt = 2
 // ErrCorrupt means that a member's log or database is damaged, or is marked as not to be trusted.
 var ErrCorrupt = errors.New("corrupt")
 
-// Check is Verify without the index.
-func (f Folder) Check(ctx context.Context) error {
-	_, err := f.Verify(ctx)
-	return err
-}
-
 // Verify reads the member's log and database through, changes neither, and returns the
 // index of the log's last entry. It runs in a child, because a damaged database can
 // crash its reader in ways that no recover catches.
@@ -74,9 +68,6 @@ func blamesData(output string) bool {
 	}
 	return strings.Contains(output, "go.etcd.io/") && !hostTrouble.MatchString(output)
 }
-
-// CheckedEndHere is VerifyHere.
-func (f Folder) CheckedEndHere() (uint64, error) { return f.VerifyHere() }
 
 // VerifyHere is Verify in this process.
 func (f Folder) VerifyHere() (uint64, error) {

@@ -76,12 +76,6 @@ func LoadServer(args []string, host Host) (*Server, error) {
 	return &d.Server, d.problems.Err()
 }
 
-// InspectServer is LoadServer.
-func InspectServer(args []string, host Host) (*Server, error) { return LoadServer(args, host) }
-
-// InspectAgent is LoadAgent.
-func InspectAgent(args []string, host Host) (*Node, error) { return LoadAgent(args, host) }
-
 // LoadAgent is LoadServer for `quorate agent`.
 func LoadAgent(args []string, host Host) (*Node, error) {
 	d, err := load(agentTable, args, host)

@@ -11,7 +11,6 @@ import (
 	"github.com/sirupsen/logrus"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/registry"
@@ -19,18 +18,6 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/pki/token"
 )
-
-// JoinRequest is serverapi.JoinRequest with the names and addresses that the
-// server's certificates will carry. Older servers send none, and ignore them.
-type JoinRequest struct {
-	serverapi.JoinRequest
-	Hosts []string `json:"hosts,omitempty"`
-	// Disable holds its --disable. It is nil if that is not known.
-	Disable []config.Addon `json:"disable,omitzero"`
-}
-
-// Admit is serverapi.Admit with an JoinRequest.
-var Admit = serverapi.Route[JoinRequest, serverapi.Admission]{Path: serverapi.Admit.Path, Access: serverapi.Admit.Access}
 
 // A Gate checks hosts against the registry, and enters them there. The check and
 // the write are one transaction, so two hosts that race never both get a name.

@@ -23,18 +23,6 @@ import (
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
 )
 
-// The phases, as ownplan has them.
-const (
-	Starting = ownplan.Starting
-	Joining  = ownplan.Joining
-	Learner  = ownplan.Learner
-	Voter    = ownplan.Voter
-	Removed  = ownplan.Removed
-	Disabled = ownplan.Disabled
-	Retired  = ownplan.Retired
-	Standby  = ownplan.Standby
-)
-
 // Values configures a Member.
 type Values struct {
 	Self    model.Server
