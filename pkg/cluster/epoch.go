@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/epoch"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
@@ -61,10 +62,10 @@ func (c *Cluster) FollowEpoch(ctx context.Context) {
 	defer announcing.Wait()
 	announcing.Go(func() { c.announceReset(ctx) })
 	var rivalry logging.Once
-	for {
+	run.Loop{Every: epoch.Interval, Wake: c.epochNews.Fired}.Run(ctx, func(ctx context.Context) error {
 		claims := c.askEpochs(ctx)
-		if ctx.Err() != nil {
-			return
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 		rivals := c.weigh(claims)
 		c.Rivals.Set(rivals)
@@ -72,10 +73,8 @@ func (c *Cluster) FollowEpoch(ctx context.Context) {
 		if len(rivals) > 0 {
 			rivalry.Warnf("%v run another cluster with the same keys; run `quorate status`", rivals)
 		}
-		if !watched.Pause(ctx, epoch.Interval, c.epochNews) {
-			return
-		}
-	}
+		return nil
+	})
 }
 
 // announceReset calls the servers from before a reset, which may not know this server's address.
