@@ -4,17 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/urfave/cli/v2"
-	xterm "golang.org/x/term"
 
 	"quorate.dev/quorate/cmd/internal/cmdutil"
 	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/base/listing"
-	"quorate.dev/quorate/pkg/base/term"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
@@ -116,11 +113,16 @@ func showPlan(c *cli.Context, plan rotation.Plan, request rotation.Request) {
 		return
 	}
 	rows := [][]string{{"KEY", "REPLACED BY"}}
-	origin := map[bool]string{true: "yours, from --path", false: "a new one"}
-	for _, name := range datadir.CANames {
-		rows = append(rows, []string{string(name), origin[request.Own.CAs[name].Cert != nil]})
+	origin := func(own []byte) string {
+		if own != nil {
+			return "yours, from --path"
+		}
+		return "a new one"
 	}
-	cmdutil.Say(c, "%s", cmdutil.Table(append(rows, []string{"service.key", origin[request.Own.ServiceAccountKey != nil]})))
+	for _, name := range datadir.CANames {
+		rows = append(rows, []string{string(name), origin(request.Own.CAs[name].Cert)})
+	}
+	cmdutil.Say(c, "%s", cmdutil.Table(append(rows, []string{"service.key", origin(request.Own.ServiceAccountKey)})))
 	cmdutil.Say(c, "Servers that restart twice, one at a time: %s.", listing.Short(plan.Servers))
 	if len(plan.Agents) > 0 {
 		cmdutil.Say(c, "Agents that follow, while their Pods keep running: %s.", listing.Short(plan.Agents))
@@ -147,7 +149,7 @@ func finish(c *cli.Context, dir datadir.Dir, phase pki.CAPhase) error {
 		case c.Bool("dry-run"), c.Bool("force"):
 		case len(lockouts.Hosts)+len(lockouts.Tokens) > 0:
 			return errors.New("nothing was changed, as hosts or tokens would be locked out; see to them, or give --force")
-		case xterm.IsTerminal(int(os.Stdin.Fd())) && !term.GoAhead(c.Context, os.Stdin, c.App.Writer):
+		case !cmdutil.Confirmed(c):
 			return errors.New("that was not confirmed; nothing was changed")
 		}
 	}

@@ -49,7 +49,10 @@ func status(c *cli.Context) error {
 		}
 		uses := map[string]string{encryption.Plain: "not encrypted", encryption.Foreign: "not quorate's"}
 		for i, key := range s.Keys {
-			uses[key] = map[bool]string{true: "present", false: "read only"}[i == 0]
+			uses[key] = "read only"
+			if i == 0 {
+				uses[key] = "present"
+			}
 		}
 		keys := [][]string{{"KEY", "USE", "SECRETS"}}
 		for _, key := range append(s.Keys, slices.Sorted(maps.Keys(s.Secrets))...) {

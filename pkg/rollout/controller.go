@@ -97,7 +97,7 @@ func (c *Controller) lead(ctx context.Context, changed watched.Trigger) {
 		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
 			trouble.Warnf("Cannot follow EtcdCluster's spec: %v", err)
 		}
-		if p := c.Progress.Get(); p != nil && (p.Reason == "" || p.Reason == rotation.ReasonUnfinished) {
+		if p := c.Progress.Get(); p != nil && (p.Reason == "" || p.Reason == health.CARotationUnfinished) {
 			pause = 4 * interval
 		}
 	}
@@ -150,7 +150,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	view.Ledger.Declaration = declared
 	sizing := view.Progress()
 	if sizing != nil {
-		progress.Reason, progress.Message, progress.Halted = string(sizing.Reason), sizing.Message, sizing.Reason != quorum.Resizing
+		progress.Reason, progress.Message, progress.Halted = health.Reason(sizing.Reason), sizing.Message, sizing.Reason != quorum.Resizing
 	}
 	switch underway.Next(sizing) {
 	case restart.Rotating:
@@ -165,7 +165,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 			return err
 		}
 		if step != nil {
-			progress.Reason, progress.Message, progress.Halted = string(step.Reason), step.Message, step.Halted()
+			progress.Reason, progress.Message, progress.Halted = health.Reason(step.Reason), step.Message, step.Halted()
 			// No agent gets a turn before the servers are done, but one whose turn is over must be uncordoned.
 			if _, err := c.stepAgents(ctx, object.Spec, minimum); err != nil {
 				return err

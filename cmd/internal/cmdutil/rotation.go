@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/operator"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/rollout/rotation"
@@ -40,14 +38,12 @@ func Ask[In, Out any](c *cli.Context, route serverapi.Route[In, Out], in In) (ou
 }
 
 // FollowRotation prints each step of a rotation until it has ended, and returns where it stands then.
-func FollowRotation(c *cli.Context, ended func(rotation.Status) bool) (rotation.Status, error) {
-	ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
-	defer cancel()
+func FollowRotation(c *cli.Context, ended func(rotation.Status) bool) (status rotation.Status, err error) {
 	var phase, shown string
-	for {
-		status, err := Ask(c, rotation.GetStatus, serverapi.None{}) // fails now and then, as servers restart
+	if Follow(c, 500*time.Millisecond, func(context.Context) bool {
+		status, err = Ask(c, rotation.GetStatus, serverapi.None{}) // fails now and then, as servers restart
 		if err == nil && ended(status) {
-			return status, nil
+			return true
 		}
 		if now := rotation.Describe(status.CAPhase, status.KeyPhase); now != "" && now != phase {
 			phase = now
@@ -55,13 +51,13 @@ func FollowRotation(c *cli.Context, ended func(rotation.Status) bool) (rotation.
 		}
 		if p := status.Progress; p != nil && p.Message != shown {
 			shown = p.Message
-			// The leader may still speak of the phase before. A join or an upgrade that goes first is worth a line.
-			if step, ofPhase := strings.CutPrefix(shown, phase+": "); ofPhase || (shown != "" && !rotation.IsReason(p.Reason)) {
+			if step := status.Step(phase); step != "" {
 				Say(c, "  %s", step)
 			}
 		}
-		if !watched.Pause(ctx, 500*time.Millisecond, nil) {
-			return status, errors.Join(fmt.Errorf("the rotation has not ended after %s, and goes on without this command; `quorate status` shows how far it is", c.Duration("timeout")), err)
-		}
+		return false
+	}) {
+		return status, nil
 	}
+	return status, errors.Join(fmt.Errorf("the rotation has not ended after %s, and goes on without this command; `quorate status` shows how far it is", c.Duration("timeout")), err)
 }

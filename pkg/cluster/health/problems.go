@@ -72,10 +72,10 @@ func (o Observation) problems(r Report) (problems []Problem) {
 	}
 	if p := o.Progress; p != nil && p.Halted {
 		next := "fix that, or `kubectl edit etcdcluster default`"
-		if p.Reason == string(quorum.Paused) {
+		if p.Reason == Reason(quorum.Paused) {
 			next = "to go on, `" + unpause + "`"
 		}
-		if strings.HasPrefix(p.Reason, "Rotating") {
+		if p.Rotating() {
 			add("see to that; the rotation then goes on by itself", "A rotation has come to a halt while %s.", p.Message)
 		} else {
 			add(next, "EtcdCluster's spec is not met (%s): %s.", p.Reason, p.Message)

@@ -16,10 +16,10 @@ import (
 
 // The reasons of the Progressing condition.
 const (
-	reasonUpgrading = "UpgradingAgents"
-	reasonOff       = "AgentsOff"
-	reasonTooOld    = "AgentsTooOld"
-	reasonFailed    = "AgentUpgradeFailed"
+	reasonUpgrading health.Reason = "UpgradingAgents"
+	reasonOff       health.Reason = "AgentsOff"
+	reasonTooOld                  = "AgentsTooOld"
+	reasonFailed    health.Reason = "AgentUpgradeFailed"
 )
 
 // A stage is how far an agent has come in its turn.
@@ -106,7 +106,7 @@ func (v view) next() (rollout, *health.Progress) {
 	case failure != nil:
 		return next, failure
 	case left > 0 && v.spec.Paused:
-		return next, progress(string(upgrade.ReasonPaused), true, "%d agents are to change their version, and spec.paused is set", left)
+		return next, progress(health.Reason(upgrade.ReasonPaused), true, "%d agents are to change their version, and spec.paused is set", left)
 	case left > 0 && serversFirst:
 		return next, progress(reasonUpgrading, false, "agents follow once all servers have reached %s", v.target.Version)
 	case left > 0:
@@ -164,6 +164,6 @@ func (v view) cordons(r rollout, node string) bool {
 	return v.spec.Agents.Drain && (turn == draining || turn == restarting) && v.obstacle(v.agents[node]) == nil
 }
 
-func progress(reason string, halted bool, format string, args ...any) *health.Progress {
+func progress(reason health.Reason, halted bool, format string, args ...any) *health.Progress {
 	return &health.Progress{Reason: reason, Message: fmt.Sprintf(format, args...), Halted: halted}
 }

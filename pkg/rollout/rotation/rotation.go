@@ -29,19 +29,6 @@ import (
 
 const callTimeout = 2 * time.Second
 
-// The reasons of the Progressing condition.
-const (
-	reasonCAs = "RotatingCAs"
-	reasonKey = "RotatingSecretsKey"
-	// ReasonUnfinished lasts until the operator finishes or aborts a rotation of the CAs.
-	ReasonUnfinished = "CARotationUnfinished"
-)
-
-// IsReason reports whether a reason of the Progressing condition is about a rotation.
-func IsReason(reason string) bool {
-	return reason == reasonCAs || reason == reasonKey || reason == ReasonUnfinished
-}
-
 // Values configures a Rotation.
 type Values struct {
 	Cluster *cluster.Cluster
@@ -94,7 +81,7 @@ func (r *Rotation) Busy() bool { return !r.Keeper.Secrets().Ring.Resting() }
 func (r *Rotation) Rest(ctx context.Context) (*health.Progress, error) {
 	secrets := r.Keeper.Secrets()
 	if secrets.Ring.CAPhase == pki.Issued {
-		return &health.Progress{Reason: ReasonUnfinished, Message: "all hosts use the new CAs, and still trust the old; `quorate certificate rotate-ca --finish` drops those"}, nil
+		return &health.Progress{Reason: health.CARotationUnfinished, Message: "all hosts use the new CAs, and still trust the old; `quorate certificate rotate-ca --finish` drops those"}, nil
 	}
 	return nil, r.prune(ctx, secrets.Authorities) // a restore may have brought them back
 }
@@ -133,9 +120,9 @@ func (r *Rotation) Step(ctx context.Context, members quorum.View) (*health.Progr
 }
 
 func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
-	p := &health.Progress{Reason: reasonCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + ": " + message}
+	p := &health.Progress{Reason: health.RotatingCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + afterPhase + message}
 	if !ring.CAPhase.Busy() {
-		p.Reason = reasonKey
+		p.Reason = health.RotatingSecretsKey
 	}
 	age, changed := r.shown.Observe(p.Message, time.Now())
 	if changed {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,6 +56,24 @@ type Status struct {
 	KeyPhase pki.KeyPhase `json:"keyPhase,omitempty"`
 	// Progress is the leader's, if it has answered.
 	Progress *health.Progress `json:"progress,omitempty"`
+}
+
+// afterPhase stands between the phase and the step in a rotation's progress.
+const afterPhase = ": "
+
+// Step returns the leader's present step without the phase, or "" while the leader still speaks of another phase.
+// A join or an upgrade that goes first counts as a step.
+func (s Status) Step(phase string) string {
+	switch p := s.Progress; {
+	case p == nil, p.Reason == health.CARotationUnfinished:
+	case !p.Rotating():
+		return p.Message
+	default: // its message is all that says which phase the leader means
+		if step, ofPhase := strings.CutPrefix(p.Message, phase+afterPhase); ofPhase {
+			return step
+		}
+	}
+	return ""
 }
 
 // Serve adds the routes to a mux.
