@@ -64,7 +64,7 @@ type agent struct {
 	state    watched.Value[state]
 	saving   sync.Mutex
 	balancer *proxy.Balancer
-	// news rings when the servers have something new to say.
+	// news fires when the servers have something new to say.
 	news watched.Trigger
 	// joinIsSound is set once --server is known not to lead to the cluster of an aborted export.
 	joinIsSound atomic.Bool

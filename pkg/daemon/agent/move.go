@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
@@ -51,26 +52,23 @@ func (a *agent) hear(ctx context.Context) (map[string]serverapi.Location, error)
 
 // watch listens for news of the cluster's servers and of its moves, until ctx ends.
 func (a *agent) watch(ctx context.Context) {
-	var trouble logging.Once
-	for last, heard := time.Now(), false; ctx.Err() == nil; {
+	var searching logging.Once
+	last, heard := time.Now(), false
+	run.Loop{Name: "record a move of the cluster", Every: searchInterval}.Run(ctx, func(ctx context.Context) error {
 		answers, err := a.hear(ctx)
 		if slices.ContainsFunc(a.state.Get().urls(), func(url string) bool { return answers[url].Digest != "" }) {
 			last, heard = time.Now(), true
 		}
 		// With the source gone, a destination that has the export's bundle is itself proof of the fence.
 		if export := a.state.Get().Migration.Export; err == nil && export.ID != "" && ((export.Fenced && heard) || time.Since(last) > sourceTimeout) {
-			trouble.Infof("Looking for the new servers of export %s at %v", export.ID, export.NewServers)
+			searching.Infof("Looking for the new servers of export %s at %v", export.ID, export.NewServers)
 			a.news.Fire() // --server may lead there already
-			err = a.move(ctx, export)
-		} else {
-			a.news.Fire()
-			a.awaitNews(ctx, answers)
+			return a.move(ctx, export)
 		}
-		if err != nil {
-			trouble.Warnf("Cannot record a move of the cluster: %v", err)
-		}
-		watched.Pause(ctx, searchInterval, nil)
-	}
+		a.news.Fire()
+		a.awaitNews(ctx, answers)
+		return err
+	})
 }
 
 // awaitNews returns once one of the servers that answered has another answer, or none.

@@ -20,13 +20,7 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 	"quorate.dev/quorate/pkg/kube/node"
 	"quorate.dev/quorate/pkg/kube/node/payload"
-)
-
-const (
-	// trialLimit is how long a new release has to make the Node Ready.
-	trialLimit = 5 * time.Minute
-	// steadyTime is how long the Node must then stay so, with no program exiting.
-	steadyTime = 10 * time.Second
+	"quorate.dev/quorate/pkg/rollout/trial"
 )
 
 // Check reports whether this binary could take over from the agent that is running with cfg.
@@ -40,18 +34,18 @@ func Check(cfg *config.Node) error {
 // seeTrialThrough keeps the release that has just been started if the Node becomes Ready on it, and otherwise goes back.
 func (a *agent) seeTrialThrough(ctx context.Context) error {
 	began := time.Now()
-	for unready := began; watched.Pause(ctx, time.Second, nil); {
-		if !a.isReadySince(ctx, began) {
-			unready = time.Now()
-		}
-		switch {
-		case time.Since(unready) >= steadyTime && time.Since(a.lastExit.Get()) >= steadyTime:
+	judge := trial.ForAgent.Begin(began)
+	for watched.Pause(ctx, time.Second, nil) {
+		ready := a.isReadySince(ctx, began)
+		judge.Upset(a.lastExit.Get())
+		switch judge.Look(ready, time.Now()) {
+		case trial.Keep:
 			logrus.Infof("The Node is Ready on release %s, which stays", version.Quorate)
 			defer a.news.Fire()
 			a.onTrial.Store(false)
 			return cmp.Or(a.releases.Settle(), a.releases.Confirm())
-		case time.Since(began) > trialLimit:
-			logrus.Warnf("The Node has not become Ready on release %s in %s; going back", version.Quorate, trialLimit)
+		case trial.Drop:
+			logrus.Warnf("The Node has not become Ready on release %s in %s; going back", version.Quorate, trial.ForAgent.Deadline)
 			state, err := a.releases.Store.State()
 			if err != nil {
 				return err

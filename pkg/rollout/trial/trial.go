@@ -12,14 +12,16 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/version"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/cluster/state"
 )
+
+const checkInterval = 100 * time.Millisecond
 
 // Trial is one server's part in upgrades.
 type Trial struct {
@@ -61,38 +63,37 @@ func (t *Trial) Run(ctx context.Context, seen *watched.Value[cluster.Observed], 
 	if t.Active.Get() && !t.passes(ctx) {
 		return
 	}
-	var trouble logging.Once
 	var recorded release.Versions
-	for confirmed := false; ; {
-		now, changed := seen.Watch()
-		var err error
-		if !confirmed && !t.Stopping() {
-			err = t.confirm()
-			confirmed = err == nil
-		}
-		reached := now.Reached()
-		if err == nil && registered() && reached != recorded && !release.Older(version.Quorate, reached.Quorate) {
-			if err = t.record(reached); err == nil {
-				recorded = reached
-			}
-		}
-		if err != nil {
-			trouble.Warnf("Cannot record this server's version: %v", err)
-		}
-		if !watched.Pause(ctx, time.Second, changed) {
-			return
-		}
+	var confirmed bool
+	changes := func() <-chan struct{} {
+		_, changed := seen.Watch()
+		return changed
 	}
+	run.Loop{Name: "record this server's version", Every: time.Second, Wake: changes}.Run(ctx, func(context.Context) error {
+		if !confirmed && !t.Stopping() {
+			if err := t.confirm(); err != nil {
+				return err
+			}
+			confirmed = true
+		}
+		if reached := seen.Get().Reached(); registered() && reached != recorded && !release.Older(version.Quorate, reached.Quorate) {
+			if err := t.record(reached); err != nil {
+				return err
+			}
+			recorded = reached
+		}
+		return nil
+	})
 }
 
 func (t *Trial) passes(ctx context.Context) bool {
-	progress := start(time.Now())
+	judge := ForServer.Begin(time.Now())
 	for watched.Pause(ctx, checkInterval, nil) {
-		switch progress.judge(t.Ready() == nil, time.Now()) {
-		case keep:
+		switch judge.Look(t.Ready() == nil, time.Now()) {
+		case Keep:
 			return true
-		case drop:
-			logrus.Warnf("Release %s has not become ready in %s; restarting", version.Quorate, timeLimit)
+		case Drop:
+			logrus.Warnf("Release %s has not become ready in %s; restarting", version.Quorate, ForServer.Deadline)
 			t.Restart()
 			return false
 		}

@@ -21,9 +21,9 @@ func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
 		kept  bool
 	}{
 		"ready at once":         {func(time.Duration) bool { return true }, true},
-		"ready just in time":    {func(d time.Duration) bool { return d > timeLimit-time.Second }, true},
+		"ready just in time":    {func(d time.Duration) bool { return d > ForServer.Deadline-time.Second }, true},
 		"never ready":           {func(time.Duration) bool { return false }, false},
-		"never for long enough": {func(d time.Duration) bool { return d%readyTime > time.Second }, false},
+		"never for long enough": {func(d time.Duration) bool { return d%ForServer.Steady > time.Second }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -42,7 +42,7 @@ func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
 				require.NoError(t, errors.Join(trial.Releases.Store.SetState(release.State{Trial: true}), state.Open(dir).StayOut("removed")))
 				trial.Active.Set(true)
 				go trial.Run(t.Context(), &watched.Value[cluster.Observed]{}, func() bool { return false })
-				time.Sleep(2 * timeLimit) // on the test's own clock
+				time.Sleep(2 * ForServer.Deadline) // on the test's own clock
 
 				stored, err := trial.Releases.Store.State()
 				require.NoError(t, err)
@@ -52,4 +52,25 @@ func TestAReleaseIsKeptOnlyOnceItStaysReady(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAProgramThatExitsBetweenTwoLooksCounts(t *testing.T) {
+	began := time.Unix(1e9, 0)
+	// verdict looks at a Ready Node every second, on which a program exits every five seconds for a while.
+	verdict := func(crashing time.Duration) (Verdict, time.Duration) {
+		judge := ForAgent.Begin(began)
+		for since := time.Second; since < time.Hour; since += time.Second {
+			judge.Upset(began.Add(min(since, crashing).Truncate(5 * time.Second)))
+			if v := judge.Look(true, began.Add(since)); v != Undecided {
+				return v, since
+			}
+		}
+		return Undecided, 0
+	}
+	v, after := verdict(time.Minute)
+	require.Equal(t, Keep, v)
+	require.Equal(t, time.Minute+ForAgent.Steady, after)
+	v, after = verdict(time.Hour)
+	require.Equal(t, Drop, v)
+	require.Equal(t, ForAgent.Deadline+5*time.Second, after)
 }
