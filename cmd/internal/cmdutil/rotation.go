@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -30,11 +29,7 @@ func Ask[In, Out any](c *cli.Context, route serverapi.Route[In, Out], in In) (ou
 		return out, err
 	}
 	defer client.API.Close()
-	out, err = operator.Call(c.Context, client, route, in)
-	if serverapi.HasStatus(err, http.StatusNotFound) {
-		err = errors.New("the server runs a release that cannot rotate keys; upgrade all servers first")
-	}
-	return out, err
+	return operator.Call(c.Context, client, route, in)
 }
 
 // FollowRotation prints each step of a rotation until it has ended, and returns where it stands then.

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"time"
 
@@ -17,20 +16,16 @@ import (
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 )
 
-// learnAddons asks which add-ons run. An older server does not know, and the last answer stands. It reports whether any server has answered.
+// learnAddons asks which add-ons run. It reports whether any server has answered.
 func (a *agent) learnAddons(ctx context.Context) (answered bool, _ error) {
-	for _, url := range a.serverURLs() {
-		running, err := callOn(ctx, a, []string{url}, addons.List, serverapi.None{})
-		switch known := a.state.Get().Addons; {
-		case serverapi.HasStatus(err, http.StatusNotFound):
-			answered = true
-		case err == nil && (known == nil || !slices.Equal(running, known)):
-			return true, a.update(func(s *state) { s.Addons = append([]config.Addon{}, running...) })
-		case err == nil || serverapi.Final(err):
-			return true, err
-		}
+	running, err := call(ctx, a, addons.List, serverapi.None{})
+	if err != nil && !serverapi.Final(err) {
+		return false, nil
 	}
-	return answered, nil
+	if known := a.state.Get().Addons; err == nil && (known == nil || !slices.Equal(running, known)) {
+		err = a.update(func(s *state) { s.Addons = append([]config.Addon{}, running...) })
+	}
+	return true, err
 }
 
 // awaitAddons holds back an agent that has never heard of them, as its first Pod must not start without its policies.
@@ -59,7 +54,7 @@ func (a *agent) keepVolumes(ctx context.Context) {
 	})
 }
 
-// askForVolumes picks a server afresh each time, so that none which is older or cut off holds the volumes up.
+// askForVolumes picks a server afresh each time, so that none which is cut off holds the volumes up.
 func (a *agent) askForVolumes(ctx context.Context, report localpath.Report) ([]localpath.Task, error) {
 	client, err := serverapi.NewNodeClient(a.dir, a.cfg.Name, a.state.Get().Password)
 	if err != nil {

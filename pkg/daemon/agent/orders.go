@@ -34,9 +34,7 @@ func (a *agent) sync(ctx context.Context) (soon bool, err error) {
 		}
 	}
 	orders, err := call(ctx, a, agents.Sync, report)
-	if serverapi.HasStatus(err, http.StatusNotFound) { // an older server
-		return false, nil
-	} else if err != nil {
+	if err != nil {
 		return a.orders.Soon, err
 	}
 	a.orders, a.hasOrders = orders, true

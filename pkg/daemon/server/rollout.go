@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/rollout"
 	"quorate.dev/quorate/pkg/rollout/agents"
@@ -21,19 +22,24 @@ func (p *parts) wireRollout() {
 	p.trial.Active.Set(p.self.OnTrial)
 	p.add(feature{tier: controllersTier, serve: p.trial.Serve, run: loops{func(ctx context.Context) { p.trial.Run(ctx, &c.Seen, p.registered.Get) }}})
 
+	older := &agents.Older{Etcd: c.Etcd, Kube: p.kube}
+	p.add(feature{tier: controllersTier, run: loops{older.Run}, report: func(_ context.Context, r *health.Report) {
+		r.Notes = append(r.Notes, older.Notes()...)
+	}})
+
 	keys := &rotation.Rotation{Values: rotation.Values{
-		Cluster: c, Kube: p.kube, Keeper: p.secrets, Dir: p.dir, Running: p.id.Secrets.Authorities,
-		Encryption: p.encryption, Secrets: p.storedSecrets(), Ready: p.ready, Restart: restart,
+		Cluster: c, Kube: p.kube, Keys: p.secrets, Dir: p.dir, Running: p.id.Secrets.Authorities,
+		Encryption: p.encryption, Secrets: p.storedSecrets(), OlderAgents: older.Nodes, Ready: p.ready, Restart: restart,
 	}}
 	p.add(feature{tier: controllersTier, serve: routesOf(keys.Serve), run: loops{func(ctx context.Context) { keys.CatchUp(ctx, p.cfg.Name) }}})
 
 	spec := &rollout.Controller{Values: rollout.Values{
 		Cluster: c, Kube: p.kube, Members: p.leader, Store: p.trial.Releases.Store, Snapshot: p.snapshots.Save, APIReady: p.apiReady,
-		Rotation: keys, Agents: &agents.Upgrader{Cluster: c, Kube: p.kube},
+		Rotation: keys, Agents: &agents.Upgrader{Etcd: c.Etcd, Records: &c.Records, Kube: p.kube},
 	}}
 	p.add(feature{
 		tier: controllersTier, run: loops{spec.Run},
-		serve:    routesOf(agents.Routes{Cluster: c, Source: p.trial.Releases.Source, Trust: keys.AgentTrust}.Serve),
+		serve:    routesOf(agents.Routes{Etcd: c.Etcd, Records: &c.Records, Source: p.trial.Releases.Source, Trust: keys.AgentTrust}.Serve),
 		describe: func(d *serverapi.Description) { d.Progress = spec.Progress.Get() },
 	})
 }

@@ -21,6 +21,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
@@ -43,6 +44,9 @@ type Report struct {
 	Release release.Report `json:"release"`
 }
 
+// Made reports whether the agent has made any report.
+func (r Report) Made() bool { return r.Trust != "" || r.Release.Running.Quorate != "" }
+
 // Orders is what an agent is to do.
 type Orders struct {
 	// Trust, if set, is the TrustDigest that it is to have. It renews its certificates to get there.
@@ -59,12 +63,11 @@ func TrustDigest(serverCAs, clientCAs []byte) string {
 	return token.Digest(string(serverCAs) + string(clientCAs))
 }
 
-// ReportRecord returns the record of the agent with a node name.
-func ReportRecord(node string) cluster.Record[Report] {
-	return cluster.Record[Report](cluster.AgentReportsPrefix + node)
-}
+// reportTable holds each agent's last, by Node name.
+var reportTable = cluster.Table[Report](cluster.AgentReportsPrefix)
 
 // List returns the last report of every agent, by Node name. It is the zero value for one that has never made any.
+// One report that is unreadable does not hide the others.
 func List(ctx context.Context, kv clientv3.KV) (map[string]Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
@@ -90,7 +93,8 @@ func List(ctx context.Context, kv clientv3.KV) (map[string]Report, error) {
 
 // Routes answers agents.
 type Routes struct {
-	Cluster *cluster.Cluster
+	Etcd    clientv3.KV
+	Records *watched.Value[mirror.Copy]
 	Source  release.Source
 	// Trust returns the TrustDigest that agents are to have, or "" for the one they have, and whether that is about to change.
 	Trust func() (digest string, changing bool)
@@ -110,16 +114,16 @@ func (r Routes) sync(ctx context.Context, report Report) (orders Orders, err err
 	if text, _ := json.Marshal(report); len(text) > maxReport || node == "" {
 		return orders, serverapi.Errorf(http.StatusBadRequest, "a report needs a node name, and at most %d KiB", maxReport>>10)
 	}
-	stored, err := ReportRecord(node).Get(ctx, r.Cluster.Etcd)
+	stored, err := reportTable.At(node).Get(ctx, r.Etcd)
 	if err == nil && !reflect.DeepEqual(stored.Value, report) {
-		err = ReportRecord(node).Swap(ctx, r.Cluster.Etcd, stored.Revision, report)
+		err = reportTable.At(node).Swap(ctx, r.Etcd, stored.Revision, report)
 	}
-	records := r.Cluster.Records.Get()
+	records := r.Records.Get()
 	if err != nil || records == nil { // orders without a target would have it forget a release that has failed
 		return orders, errors.Join(errors.New("it has no etcd quorum in reach"), err)
 	}
 	orders.Trust, orders.Soon = r.Trust()
-	if rollout, _ := mirror.Get[rollout](records, string(rolloutRecord)); rollout.Turns[node] != "" {
+	if rollout, _ := rolloutRecord.Cached(records); rollout.Turns[node] != "" {
 		orders.Target, orders.Start, orders.Soon = rollout.Target, rollout.Turns[node] == restarting, true
 	}
 	return orders, nil

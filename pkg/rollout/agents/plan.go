@@ -18,7 +18,6 @@ import (
 const (
 	reasonUpgrading health.Reason = "UpgradingAgents"
 	reasonOff       health.Reason = "AgentsOff"
-	reasonTooOld                  = "AgentsTooOld"
 	reasonFailed    health.Reason = "AgentUpgradeFailed"
 )
 
@@ -52,8 +51,8 @@ type agent struct {
 type view struct {
 	spec   api.Spec
 	target release.Target
-	// floor is the version that all servers have reached.
-	floor   string
+	// reached is the version that all servers have reached.
+	reached string
 	rollout rollout
 	agents  map[string]agent
 }
@@ -75,7 +74,7 @@ func (v view) next() (rollout, *health.Progress) {
 	if !v.spec.Agents.Upgrade || v.target.Version == "" {
 		return rollout{}, nil
 	}
-	var waiting, off, tooOld []string
+	var waiting, off, unheard []string
 	turns := map[string]stage{}
 	for _, node := range slices.Sorted(maps.Keys(v.agents)) {
 		a, turn := v.agents[node], v.rollout.Turns[node]
@@ -86,15 +85,15 @@ func (v view) next() (rollout, *health.Progress) {
 			turns[node] = v.advance(turn, a)
 		case !a.ready:
 			off = append(off, node)
-		case a.Release.Running.Quorate == "":
-			tooOld = append(tooOld, node)
+		case !a.Made():
+			unheard = append(unheard, node)
 		default:
 			waiting = append(waiting, node)
 		}
 	}
 	failure := v.failure(turns)
 	// A kubelet must never be newer than an API server.
-	serversFirst := release.Older(v.floor, v.target.Version)
+	serversFirst := release.Older(v.reached, v.target.Version)
 	for failure == nil && !v.spec.Paused && !serversFirst && len(waiting) > 0 && len(turns) < int(max(1, v.spec.Agents.MaxUnavailable)) {
 		turns[waiting[0]], waiting = fetching, waiting[1:]
 	}
@@ -111,8 +110,8 @@ func (v view) next() (rollout, *health.Progress) {
 		return next, progress(reasonUpgrading, false, "agents follow once all servers have reached %s", v.target.Version)
 	case left > 0:
 		return next, progress(reasonUpgrading, false, "%s; agents left: %d", v.describe(turns), left)
-	case len(tooOld) > 0:
-		return next, progress(reasonTooOld, true, "the release on %s cannot upgrade itself; install %s there by hand", listing.Short(tooOld), v.target.Version)
+	case len(unheard) > 0:
+		return next, progress(reasonUpgrading, false, "waiting for the first report of the agent on %s", listing.Short(unheard))
 	case len(off) > 0:
 		return next, progress(reasonOff, false, "%s will get %s once Ready again", listing.Short(off), v.target.Version)
 	}

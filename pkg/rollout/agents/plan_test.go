@@ -37,11 +37,11 @@ func TestNext(t *testing.T) {
 	}{
 		"one at a time":        {edit: func(*view) {}, want: turns{"d": fetching}, says: "agents left: 2"},
 		"or as many as given":  {edit: func(v *view) { v.spec.Agents.MaxUnavailable = 5 }, want: turns{"d": fetching, "e": fetching}, says: "d is fetching"},
-		"only after servers":   {edit: func(v *view) { v.floor = old }, says: "once all servers"},
+		"only after servers":   {edit: func(v *view) { v.reached = old }, says: "once all servers"},
 		"not while paused":     {edit: func(v *view) { v.spec.Paused = true }, says: "spec.paused", halted: true},
 		"never back":           {edit: func(v *view) { v.agents["d"] = runs("v0.3.0") }, want: turns{"e": fetching}, says: "left: 1"},
 		"one that is off":      {edit: func(v *view) { v.agents = map[string]agent{"d": {Report: runs(old).Report}} }, says: "d will get v0.2.0"},
-		"one that is too old":  {edit: func(v *view) { v.agents = map[string]agent{"d": {ready: true}} }, says: "on d cannot upgrade itself", halted: true},
+		"one not heard from":   {edit: func(v *view) { v.agents = map[string]agent{"d": {ready: true}} }, says: "first report of the agent on d"},
 		"a restart once ready": {edit: at(fetching, func(*view, *agent) {}), want: turns{"d": restarting}, says: "d to be Ready"},
 		"or a drain first":     {edit: at(fetching, func(v *view, _ *agent) { v.spec.Agents.Drain = true }), want: turns{"d": draining}, says: "draining d", cordons: true},
 		"which a budget holds": {
@@ -60,7 +60,7 @@ func TestNext(t *testing.T) {
 		},
 	} {
 		v := view{
-			spec: api.Spec{Agents: api.AgentsSpec{Upgrade: true}}, target: release.Target{Version: next}, floor: next,
+			spec: api.Spec{Agents: api.AgentsSpec{Upgrade: true}}, target: release.Target{Version: next}, reached: next,
 			agents: map[string]agent{"d": runs(old), "e": runs(old)},
 		}
 		c.edit(&v)

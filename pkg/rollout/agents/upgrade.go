@@ -8,49 +8,53 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
-	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/kube"
+	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
 const (
 	// restInterval is how often the agents are looked at while it is nobody's turn.
 	restInterval = 3 * time.Second
-	// patience is how long one step may last before an operator should look into it.
+	// stuckAfter is how long one step may last before an operator should look into it.
 	stuckAfter = 10 * time.Minute
 )
 
 // An Upgrader has agents follow the declared version. Only the leader steps it.
 type Upgrader struct {
-	Cluster *cluster.Cluster
+	Etcd    clientv3.KV
+	Records *watched.Value[mirror.Copy]
 	Kube    *kube.Clients
 
-	// last is the result of the latest step, which was taken at lastAt for lastSpec. Its message dates from since.
-	last          *health.Progress
-	lastSpec      api.Spec
-	lastAt, since time.Time
+	// last is the result of the latest step, which was taken at lastAt for lastSpec.
+	last     *health.Progress
+	lastSpec api.Spec
+	lastAt   time.Time
+	shown    restart.Timer[string]
 }
 
 // Step takes the next step, and says where the agents stand. That is nil once none is behind.
-// floor is the version that all servers have reached.
-func (u *Upgrader) Step(ctx context.Context, spec api.Spec, target release.Target, floor string) (*health.Progress, error) {
-	if copied, _ := mirror.Get[rollout](u.Cluster.Records.Get(), string(rolloutRecord)); len(copied.Turns) == 0 {
+// reached is the version that all servers have reached.
+func (u *Upgrader) Step(ctx context.Context, spec api.Spec, target release.Target, reached string) (*health.Progress, error) {
+	if copied, _ := rolloutRecord.Cached(u.Records.Get()); len(copied.Turns) == 0 {
 		if !spec.Agents.Upgrade {
 			return nil, nil
 		} else if time.Since(u.lastAt) < restInterval && reflect.DeepEqual(spec, u.lastSpec) {
 			return u.last, nil
 		}
 	}
-	stored, err := rolloutRecord.Get(ctx, u.Cluster.Etcd)
+	stored, err := rolloutRecord.Get(ctx, u.Etcd)
 	if err != nil {
 		return nil, err
 	}
-	v := view{spec: spec, target: target, floor: floor, rollout: stored.Value}
+	v := view{spec: spec, target: target, reached: reached, rollout: stored.Value}
 	if err := u.observe(ctx, &v); err != nil {
 		return nil, err
 	}
@@ -64,14 +68,14 @@ func (u *Upgrader) Step(ctx context.Context, spec api.Spec, target release.Targe
 		}
 	}
 	if !reflect.DeepEqual(next.Turns, stored.Value.Turns) || !sameTarget(next.Target, stored.Value.Target) {
-		if err := rolloutRecord.Swap(ctx, u.Cluster.Etcd, stored.Revision, next); err != nil {
+		if err := rolloutRecord.Swap(ctx, u.Etcd, stored.Revision, next); err != nil {
 			return nil, err
 		}
 		u.announce(stored.Value, next)
 	}
-	if progress == nil || u.last == nil || progress.Message != u.last.Message {
-		u.since = time.Now()
-	} else if progress.Reason == reasonUpgrading && time.Since(u.since) > stuckAfter {
+	if progress == nil {
+		u.shown = restart.Timer[string]{}
+	} else if age, _ := u.shown.Observe(progress.Message, time.Now()); progress.Reason == reasonUpgrading && age > stuckAfter {
 		progress.Halted = true
 	}
 	u.last, u.lastSpec, u.lastAt = progress, spec, time.Now()
@@ -84,7 +88,7 @@ func sameTarget(a, b release.Target) bool {
 
 // observe fills in the agents. It drains those whose turn that is, to find out what is left on them.
 func (u *Upgrader) observe(ctx context.Context, v *view) error {
-	reports, err := List(ctx, u.Cluster.Etcd)
+	reports, err := List(ctx, u.Etcd)
 	if err != nil {
 		return err
 	}

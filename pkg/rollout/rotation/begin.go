@@ -65,7 +65,7 @@ func (r *Rotation) beginCAs(ctx context.Context, request Request) (plan Plan, er
 			return s, err
 		}
 		plan.Warnings = append(plan.Warnings, warnings(s.Authorities, next.ServerCA())...)
-		if plan.Agents, err = agentsToFollow(reports, request.Without); err != nil || request.DryRun {
+		if plan.Agents, err = agentsToFollow(reports, request.Without, r.OlderAgents()); err != nil || request.DryRun {
 			return s, err
 		}
 		sealKey := token.NewPassword() + token.NewPassword()
@@ -124,7 +124,7 @@ func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, serve
 	}
 	for _, s := range servers {
 		if plan.Servers = append(plan.Servers, s.Node); s.Running == "" {
-			return plan, nil, nil, refuse("server %s does not answer, or runs a release that cannot rotate keys; start or upgrade it, or delete its Node", s.Node)
+			return plan, nil, nil, refuse("server %s does not answer; start it, or delete its Node", s.Node)
 		} else if s.Unready != "" {
 			return plan, nil, nil, refuse("server %s is not ready (%s); run this once `quorate status` shows it healthy", s.Node, s.Unready)
 		}
@@ -138,17 +138,24 @@ func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, serve
 	return plan, servers, urls, nil
 }
 
-func agentsToFollow(reports map[string]agents.Report, without []string) (nodes []string, err error) {
-	var tooOld []string
+// agentsToFollow refuses an agent that has made no report, as nothing would show that it has the new CAs.
+func agentsToFollow(reports map[string]agents.Report, without, older []string) (nodes []string, err error) {
+	var unheard, unsupported []string
 	for _, node := range slices.Sorted(maps.Keys(reports)) {
-		if slices.Contains(without, node) {
-			continue
-		} else if nodes = append(nodes, node); reports[node].Trust == "" {
-			tooOld = append(tooOld, node)
+		switch {
+		case slices.Contains(without, node):
+		case reports[node].Made():
+			nodes = append(nodes, node)
+		case slices.Contains(older, node):
+			unsupported = append(unsupported, node)
+		default:
+			unheard = append(unheard, node)
 		}
 	}
-	if len(tooOld) > 0 {
-		return nil, refuse("the agent on %s runs a release that cannot follow a rotation, or has not been heard from; upgrade and start it, or give --without NODE", listing.Short(tooOld))
+	if len(unsupported) > 0 {
+		return nil, refuse("the agent on %s is older than the last release; %s, or give --without NODE", listing.Short(unsupported), agents.UpgradeStep)
+	} else if len(unheard) > 0 {
+		return nil, refuse("the agent on %s has not been heard from; start it and run this again, or give --without NODE", listing.Short(unheard))
 	}
 	return nodes, nil
 }

@@ -18,7 +18,7 @@ func (r *Rotation) CatchUp(ctx context.Context, node string) {
 	var clock restart.Clock
 	for watched.Pause(ctx, time.Second/2, nil) {
 		var own Report
-		own.Running, own.Stored = r.Keeper.Digests()
+		own.Running, own.Stored = r.Keys.Digests()
 		known := r.Cluster.Seen.Get()
 		registered := slices.ContainsFunc(known.Current(), func(e model.Server) bool { return e.Node == node })
 		if !known.Serving || !Missed(own, r.Busy(), registered) {

@@ -29,7 +29,7 @@ type Lockouts struct {
 }
 
 func (r *Rotation) lockouts(ctx context.Context, _ none) (l Lockouts, err error) {
-	secrets, err := r.Keeper.Fresh(ctx)
+	secrets, err := r.Keys.Fresh(ctx)
 	if err != nil {
 		return l, err
 	}

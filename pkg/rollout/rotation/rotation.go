@@ -33,12 +33,14 @@ const callTimeout = 2 * time.Second
 type Values struct {
 	Cluster *cluster.Cluster
 	Kube    *kube.Clients
-	Keeper  *identity.SecretsSync
+	Keys    *identity.SecretsSync
 	Dir     datadir.Dir
 	// Running are the keys that this server has started with.
 	Running    pki.Authorities
 	Encryption *encryption.Server
 	Secrets    encryption.Secrets
+	// OlderAgents returns the Nodes of the agents from before the last release.
+	OlderAgents func() []string
 	// Ready returns nil if the server can take traffic.
 	Ready func() error
 	// Restart stops the server, and starts it again as the same process.
@@ -65,7 +67,7 @@ func trustOf(a pki.Authorities) string {
 
 // AgentTrust returns the digest of the CAs that this server gives to agents, if they are to take those now.
 func (r *Rotation) AgentTrust() (digest string, changing bool) {
-	stored, own := r.Keeper.Secrets(), trustOf(r.Running)
+	stored, own := r.Keys.Secrets(), trustOf(r.Running)
 	recorded, _ := turn.RotationRecord.Cached(r.Cluster.Records.Get())
 	changing = stored.Ring.CAPhase.Busy()
 	if own == trustOf(stored.Authorities) && (!changing || own == recorded.AgentTrust) {
@@ -75,11 +77,11 @@ func (r *Rotation) AgentTrust() (digest string, changing bool) {
 }
 
 // Busy reports whether a rotation has servers to restart, or Secrets to rewrite.
-func (r *Rotation) Busy() bool { return !r.Keeper.Secrets().Ring.Resting() }
+func (r *Rotation) Busy() bool { return !r.Keys.Secrets().Ring.Resting() }
 
 // Rest is Step for a leader while no rotation is busy.
 func (r *Rotation) Rest(ctx context.Context) (*health.Progress, error) {
-	secrets := r.Keeper.Secrets()
+	secrets := r.Keys.Secrets()
 	if secrets.Ring.CAPhase == pki.Issued {
 		return &health.Progress{Reason: health.CARotationUnfinished, Message: "all hosts use the new CAs, and still trust the old; `quorate certificate rotate-ca --finish` drops those"}, nil
 	}
@@ -88,7 +90,7 @@ func (r *Rotation) Rest(ctx context.Context) (*health.Progress, error) {
 
 // Step takes the next step of a busy rotation, and says where that stands. Only the leader calls it.
 func (r *Rotation) Step(ctx context.Context, members quorum.View) (*health.Progress, error) {
-	secrets, err := r.Keeper.Fresh(ctx)
+	secrets, err := r.Keys.Fresh(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -209,7 +211,7 @@ func (r *Rotation) advance(ctx context.Context, reached pki.Authorities, servers
 			return message, nil
 		}
 	}
-	err = r.Keeper.Change(ctx, func(s model.Secrets) (_ model.Secrets, err error) {
+	err = r.Keys.Change(ctx, func(s model.Secrets) (_ model.Secrets, err error) {
 		if s.Ring.Serial != reached.Ring.Serial { // as after an abort
 			return s, nil
 		}

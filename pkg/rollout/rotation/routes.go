@@ -88,7 +88,7 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 
 	report.Serve(mux, func(context.Context, none) (Report, error) {
 		own := Report{Encryption: r.Encryption.State().Writes}
-		own.Running, own.Stored = r.Keeper.Digests()
+		own.Running, own.Stored = r.Keys.Digests()
 		if err := r.Ready(); err != nil {
 			own.Unready = err.Error()
 		}
@@ -106,7 +106,7 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 		r.Restart()
 	})
 	restartFor.Serve(mux, func(_ context.Context, want string) (none, error) {
-		if running, stored := r.Keeper.Digests(); running != want && stored == want {
+		if running, stored := r.Keys.Digests(); running != want && stored == want {
 			once()
 		}
 		return none{}, nil
@@ -114,7 +114,7 @@ func (r *Rotation) Serve(mux *serverapi.Mux) {
 }
 
 func (r *Rotation) status(ctx context.Context, _ none) (Status, error) {
-	secrets, err := r.Keeper.Fresh(ctx)
+	secrets, err := r.Keys.Fresh(ctx)
 	if err != nil {
 		return Status{}, err
 	}
@@ -145,10 +145,10 @@ func (r *Rotation) taking(step func(pki.Authorities, time.Time) (pki.Authorities
 	}
 }
 
-// change is Keeper.Change for an operator, whose request still holds after another server has written first.
+// change is Keys.Change for an operator, whose request still holds after another server has written first.
 func (r *Rotation) change(ctx context.Context, change func(model.Secrets) (model.Secrets, error)) error {
 	for {
-		if err := r.Keeper.Change(ctx, change); !errors.Is(err, cluster.ErrConflict) {
+		if err := r.Keys.Change(ctx, change); !errors.Is(err, cluster.ErrConflict) {
 			return err
 		}
 	}

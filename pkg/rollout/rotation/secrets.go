@@ -24,7 +24,7 @@ type EncryptionStatus struct {
 }
 
 func (r *Rotation) encryption(ctx context.Context, _ none) (s EncryptionStatus, err error) {
-	secrets, err := r.Keeper.Fresh(ctx)
+	secrets, err := r.Keys.Fresh(ctx)
 	if err != nil {
 		return s, err
 	}
