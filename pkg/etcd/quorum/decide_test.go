@@ -35,12 +35,9 @@ func TestDecide(t *testing.T) {
 			if !strings.Contains(d.Input, "contents") {
 				v.Compared = Alike(v.Members)
 			}
-			switch d.Cmd {
-			case "rehearse":
+			if d.Cmd == "rehearse" {
 				steps, _, after := Rehearse(v)
 				return fmt.Sprintf("%v\ntolerance %d, then %d", steps, v.Members.Tolerance(), after.Tolerance())
-			case "stop":
-				return fmt.Sprint(CheckStop(v.Members, d.CmdArgs[0].Key))
 			}
 			return describe(v)
 		})

@@ -124,22 +124,6 @@ func checkPromotion(ms Members, m Member) *Refusal {
 	return nil
 }
 
-// CheckStop refuses unless a majority would still be healthy with a Node's server stopped.
-func CheckStop(ms Members, node string) *Refusal {
-	m, listed := ms.OfNode(node)
-	if r := checkQuorum(ms); r != nil || !listed || m.Learner {
-		return r
-	}
-	if up, voters := dependableVoters(ms.Without(m.ID)), len(ms.Voters()); up < Majority(voters) {
-		remedy := "join more servers first"
-		if down := undependable(ms.Without(m.ID)); down != "" {
-			remedy = "bring back " + down + " first"
-		}
-		return refuse(WouldLoseQuorum, "with %s stopped only %d of %d voters would be healthy, and quorum needs %d; %s", node, up, voters, Majority(voters), remedy)
-	}
-	return nil
-}
-
 // Copied refuses a second run of a member that answers at its own address.
 func Copied(m Member) *Refusal {
 	return refuse(NameTaken, "member %s is running at %s, so this data dir is a copy of that server's; join with another --data-dir and --node-name", m, m.PeerURL)
