@@ -99,7 +99,7 @@ func progressOf(s api.Status) *health.Progress {
 	}
 	p := &health.Progress{Generation: s.ObservedGeneration, Size: s.DesiredVoters, Version: s.Version, Servers: s.Servers}
 	if c.Status == metav1.ConditionTrue {
-		p.Reason, p.Message = c.Reason, c.Message
+		p.Reason, p.Message = health.Reason(c.Reason), c.Message
 	}
 	return p
 }
