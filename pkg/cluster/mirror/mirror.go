@@ -6,7 +6,6 @@ package mirror
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"time"
 
@@ -26,13 +25,6 @@ const (
 
 // A Copy holds the keys by name. It is nil while no watch keeps it current, and is never modified.
 type Copy map[string]*mvccpb.KeyValue
-
-// Get decodes a key's JSON. It reports false if the copy is not current, or the key is absent or unreadable.
-func Get[T any](c Copy, key string) (value T, ok bool) {
-	kv := c[key]
-	ok = kv != nil && json.Unmarshal(kv.Value, &value) == nil
-	return value, ok
-}
 
 // Etcd is the part of a client that a mirror uses.
 type Etcd interface {

@@ -60,8 +60,7 @@ func TestTheCopyFollowsWritesDeletionsAndACompaction(t *testing.T) {
 	_, err := client.Delete(ctx, "/p/listed")
 	require.NoError(t, err)
 	requireKeys("/p/missed", "/p/watched")
-	value, ok := Get[int](keys.Get(), "/p/watched")
-	require.True(t, ok && value == 7)
+	require.Equal(t, "7", string(keys.Get()["/p/watched"].Value))
 
 	other := m
 	other.Cluster++
