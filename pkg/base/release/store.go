@@ -87,11 +87,7 @@ func readOptional[T any](path string) (T, error) {
 	return v, err
 }
 
-// Stage puts a release into the data dir, unless it is there, and has it check that it can run here with args.
-func (s Store) Stage(ctx context.Context, source Source, version, digest string, args []string) (Staged, error) {
-	return s.stage(ctx, source, version, digest, args)
-}
-
+// stage puts a release into the data dir, unless it is there, and has it check that it can run here with args.
 func (s Store) stage(ctx context.Context, origin Origin, version, digest string, args []string) (Staged, error) {
 	if _, err := parse(version); err != nil {
 		return Staged{}, err

@@ -10,6 +10,7 @@ import (
 
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
 // newView has servers a, b, c... with old keys, of which the first are healthy voters. a leads.
@@ -39,6 +40,9 @@ func TestNext(t *testing.T) {
 		"and its member healthy":              {func(v *View) { v.Servers[1].Running, v.Members[1].Health = "new", quorum.Lagging }, "", "member b-"},
 		"a silent server is named":            {func(v *View) { v.Servers[2].Report = Report{} }, "", "--without c"},
 		"a server must have stored the keys":  {func(v *View) { v.Servers[1].Stored = "old" }, "", "store the keys"},
+		"an upgrade's turn is honoured":       {func(v *View) { v.Turns.Upgrade.Restarting = "c" }, "", "c to be back"},
+		"and that of one catching up":         {func(v *View) { v.Servers, v.Turns.Rotation.Restarting = v.Servers[:2], "c" }, "", "c to be back"},
+		"a turn that is done is no wait":      {func(v *View) { v.Servers[1].Running, v.Turns.Rotation.Restarting = "new", "b" }, "c", ""},
 		"a join goes first":                   {func(v *View) { v.Members[2].Learner = true }, "", "member c-"},
 		"a member that is left out is no use": {func(v *View) { v.Servers, v.LeftOut = v.Servers[:2], []string{"c"} }, "", "member c-"},
 	} {
@@ -86,5 +90,58 @@ func TestNoRestartCostsTheQuorum(t *testing.T) {
 				v.Members[i].Health, v.Leader = quorum.Healthy, v.Members[i].ID
 			}
 		}
+	}
+}
+
+func TestTheRecordFollowsTheSteps(t *testing.T) {
+	v := newView(1, 1)
+	v.Trust, v.AgentsBehind = "cas", []string{"d"}
+	step := func(want restart.Rotation, writes bool) {
+		t.Helper()
+		next, write := v.Record(v.Next())
+		require.Equal(t, want, next)
+		require.Equal(t, writes, write)
+		v.Turns.Rotation = next
+	}
+	step(restart.Rotation{Restarting: "a"}, true)
+	step(restart.Rotation{Restarting: "a"}, true) // an order that is repeated renews the turn
+	v.Servers[0].Running = ""
+	step(restart.Rotation{Restarting: "a"}, false)
+	v.Servers[0].Running = "new"
+	step(restart.Rotation{AgentTrust: "cas"}, true)
+	v.AgentsBehind = nil
+	step(restart.Rotation{}, true)
+
+	v.Turns.Rotation.Restarting = "unregistered"
+	step(restart.Rotation{Restarting: "unregistered"}, false)
+	v.Turns.RotationAge = restart.TurnTime
+	step(restart.Rotation{}, true)
+}
+
+func TestCatchingUp(t *testing.T) {
+	outdated := Report{Running: "old", Stored: "new"}
+	require.True(t, Missed(outdated, false, true))
+	require.True(t, Missed(outdated, true, false))
+	require.False(t, Missed(outdated, true, true), "the leader sees to it")
+	require.False(t, Missed(Report{Running: "new", Stored: "new"}, false, true))
+	require.False(t, Missed(Report{Running: "old"}, false, true))
+
+	for name, c := range map[string]struct {
+		edit func(*View)
+		may  bool
+	}{
+		"alone":                    {func(*View) {}, true},
+		"with its own member down": {func(v *View) { v.Members[0].Health = quorum.Silent }, true},
+		"with another down":        {func(v *View) { v.Members[1].Health = quorum.Silent }, false},
+		"as another catches up":    {func(v *View) { v.Turns.Rotation.Restarting = "b" }, false},
+		"as another is upgraded":   {func(v *View) { v.Turns.Upgrade.Restarting = "b" }, false},
+		"after that":               {func(v *View) { v.Turns.Upgrade.Restarting, v.Turns.UpgradeAge = "b", restart.TurnTime }, true},
+	} {
+		v := newView(3, 3)
+		v.Turns.Rotation.AgentTrust = "cas"
+		c.edit(&v)
+		next, may := MayCatchUp("a", v.Turns, v.Members)
+		require.Equal(t, c.may, may, name)
+		require.Equal(t, restart.Rotation{Restarting: "a", AgentTrust: "cas"}, next, name)
 	}
 }

@@ -69,17 +69,21 @@ func (r *Rotation) hostsBehind(ctx context.Context, a pki.Authorities) ([]string
 
 // oldTokens returns the Secrets whose token none of these keys has signed.
 func (r *Rotation) oldTokens(ctx context.Context, keysPEM []byte) (names []string, err error) {
-	keys, err := keyutil.ParsePublicKeysPEM(keysPEM)
-	if err != nil {
-		return nil, err
-	}
 	list, err := r.Kube.CoreV1().Secrets("").List(ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector("type", string(corev1.SecretTypeServiceAccountToken)).String(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	for _, secret := range list.Items {
+	return notSignedBy(keysPEM, list.Items)
+}
+
+func notSignedBy(keysPEM []byte, secrets []corev1.Secret) (names []string, err error) {
+	keys, err := keyutil.ParsePublicKeysPEM(keysPEM)
+	if err != nil {
+		return nil, err
+	}
+	for _, secret := range secrets {
 		text := string(secret.Data[corev1.ServiceAccountTokenKey])
 		_, err := jwt.Parse(text, func(*jwt.Token) (any, error) {
 			var set jwt.VerificationKeySet

@@ -161,8 +161,7 @@ func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quoru
 	return v, urls, err
 }
 
-// ask returns the servers that a rotation waits for, and their URLs. A retired one may be off for good, and counts only if it answers.
-// One that was left out counts once it has come back, and has stored the keys with the digest want.
+// ask returns the servers that a rotation waits for, and their URLs.
 func (r *Rotation) ask(ctx context.Context, without []string, want string) (servers []Server, urls map[string]string, err error) {
 	list, err := r.Cluster.Roster(ctx)
 	if err != nil {
@@ -172,23 +171,13 @@ func (r *Rotation) ask(ctx context.Context, without []string, want string) (serv
 	defer cancel()
 	entries := list.Current()
 	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Roster{Servers: entries}.URLs(""), serverapi.None{}))
-	urls = map[string]string{}
-	for _, e := range entries {
-		answer, answers := reports[e.URL]
-		if (answers || !e.Retired) && (!slices.Contains(without, e.Node) || (answers && answer.Stored == want)) {
-			servers, urls[e.Node] = append(servers, Server{e.Node, answer}), e.URL
-		}
-	}
+	servers, urls = awaited(entries, reports, without, want)
 	return servers, urls, nil
 }
 
 func (r *Rotation) agentsBehind(ctx context.Context, a pki.Authorities, without []string) ([]string, error) {
 	reports, err := agents.List(ctx, r.Cluster.Etcd)
-	trust := trustOf(a)
-	maps.DeleteFunc(reports, func(node string, report agents.Report) bool {
-		return report.Trust == trust || slices.Contains(without, node)
-	})
-	return slices.Sorted(maps.Keys(reports)), err
+	return lacking(reports, trustOf(a), without), err
 }
 
 // advance records the next phase, once the present one's last work is done.
@@ -204,18 +193,12 @@ func (r *Rotation) advance(ctx context.Context, reached pki.Authorities, servers
 		return obstacle.Error(), nil //nolint:nilerr // it shows as the rotation's progress
 	}
 	if reached.Ring.KeyPhase == pki.Reencrypting {
-		encrypts := !slices.ContainsFunc(servers, func(s Server) bool {
-			return s.Encryption != model.EncryptionOn && s.Encryption != model.NoAPIServer
-		})
-		if done, message := r.reencrypt(ctx, reached, encrypts); !done {
+		if done, message := r.reencrypt(ctx, reached, allEncrypt(servers)); !done {
 			return message, nil
 		}
 	}
 	err = r.Keys.Change(ctx, func(s model.Secrets) (_ model.Secrets, err error) {
-		if s.Ring.Serial != reached.Ring.Serial { // as after an abort
-			return s, nil
-		}
-		s.Authorities, err = keyring.AdvanceCAs(keyring.AdvanceKey(s.Authorities, time.Now()), time.Now())
+		s.Authorities, err = advanced(s.Authorities, reached.Ring.Serial, time.Now())
 		return s, err
 	})
 	if err != nil && !errors.Is(err, cluster.ErrConflict) {
