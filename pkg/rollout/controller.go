@@ -7,7 +7,7 @@ package rollout
 
 import (
 	"context"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -47,7 +47,6 @@ type Values struct {
 	Snapshot func(ctx context.Context, name string) error
 	// APIReady reports whether a Kubernetes API server is in reach.
 	APIReady func() bool
-	// Rotation and Agents may be nil.
 	Rotation *rotation.Rotation
 	Agents   *agents.Upgrader
 }
@@ -94,7 +93,7 @@ func (c *Controller) lead(ctx context.Context, changed watched.Trigger) {
 			c.forget()
 			continue
 		}
-		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) {
+		if err := c.reconcile(ctx); err != nil && ctx.Err() == nil && !apierrors.IsNotFound(err) && !errors.Is(err, cluster.ErrConflict) {
 			trouble.Warnf("Cannot follow EtcdCluster's spec: %v", err)
 		}
 		if p := c.Progress.Get(); p != nil && (p.Reason == "" || p.Reason == health.CARotationUnfinished) {
@@ -142,16 +141,14 @@ func (c *Controller) reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	underway := restart.Underway{Upgrade: records.Upgrade.Begun(), Rotation: c.Rotation != nil && c.Rotation.Busy()}
+	underway := restart.Underway{Upgrade: records.Upgrade.Begun(), Rotation: c.Rotation.Busy()}
 	declared := underway.Declare(quorum.Declaration{Size: int(object.Spec.Size), Paused: object.Spec.Paused}, view.Ledger.Size)
 	c.Members.Declare(&declared)
 
-	progress := &health.Progress{Generation: object.Generation, Size: object.Spec.Size, Version: minimum.Quorate, Servers: describe(list, view)}
+	servers := describe(list, view)
 	view.Ledger.Declaration = declared
 	sizing := view.Progress()
-	if sizing != nil {
-		progress.Reason, progress.Message, progress.Halted = health.Reason(sizing.Reason), sizing.Message, sizing.Reason != quorum.Resizing
-	}
+	progress := progressOf(object, minimum, servers, sizing)
 	switch underway.Next(sizing) {
 	case restart.Rotating:
 		step, err := c.Rotation.Step(ctx, view)
@@ -183,7 +180,7 @@ func (c *Controller) reconcile(ctx context.Context) error {
 // afterServers does the work that waits until no server has to restart.
 func (c *Controller) afterServers(ctx context.Context, spec api.Spec, minimum release.Versions, progress *health.Progress) error {
 	step, err := c.stepAgents(ctx, spec, minimum)
-	if show(progress, step); err != nil || c.Rotation == nil {
+	if show(progress, step); err != nil {
 		return err
 	}
 	step, err = c.Rotation.Rest(ctx)
@@ -194,9 +191,6 @@ func (c *Controller) afterServers(ctx context.Context, spec api.Spec, minimum re
 }
 
 func (c *Controller) stepAgents(ctx context.Context, spec api.Spec, minimum release.Versions) (*health.Progress, error) {
-	if c.Agents == nil {
-		return nil, nil
-	}
 	return c.Agents.Step(ctx, spec, targetOf(spec, ""), minimum.Quorate)
 }
 
@@ -208,29 +202,11 @@ func show(progress, step *health.Progress) {
 
 // adopt pauses a cluster that a reset or restore has made: its spec may be from another time.
 func (c *Controller) adopt(ctx context.Context, spec api.Spec, id quorum.ID, revision int64) error {
-	if revision != 0 && !spec.Paused && (spec.Size != 0 || spec.Version != "" || len(spec.Members) > 0) {
+	if revision != 0 && mustPause(spec) {
 		if _, err := c.Kube.Dynamic.Resource(api.Resource).Patch(ctx, api.Name, types.MergePatchType, []byte(`{"spec":{"paused":true}}`), metav1.PatchOptions{}); err != nil {
 			return err
 		}
 		logrus.Warn("The cluster has been reset, so EtcdCluster's spec.paused is now set; check its size and version, and then set it to false")
 	}
 	return turn.UpgradeRecord.Swap(ctx, c.Cluster.Etcd, revision, restart.Upgrade{Cluster: id})
-}
-
-func describe(list model.Roster, view quorum.View) (all []api.Server) {
-	for _, s := range list.Current() {
-		role := api.ServerNoMember
-		switch m, listed := view.Members.OfNode(s.Node); {
-		case listed && m.Learner:
-			role = api.ServerLearner
-		case listed:
-			role = api.ServerVoter
-		case view.Ledger.IsRetired(s.Node):
-			role = api.ServerRetired
-		case slices.ContainsFunc(view.Available(), func(standby quorum.Standby) bool { return standby.Node() == s.Node }):
-			role = api.ServerStandby
-		}
-		all = append(all, api.Server{Node: s.Node, Role: role, Version: s.Version})
-	}
-	return all
 }

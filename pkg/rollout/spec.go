@@ -17,7 +17,6 @@ import (
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/cluster"
-	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // savedSpec is a copy of the spec that outlives the object and its CRD.
@@ -120,23 +119,6 @@ func (c *Controller) create(ctx context.Context) (*unstructured.Unstructured, er
 		c.reportRestored(created, spec, complete)
 	}
 	return created, err
-}
-
-// specToRestore returns the spec for an EtcdCluster that is missing, and whether that is known to be
-// all of its last one. deleted is the last deletion that this server saw, and followed the size and
-// pause that the members have been following. The result starts no change that was not asked for.
-func specToRestore(saved, deleted savedSpec, followed quorum.Declaration) (spec api.Spec, complete bool) {
-	if saved.UID != "" && deleted.UID == saved.UID {
-		return deleted.Spec, true
-	}
-	spec = saved.Spec
-	if followed == (quorum.Declaration{Size: int(spec.Size), Paused: spec.Paused}) {
-		return spec, true
-	}
-	// The copy may be out of date, as earlier releases keep none while they lead. Its version then waits for a check.
-	spec.Size = int32(followed.Size)
-	spec.Paused = spec.Paused || followed.Paused || spec.Version != "" || len(spec.Members) > 0
-	return spec, false
 }
 
 func (c *Controller) reportRestored(object *unstructured.Unstructured, spec api.Spec, complete bool) {

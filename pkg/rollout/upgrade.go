@@ -2,8 +2,6 @@ package rollout
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,33 +24,11 @@ const (
 	snapshotRetry = 30 * time.Second
 )
 
-func targetOf(spec api.Spec, node string) release.Target {
-	version, digests := spec.Version, spec.Digests
-	if i := slices.IndexFunc(spec.Members, func(m api.MemberSpec) bool { return m.Name == node }); i >= 0 && (spec.Members[i].Version != version || len(spec.Members[i].Digests) > 0) {
-		version, digests = spec.Members[i].Version, spec.Members[i].Digests
-	}
-	t := release.Target{Version: string(version), Digests: map[string]string{}}
-	for arch, digest := range digests {
-		t.Digests[arch] = string(digest)
-	}
-	return t
-}
-
-func wantsOtherVersion(spec api.Spec, entries []model.Server) bool {
-	return slices.ContainsFunc(entries, func(s model.Server) bool {
-		target := targetOf(spec, s.Node).Version
-		return target != "" && target != s.Version
-	})
-}
-
 // roll takes the next step of a rollout, and returns it. It returns nil if there is nothing to roll out.
 func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster, members quorum.View, minimum release.Versions, records restart.Records) (*upgrade.Step, error) {
-	// Retired servers are on their way out, and may be off already.
-	entries := slices.DeleteFunc(list.Current(), func(s model.Server) bool { return members.Ledger.IsRetired(s.Node) })
-	for _, m := range spec.Members {
-		if !slices.ContainsFunc(entries, func(s model.Server) bool { return s.Node == m.Name }) {
-			return &upgrade.Step{Reason: release.ReasonRefused, Message: fmt.Sprintf("spec.members names %q, which is no server's Node; correct or remove that entry", m.Name)}, nil
-		}
+	entries, refusal := toUpgrade(spec, list, members.Ledger)
+	if refusal != nil {
+		return refusal, nil
 	}
 	if !records.Upgrade.Begun() && !wantsOtherVersion(spec, entries) {
 		return nil, nil
