@@ -9,7 +9,6 @@ import (
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/listing"
 	"quorate.dev/quorate/pkg/base/release"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/rollout/upgrade"
 )
@@ -35,8 +34,6 @@ type rollout struct {
 	Target release.Target   `json:"target,omitzero"`
 	Turns  map[string]stage `json:"turns,omitempty"`
 }
-
-var rolloutRecord = cluster.Record[rollout](cluster.Prefix + "agent-rollout")
 
 // agent is all that is known of one.
 type agent struct {

@@ -14,6 +14,7 @@ import (
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/kube"
@@ -26,6 +27,8 @@ const (
 	// stuckAfter is how long one step may last before an operator should look into it.
 	stuckAfter = 10 * time.Minute
 )
+
+var rolloutRecord = cluster.Record[rollout](cluster.Prefix + "agent-rollout")
 
 // An Upgrader has agents follow the declared version. Only the leader steps it.
 type Upgrader struct {
