@@ -7,7 +7,7 @@ import (
 )
 
 // A Reason names the step of a Progress in one word.
-type Reason = string
+type Reason string
 
 // The reasons that are about a rotation.
 const (

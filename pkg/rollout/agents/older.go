@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/kube"
 )
 
@@ -25,7 +26,7 @@ const (
 )
 
 // UpgradeStep is what to do about an agent from before the last release.
-const UpgradeStep = "upgrade it by hand to 481f58b, the last release, and then to this one"
+const UpgradeStep = "upgrade it by hand to " + registry.OldestRelease + ", the last release, and then to this one"
 
 // Older finds the agents from before the last release. Both call themselves v0.1.0-dev, but the older make no reports.
 type Older struct {
