@@ -42,7 +42,7 @@ race() { CGO_ENABLED=1 go_test -race -short ./pkg/...; }
 # Most of their time is spent waiting, so more run at once than there are cores.
 with_binary() {
 	scripts/tools.sh etcdctl >/dev/null
-	[[ -n ${stage:-} ]] || scripts/build.sh
+	[[ -n ${QUORATE_PREBUILT:-} ]] || scripts/build.sh
 	QUORATE_BIN=$PWD/bin/quorate go_test -count=1 -timeout 60m -parallel $(($(nproc) + 1)) ${RUN:+-v} "$@"
 }
 
@@ -66,7 +66,7 @@ build_released() {
 # build_all links every binary that the tests use, which would otherwise keep a running test waiting.
 build_all() {
 	scripts/build.sh && TAGS=failpoints PAYLOAD=no OUT=bin/failpoints/quorate scripts/build.sh &&
-		VERSION=v0.3.0 scripts/next.sh && build_released
+		VERSION=v0.3.0 scripts/next.sh && build_released && export QUORATE_PREBUILT=yes
 }
 
 fuzz() {
@@ -88,10 +88,11 @@ all)
 	timed unit unit
 	timed race race
 	timed simulation go_test ./tests/sim
-	# Tests with real processes mostly wait, so two sets share the cores.
+	# These mostly wait, so two sets share the cores. The tests with Pods would starve a third.
 	timed e2e with_binary ./tests/e2e &
-	timed hosts in_lab -p 1 -parallel "$(nproc)" ./tests/{pods,install,release}
+	timed install in_lab -p 1 -parallel 1 ./tests/{install,release}
 	wait
+	timed pods pods
 	# Alone, as it holds the cluster to a time.
 	timed faults in_lab ./tests/faults
 	[[ ! -e bin/times/failed ]]

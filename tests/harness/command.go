@@ -164,7 +164,7 @@ func Build(t testing.TB, name string, variables ...string) string {
 	t.Helper()
 	binary, err := filepath.Abs(filepath.Join("..", "..", "bin", name, "quorate"))
 	require.NoError(t, err)
-	Script(t, "build.sh", append(variables, "PAYLOAD=no", "OUT="+binary)...)
+	build(t, "build.sh", append(variables, "PAYLOAD=no", "OUT="+binary)...)
 	return binary
 }
 
@@ -174,7 +174,7 @@ const NextVersion = "v0.3.0"
 // NextRelease returns a later release's binary, and a folder of the test's own with its archive.
 func NextRelease(t testing.TB) (binary, releases string) {
 	t.Helper()
-	Script(t, "next.sh", "VERSION="+NextVersion)
+	build(t, "next.sh", "VERSION="+NextVersion)
 	dir, err := filepath.Abs(filepath.Join("..", "..", "bin", "next"))
 	require.NoError(t, err)
 	releases = t.TempDir()
@@ -182,9 +182,12 @@ func NextRelease(t testing.TB) (binary, releases string) {
 	return filepath.Join(dir, "quorate"), releases
 }
 
-// Script runs one of the repository's scripts.
-func Script(t testing.TB, name string, variables ...string) {
+// build runs one of the repository's scripts, unless `make test` has built everything already.
+func build(t testing.TB, name string, variables ...string) {
 	t.Helper()
+	if os.Getenv("QUORATE_PREBUILT") != "" {
+		return
+	}
 	cmd := exec.Command(filepath.Join("..", "..", "scripts", name))
 	cmd.Env = append(os.Environ(), variables...)
 	output, err := cmd.CombinedOutput()

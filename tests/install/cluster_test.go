@@ -15,7 +15,6 @@ const clusterToken = "a-secret-of-this-cluster"
 
 // One cluster serves every source and both init systems, as each start of an API server is dear.
 func TestCluster(t *testing.T) {
-	t.Parallel()
 	n := newNetwork(t)
 	archive := n.boot(t, "archive", systemd)
 	deb := n.boot(t, "deb", systemd)

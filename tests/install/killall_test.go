@@ -35,7 +35,6 @@ iptables -A FORWARD -s 172.17.0.0/16 -j ACCEPT
 `
 
 func TestKillall(t *testing.T) {
-	t.Parallel()
 	h := newNetwork(t).boot(t, "solo", systemd)
 	h.run(t, unpack+"; /opt/release/install.sh --node-ip "+h.ip+etcdOnly)
 	h.run(t, leftovers)

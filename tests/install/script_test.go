@@ -12,7 +12,6 @@ import (
 const awkward = `a  b 'c' "d" $HOME ${HOME} $(id) ` + "`id`" + ` %n \n \\ * ; # é \`
 
 func TestScript(t *testing.T) {
-	t.Parallel()
 	n := newNetwork(t)
 	for _, init := range []initSystem{systemd, openRC} {
 		t.Run(string(init), func(t *testing.T) {

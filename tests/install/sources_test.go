@@ -11,7 +11,6 @@ import (
 
 // These start no server: TestCluster shows that what is installed runs.
 func TestSourcesAndOptions(t *testing.T) {
-	t.Parallel()
 	h := newNetwork(t).boot(t, "solo", systemd, "--bind-ro", checkout+"/install.sh:/mnt/install.sh")
 	h.run(t, unpack)
 	const noStart = "export INSTALL_QUORATE_SKIP_START=true; "

@@ -64,7 +64,6 @@ systemctl enable --now k3s
 `
 
 func TestTakeover(t *testing.T) {
-	t.Parallel()
 	n, cluster := newNetwork(t), harness.New(t)
 	cluster.UseFailpoints(t)
 	maker := cluster.Add(t, harness.EtcdAndAPI)

@@ -7,7 +7,6 @@ import (
 )
 
 func TestUninstallAndBackups(t *testing.T) {
-	t.Parallel()
 	const server = "/var/lib/quorate/server"
 	h := newNetwork(t).boot(t, "solo", systemd)
 	h.run(t, unpack)
