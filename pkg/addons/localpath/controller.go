@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	helpers "k8s.io/component-helpers/storage/volume"
 
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -65,17 +65,13 @@ func (c *Controller) Run(ctx context.Context, leads func() bool) {
 		return
 	}
 	defer c.copies.Set(nil)
-	var trouble logging.Once
-	for {
-		if c.copies.Set(all); leads() {
-			if err := c.sweep(ctx, all); err != nil && ctx.Err() == nil {
-				trouble.Warnf("Cannot see to the volumes of a Node that is gone: %v", err)
-			}
+	run.Loop{Name: "see to the volumes of a Node that is gone", Every: sweepInterval, Wake: wake.Fired}.Run(ctx, func(ctx context.Context) error {
+		defer watched.Pause(ctx, 50*time.Millisecond, nil) // so that a burst of changes takes one step
+		if c.copies.Set(all); !leads() {
+			return nil
 		}
-		if !watched.Pause(ctx, 50*time.Millisecond, nil) || !watched.Pause(ctx, sweepInterval, wake) {
-			return
-		}
-	}
+		return c.sweep(ctx, all)
+	})
 }
 
 func (c *Controller) sweep(ctx context.Context, all *copies) (err error) {

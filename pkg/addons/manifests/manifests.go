@@ -19,7 +19,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/base/logging"
-	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -54,20 +54,15 @@ type Controller struct {
 // Run applies the files until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	c.files, c.changed = map[string]*file{}, time.Now()
-	var unreadable, trouble logging.Once
-	for {
+	var unreadable logging.Once
+	run.Loop{Name: "apply the files in " + c.Dir + " yet", Every: scanInterval}.Run(ctx, func(ctx context.Context) error {
 		names, err := list(c.Dir)
 		if err != nil {
 			unreadable.Warnf("Cannot read all of %s: %v", c.Dir, err)
 			c.changed = time.Now() // what is missing from the list may still be there
 		}
-		if err := c.pass(ctx, c.scan(names)); err != nil && ctx.Err() == nil && !errors.Is(err, cluster.ErrConflict) {
-			trouble.Warnf("Cannot apply the files in %s yet: %v", c.Dir, err)
-		}
-		if !watched.Pause(ctx, scanInterval, nil) {
-			return
-		}
-	}
+		return c.pass(ctx, c.scan(names))
+	})
 }
 
 // pass does what is due.

@@ -16,7 +16,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 	networkingv1 "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
 	"quorate.dev/quorate/pkg/base/logging"
@@ -92,9 +91,9 @@ func (e *Enforcer) Run(ctx context.Context) {
 		}
 		e.settled.Set(true)
 		e.outcome.Set(outcome{known: true})
-		_ = wait.PollUntilContextCancel(ctx, checkInterval, true, func(ctx context.Context) (bool, error) {
-			return e.write(ctx, RemoveTable) == nil, nil
-		})
+		for e.write(ctx, RemoveTable) != nil && watched.Pause(ctx, checkInterval, nil) {
+			continue // in silence, as a host without the add-on need not have nft
+		}
 		return nil
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
-	"quorate.dev/quorate/pkg/base/logging"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/kube"
@@ -53,19 +53,11 @@ func (c *Controller) Run(ctx context.Context) {
 	if !kube.AwaitSync(ctx, services.Synced, endpoints.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
-	var trouble logging.Once
-	for {
-		nodes, err := c.Kube.Nodes.Cache().List(labels.Everything())
-		if err == nil {
-			err = c.reconcile(ctx, View{Services: services.All(), Nodes: nodes, Endpoints: endpoints.All(), Reserved: Reserved(c.Servers())})
-		}
-		if err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot give LoadBalancer Services their addresses: %v", err)
-		}
-		if !watched.Pause(ctx, 100*time.Millisecond, nil) || !watched.Pause(ctx, nodeInterval, wake) {
-			return
-		}
-	}
+	run.Loop{Name: "give LoadBalancer Services their addresses", Every: nodeInterval, Wake: wake.Fired}.Run(ctx, func(ctx context.Context) error {
+		defer watched.Pause(ctx, 100*time.Millisecond, nil)        // so that a burst of changes takes one step
+		nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+		return c.reconcile(ctx, View{Services: services.All(), Nodes: nodes, Endpoints: endpoints.All(), Reserved: Reserved(c.Servers())})
+	})
 }
 
 func trimSlice(s *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
