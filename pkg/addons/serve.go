@@ -45,7 +45,7 @@ func (s State) running() []config.Addon {
 }
 
 func (m *Manager) static() helmchart.Static {
-	return helmchart.Static{Dir: m.dir().Static(), Cluster: m.Cluster}
+	return helmchart.Static{Dir: m.dir().Static(), API: m.Cluster.API, Servers: func() []string { return m.Cluster.Known().URLs("") }}
 }
 
 // runVolumes gives the hosts their tasks, and does this one's.

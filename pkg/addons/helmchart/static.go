@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"quorate.dev/quorate/pkg/base/limited"
-	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 )
@@ -23,8 +22,10 @@ var getStatic = serverapi.Route[string, []byte]{Path: "/v1/static", Access: mode
 
 // Static is the servers' folder server/static.
 type Static struct {
-	Dir     string
-	Cluster *cluster.Cluster
+	Dir string
+	API *serverapi.Client
+	// Servers returns the URLs of all that are known.
+	Servers func() []string
 }
 
 // Serve lets the other servers read this one's files.
@@ -38,7 +39,7 @@ func (s Static) Read(ctx context.Context, path string) ([]byte, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return data, err
 	}
-	for _, data := range getStatic.CallAll(ctx, s.Cluster.API, s.Cluster.Known().URLs(""), path) {
+	for _, data := range getStatic.CallAll(ctx, s.API, s.Servers(), path) {
 		return data, nil
 	}
 	return nil, fmt.Errorf("no server has server/static/%s in its data dir; put the chart there", path)
@@ -46,7 +47,7 @@ func (s Static) Read(ctx context.Context, path string) ([]byte, error) {
 
 // Agree fails if a server that answers has another file of that name. Otherwise each change of leader could upgrade a release, or downgrade it.
 func (s Static) Agree(ctx context.Context, path string, data []byte) error {
-	for url, theirs := range getStatic.CallAll(ctx, s.Cluster.API, s.Cluster.Known().URLs(""), path) {
+	for url, theirs := range getStatic.CallAll(ctx, s.API, s.Servers(), path) {
 		if !bytes.Equal(data, theirs) {
 			return fmt.Errorf("the server at %s has another server/static/%s; make the copies equal, or keep only one", url, path)
 		}

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"quorate.dev/quorate/pkg/addons/applier"
-	"quorate.dev/quorate/pkg/cluster"
 )
 
 // digestAnnotation tells whether an object's text in its file has changed since it was applied.
@@ -57,7 +56,7 @@ func (c *Controller) apply(ctx context.Context, s survey, r round) error {
 	}
 	done := s.records[r.name]
 	done.Applied = true
-	if err := s.write(ctx, c.Cluster.Etcd, r.name, done); err != nil || !r.prune || len(done.Copies[c.Server].Left) == 0 {
+	if err := s.write(ctx, c.Etcd, r.name, done); err != nil || !r.prune || len(done.Copies[c.Server].Left) == 0 {
 		return err
 	}
 	return c.prune(ctx, r.name, r.version())
@@ -76,7 +75,7 @@ func (c *Controller) takeIn(ctx context.Context, s survey, r round) (live []live
 	}
 	before := s.records[r.name]
 	if len(s.unknown(c.Server)) > 0 {
-		theirs, err := kindsRecord(r.name).Get(ctx, c.Cluster.Etcd)
+		theirs, err := olderKinds.At(r.name).Get(ctx, c.Etcd)
 		if err != nil {
 			return nil, err
 		}
@@ -88,7 +87,7 @@ func (c *Controller) takeIn(ctx context.Context, s survey, r round) (live []live
 		}
 		seen.waits = !agrees(live, r.objects)
 	}
-	return live, s.write(ctx, c.Cluster.Etcd, r.name, before.with(seen))
+	return live, s.write(ctx, c.Etcd, r.name, before.with(seen))
 }
 
 // applyObjects creates and changes objects, and deletes none.
@@ -106,7 +105,7 @@ func (c *Controller) applyObjects(ctx context.Context, r round, objects []*unstr
 		return nil
 	}
 	// What differs may be a newer copy that another server has applied since the survey.
-	if now, err := cluster.Record[record](copiesPrefix+r.name).Get(ctx, c.Cluster.Etcd); err != nil {
+	if now, err := copies.At(r.name).Get(ctx, c.Etcd); err != nil {
 		return err
 	} else if now.Value.Current != r.version() {
 		return errNotCurrent

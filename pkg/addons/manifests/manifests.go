@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/run"
@@ -39,9 +40,9 @@ const (
 type Controller struct {
 	Dir string
 	// Server is this server's ID.
-	Server  string
-	Kube    *kube.Clients
-	Cluster *cluster.Cluster
+	Server string
+	Kube   *kube.Clients
+	Etcd   clientv3.KV
 
 	files map[string]*file
 	// scanned is set after the first scan, and changed is when a file was last seen to come, change or go.
@@ -76,7 +77,7 @@ func (c *Controller) pass(ctx context.Context, steady []string) error {
 	if len(due) == 0 && time.Now().Before(c.reportDue) {
 		return nil
 	}
-	s, err := readSurvey(ctx, c.Cluster.Etcd)
+	s, err := readSurvey(ctx, c.Etcd)
 	if err != nil || s.nodes[c.Server] == "" { // the others would take its copies for those of a server that is gone
 		return err
 	}
@@ -95,7 +96,7 @@ func (c *Controller) report(ctx context.Context, s survey, settled bool) error {
 		}
 		if !settled {
 			next = c.changed.Add(pruneDelay)
-		} else if err := s.write(ctx, c.Cluster.Etcd, name, r.keeping(func(server string) bool { return server != c.Server })); err != nil {
+		} else if err := s.write(ctx, c.Etcd, name, r.keeping(func(server string) bool { return server != c.Server })); err != nil {
 			return err
 		}
 	}
@@ -106,7 +107,7 @@ func (c *Controller) report(ctx context.Context, s survey, settled bool) error {
 				return nil
 			}
 		}
-		if err := cluster.Record[report](serversPrefix+node).Put(ctx, c.Cluster.Etcd, own); err != nil {
+		if err := reports.At(node).Put(ctx, c.Etcd, own); err != nil {
 			return err
 		}
 	}

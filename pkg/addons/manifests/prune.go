@@ -67,7 +67,7 @@ func (c *Controller) liveObjects(ctx context.Context, name string, kinds []schem
 
 // prune deletes the objects that have left this server's copy, and that no copy of any file holds.
 func (c *Controller) prune(ctx context.Context, name string, v version) error {
-	s, err := readSurvey(ctx, c.Cluster.Etcd) // afresh, as applying may have taken long
+	s, err := readSurvey(ctx, c.Etcd) // afresh, as applying may have taken long
 	r := s.records[name]
 	if err != nil || r.Current != v || r.Copies[c.Server].Version != v || len(s.unknown(c.Server)) > 0 {
 		return err
@@ -90,7 +90,7 @@ func (c *Controller) prune(ctx context.Context, name string, v version) error {
 	if err != nil {
 		return err
 	}
-	return s.write(ctx, c.Cluster.Etcd, name, r.withCopy(c.Server, fileCopy{v, waiting.with(nil)}))
+	return s.write(ctx, c.Etcd, name, r.withCopy(c.Server, fileCopy{v, waiting.with(nil)}))
 }
 
 // namedInBrokenFiles returns the objects' names that occur in a file which cannot be parsed. They may have been moved there.

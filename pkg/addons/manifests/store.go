@@ -17,19 +17,17 @@ import (
 	"quorate.dev/quorate/pkg/cluster/registry"
 )
 
-// No manifest's name begins with a dot, so these keys are apart from those in kindsRecord.
 const (
-	prefix        = cluster.Prefix + "manifests/."
-	copiesPrefix  = prefix + "copies/"
-	serversPrefix = prefix + "servers/"
+	// olderKinds is where release v0.1 keeps the kinds of each file's objects.
+	olderKinds cluster.Table[[]schema.GroupVersionKind] = cluster.Prefix + "manifests/"
+
+	// No manifest's name begins with a dot, so these keys are apart from those in olderKinds.
+	prefix                        = cluster.Prefix + "manifests/."
+	copies  cluster.Table[record] = prefix + "copies/"
+	reports cluster.Table[report] = prefix + "servers/"
 
 	requestTimeout = 3 * time.Second
 )
-
-// kindsRecord is where release v0.1 keeps the kinds of a file's objects.
-func kindsRecord(name string) cluster.Record[[]schema.GroupVersionKind] {
-	return cluster.Record[[]schema.GroupVersionKind](cluster.Prefix + "manifests/" + name)
-}
 
 // A report says that all of a server's copies are on record. It counts only while the server runs that release.
 type report struct {
@@ -65,11 +63,11 @@ func readSurvey(ctx context.Context, kv clientv3.KV) (survey, error) {
 		s.nodes[entry.Value.ID], s.unreported[node] = node, report{entry.Value.ID, entry.Value.Version}
 	}
 	for _, kv := range reply.Kvs {
-		if node, ok := strings.CutPrefix(string(kv.Key), serversPrefix); ok {
+		if node, ok := strings.CutPrefix(string(kv.Key), string(reports)); ok {
 			if r := (report{}); json.Unmarshal(kv.Value, &r) == nil && r == s.unreported[node] {
 				delete(s.unreported, node)
 			}
-		} else if name, ok := strings.CutPrefix(string(kv.Key), copiesPrefix); ok {
+		} else if name, ok := strings.CutPrefix(string(kv.Key), string(copies)); ok {
 			var r record
 			if err := json.Unmarshal(kv.Value, &r); err != nil {
 				return survey{}, fmt.Errorf("etcd key %s is damaged (%w); delete it", kv.Key, err)
@@ -96,7 +94,7 @@ func (s survey) write(ctx context.Context, kv clientv3.KV, name string, next rec
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	key := copiesPrefix + name
+	key := string(copies.At(name))
 	reply, err := kv.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", s.revisions[name])).Then(clientv3.OpPut(key, string(after))).Commit()
 	if err != nil {
 		return fmt.Errorf("etcd key %s: %w", key, err)

@@ -34,7 +34,7 @@ func (p *parts) wireAddons() (err error) {
 		},
 	})
 
-	files := &manifests.Controller{Dir: p.dir.Manifests(), Server: p.self.ID, Kube: p.kube, Cluster: p.cluster}
+	files := &manifests.Controller{Dir: p.dir.Manifests(), Server: p.self.ID, Kube: p.kube, Etcd: p.cluster.Etcd}
 	p.add(feature{tier: controllersTier, run: loops{p.onceAPIIsUp(files.Run)}, report: func(ctx context.Context, r *health.Report) {
 		if p.cluster.Seen.Get().Serving {
 			r.Notes = append(r.Notes, manifests.Notes(ctx, p.cluster.Etcd)...)
