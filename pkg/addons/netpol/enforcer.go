@@ -92,7 +92,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 		e.settled.Set(true)
 		e.outcome.Set(outcome{known: true})
 		for e.write(ctx, RemoveTable) != nil && watched.Pause(ctx, checkInterval, nil) {
-			continue // in silence, as a host without the add-on need not have nft
+			continue // until the table is gone
 		}
 		return nil
 	})
