@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -91,11 +90,6 @@ func (c *Controller) watch(ctx context.Context, resource schema.GroupVersionReso
 	})
 }
 
-// sameInputs is true for an update of the status or the finalizers, such as the Controller's own.
-func sameInputs(old, now *unstructured.Unstructured) bool {
-	return old.GetUID() == now.GetUID() && old.GetGeneration() == now.GetGeneration() && maps.Equal(old.GetAnnotations(), now.GetAnnotations())
-}
-
 func get[T any](ctx context.Context, clients *kube.Clients, resource schema.GroupVersionResource, name cache.ObjectName) (*T, error) {
 	object := new(T)
 	live, err := clients.Dynamic.Resource(resource).Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
@@ -128,19 +122,11 @@ func (c *Controller) reconcile(ctx context.Context, name cache.ObjectName) (exis
 		logrus.Warnf("HelmChart %s has failed; %s", name, pointer)
 	}
 	c.event(chart, corev1.EventTypeWarning, v1.Failed, "It has failed; "+pointer)
-	return true, errors.Join(err, c.setStatus(ctx, chart, chart.Status, metav1.ConditionTrue, v1.Failed, fmt.Sprintf("%.3000s", err)))
+	return true, errors.Join(err, c.patchStatus(ctx, chart, failedStatus(chart.Status, err)))
 }
 
 func (c *Controller) event(chart *v1.HelmChart, kind, reason, message string) {
 	c.Kube.Events.Event(&corev1.ObjectReference{APIVersion: chart.APIVersion, Kind: chart.Kind, Namespace: chart.Namespace, Name: chart.Name, UID: chart.UID}, kind, reason, message)
-}
-
-func (c *Controller) setStatus(ctx context.Context, chart *v1.HelmChart, status v1.Status, failed metav1.ConditionStatus, reason, message string) error {
-	status.Conditions = []v1.Condition{{Type: v1.JobCreated, Status: metav1.ConditionFalse}, {Type: v1.Failed, Status: failed, Reason: reason, Message: message}}
-	if status.Release != nil {
-		status.Conditions[0].Status = metav1.ConditionTrue
-	}
-	return c.patchStatus(ctx, chart, status)
 }
 
 func (c *Controller) patchStatus(ctx context.Context, chart *v1.HelmChart, status v1.Status) error {

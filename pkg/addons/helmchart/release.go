@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
@@ -41,13 +40,8 @@ func (c *Controller) install(ctx context.Context, in *inputs) error {
 	} else if version == "" {
 		version = c.describe(ctx, chart, j)
 	}
-	// Whoever has written only a record or values does not get to choose the version for later runs, which they may not limit.
-	if old := j.Installed; len(in.authors) > len(in.own) && j.Source.Chart != "" && j.Source.Version == "" && old.Source == j.Source.Digest() {
-		version = old.Version
-	}
-	status := chart.Status
-	status.Digest, status.Chart = j.Digest, v1.Chart{Source: j.Source.Digest(), Version: version}
-	if err := c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Deployed", ""); err != nil || !metav1.HasAnnotation(chart.ObjectMeta, AnnotationRecovered) {
+	status := deployedStatus(chart.Status, j, version, len(in.authors) > len(in.own))
+	if err := c.patchStatus(ctx, chart, status); err != nil || !metav1.HasAnnotation(chart.ObjectMeta, AnnotationRecovered) {
 		return err
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:null}}}`, chart.UID, AnnotationRecovered)
@@ -87,17 +81,8 @@ func (c *Controller) deploy(ctx context.Context, in *inputs, j Job) (version str
 			return "", err
 		}
 	}
-	chart, status := in.chart, in.chart.Status
-	if status.Release = &j.Place; !j.AsIs {
-		status.Digest = unfinished
-	}
-	// A failure stays on show while it is tried again.
-	if !HasFailed(status) {
-		err = c.setStatus(ctx, chart, status, metav1.ConditionFalse, "Installing", "")
-	} else {
-		err = c.patchStatus(ctx, chart, status)
-	}
-	if err != nil {
+	chart := in.chart
+	if err := c.patchStatus(ctx, chart, installingStatus(chart.Status, j)); err != nil {
 		return "", err
 	}
 	result, err := c.runHelm(ctx, in, j)
@@ -161,14 +146,12 @@ func (c *Controller) uninstall(ctx context.Context, in *inputs) error {
 
 // removeRelease leaves out the values, as Helm goes by the records alone.
 func (c *Controller) removeRelease(ctx context.Context, in *inputs) error {
-	place := in.chart.Status.Release
-	if place == nil || !slices.Contains(in.chart.Finalizers, Finalizer) {
+	j, due := uninstallJob(in.chart)
+	if !due {
 		return nil
 	}
-	j := baseJob(in.chart)
-	j.Place, j.Uninstall = *place, true
 	records, err := c.records(ctx, j.Name, j.Place, "")
-	if !slices.ContainsFunc(records, func(r metav1.Object) bool { return j.Adopt || r.GetLabels()[LabelOwner] == j.Owner }) {
+	if !j.ownsAny(records) {
 		return err
 	}
 	if err := cmp.Or(in.addChart(), in.addRecords(ctx, j.Place, records)); err != nil {
