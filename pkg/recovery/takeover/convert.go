@@ -18,7 +18,7 @@ import (
 	helpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/yaml"
 
-	"quorate.dev/quorate/pkg/addons"
+	"quorate.dev/quorate/pkg/addons/applier"
 	"quorate.dev/quorate/pkg/addons/helmchart"
 	"quorate.dev/quorate/pkg/addons/localpath"
 	helm "quorate.dev/quorate/pkg/apis/helm/v1"
@@ -214,7 +214,7 @@ func handOver(object metav1.Object, a config.Addon) {
 	applied := func(key, _ string) bool { return strings.HasPrefix(key, apply.LabelPrefix) }
 	maps.DeleteFunc(object.GetAnnotations(), applied)
 	maps.DeleteFunc(object.GetLabels(), applied)
-	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{addons.Label: string(a)}))
+	object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{applier.Label: string(a)}))
 	object.SetManagedFields(nil)
 }
 
