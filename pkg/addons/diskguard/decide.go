@@ -29,7 +29,7 @@ type baseline struct {
 
 // allowance returns how much the volumes may have grown together. It shrinks with the margin, so no number of them uses that up.
 func allowance(room reserve.Room) int64 {
-	return max((room.Free-room.MinVersion)/2, min(leastAllowance, room.Free/8))
+	return max((room.Free-room.MinFree)/2, min(leastAllowance, room.Free/8))
 }
 
 // step returns by how much the free space may fall before the volumes are measured again.

@@ -18,16 +18,16 @@ import (
 
 const mib = 1 << 20
 
-func roomWith(aboveMinVersion int64) reserve.Room {
-	return reserve.Room{Free: (2000 + aboveMinVersion) * mib, MinVersion: 2000 * mib, Margin: 1000 * mib}
+func roomWith(aboveMinFree int64) reserve.Room {
+	return reserve.Room{Free: (2000 + aboveMinFree) * mib, MinFree: 2000 * mib, Margin: 1000 * mib}
 }
 
 func TestWhichVolumeIsHeld(t *testing.T) {
 	before := baseline{sizes: sizes{"large": 90000 * mib, "small": mib}, free: roomWith(1100).Free}
 	for name, tc := range map[string]struct {
-		aboveMinVersion int64
-		now             sizes
-		want            verdict
+		aboveMinFree int64
+		now          sizes
+		want         verdict
 	}{
 		"there is room":             {1000, sizes{"small": 100 * mib}, verdict{cleared: true}},
 		"within the allowance":      {900, sizes{"large": 90000 * mib, "small": 201 * mib}, verdict{}},
@@ -36,7 +36,7 @@ func TestWhichVolumeIsHeld(t *testing.T) {
 		"an image took the room":    {-500, sizes{"large": 90100 * mib}, verdict{cleared: true}},
 		"one came out of the trash": {900, sizes{"back": 50000 * mib}, verdict{}},
 	} {
-		room := roomWith(tc.aboveMinVersion)
+		room := roomWith(tc.aboveMinFree)
 		before.taken = before.free - room.Free
 		require.Equal(t, tc.want, judge(room, before, tc.now, room.Free), name)
 	}
@@ -51,9 +51,9 @@ type disk struct {
 }
 
 // onDisk runs a test on a clock of its own.
-func onDisk(t *testing.T, aboveMinVersion int64, volumes sizes, test func(*testing.T, *disk)) {
+func onDisk(t *testing.T, aboveMinFree int64, volumes sizes, test func(*testing.T, *disk)) {
 	synctest.Test(t, func(t *testing.T) {
-		d := &disk{ctx: t.Context(), room: roomWith(aboveMinVersion), sizes: volumes}
+		d := &disk{ctx: t.Context(), room: roomWith(aboveMinFree), sizes: volumes}
 		d.sizeOf = func(ctx context.Context, folder string) (int64, error) {
 			size := d.sizes[folder]
 			if folder == "slow" {
@@ -83,7 +83,7 @@ func (d *disk) tick(growths sizes) finding {
 	return f
 }
 
-func TestWritersAreHeldAboveTheMinVersion(t *testing.T) {
+func TestWritersAreHeldAboveTheMinFree(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		paces := sizes(rapid.MapOfN(rapid.StringN(1, 3, 3), rapid.Int64Range(mib, 10*mib), 1, 4).Draw(r, "paces"))
 		volumes := sizes{"idle": 50000 * mib, "slow": 50000 * mib}
@@ -91,7 +91,7 @@ func TestWritersAreHeldAboveTheMinVersion(t *testing.T) {
 		onDisk(t, rapid.Int64Range(1000, 3000).Draw(r, "room"), volumes, func(t *testing.T, d *disk) {
 			for len(paces) > 0 {
 				require.Empty(t, d.tick(paces).interrupt)
-				require.Greater(t, d.room.Free, d.room.MinVersion)
+				require.Greater(t, d.room.Free, d.room.MinFree)
 			}
 			require.Len(t, d.sizes, 2, "the others are left alone")
 		})

@@ -90,7 +90,7 @@ func (g *guard) look(ctx context.Context) (pause time.Duration) {
 	if len(held) > 0 {
 		return shortestPause
 	}
-	seconds := float64(room.Free-room.MinVersion-room.Margin) / fastestWriter
+	seconds := float64(room.Free-room.MinFree-room.Margin) / fastestWriter
 	return min(max(shortestPause, time.Duration(seconds*float64(time.Second))), longestPause)
 }
 

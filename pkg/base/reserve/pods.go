@@ -18,22 +18,22 @@ const (
 // Room is a file system as those who write volumes to it see it, in bytes.
 type Room struct {
 	Free int64
-	// MinVersion is the free space below which backups are given up, or the kubelet evicts Pods.
-	MinVersion int64
+	// MinFree is the free space below which backups are given up, or the kubelet evicts Pods.
+	MinFree int64
 	// Margin is the space above the floor in which a growing volume is found and stopped.
 	Margin int64
 }
 
 // Short reports whether the margin has been reached.
-func (r Room) Short() bool { return r.Free < r.MinVersion+r.Margin }
+func (r Room) Short() bool { return r.Free < r.MinFree+r.Margin }
 
 // Wants returns how much more would have to be free for the disk to be well clear of the margin.
-func (r Room) Wants() int64 { return max(0, r.MinVersion+r.Margin+r.Margin/4-r.Free) }
+func (r Room) Wants() int64 { return max(0, r.MinFree+r.Margin+r.Margin/4-r.Free) }
 
 // Room returns the room on etcd's disk.
 func (d Disk) Room() Room {
 	room := roomOf(d.Size, d.Free)
-	room.MinVersion = max(room.MinVersion, d.Reserve()+d.Reserve()/4+snapshotCopies*d.Database)
+	room.MinFree = max(room.MinFree, d.Reserve()+d.Reserve()/4+snapshotCopies*d.Database)
 	return room
 }
 
@@ -46,7 +46,7 @@ func (d Disk) roomIn(dir datadir.Dir) Room {
 }
 
 func roomOf(size, free int64) Room {
-	return Room{Free: free, MinVersion: size * EvictionPercent / 100, Margin: min(maxMargin, size/10)}
+	return Room{Free: free, MinFree: size * EvictionPercent / 100, Margin: min(maxMargin, size/10)}
 }
 
 // RoomAt returns the room on the file system of a folder, whether or not dir's member uses it. It is the zero value for a missing folder.
