@@ -176,7 +176,7 @@ linters:
         # Strict: whatever is not listed, and so all I/O, is refused.
         pure-membership:
           list-mode: strict
-          files: ["**/pkg/etcd/quorum/*.go", "!$test"]
+          files: ["**/pkg/{etcd/quorum,rollout/restart}/*.go", "!$test"]
           allow:
             - cmp$
             - errors$
@@ -190,10 +190,11 @@ linters:
             - strings$
             - time$
             - quorate.dev/quorate/pkg/apis/names$
+            - quorate.dev/quorate/pkg/etcd/quorum$
         # The same for the other deciders. They may name the types of packages that do I/O.
         pure-deciders:
           list-mode: strict
-          files: ["**/pkg/{etcd/aside,cluster/epoch,cluster/model,recovery/resetplan,membership/own/ownplan}/*.go", "!$test"]
+          files: ["**/pkg/{etcd/aside,cluster/epoch,recovery/resetplan,membership/own/ownplan}/*.go", "!$test"]
           allow:
             - cmp$
             - errors$
@@ -207,3 +208,18 @@ linters:
             - quorate.dev/quorate/pkg/base/datadir$
             - quorate.dev/quorate/pkg/etcd/quorum$
             - quorate.dev/quorate/pkg/cluster/model$
+            - quorate.dev/quorate/pkg/cluster/serverapi$
+        # Every other decision is in a decide.go, which may name any type but has no means of I/O.
+        pure-files:
+          list-mode: lax
+          files: ["**/pkg/**/decide.go", "**/pkg/cluster/model/*.go", "!$test"]
+          deny:
+            - pkg: context$
+            - pkg: io
+            - pkg: net$
+            - pkg: net/http
+            - pkg: os
+            - pkg: syscall$
+            - pkg: github.com/sirupsen/logrus
+            - pkg: go.etcd.io/etcd/client
+            - pkg: k8s.io/client-go/kubernetes
