@@ -22,9 +22,6 @@ import (
 	"quorate.dev/quorate/pkg/kube"
 )
 
-// Label holds the word of the add-on that an object belongs to.
-const Label = applier.Label
-
 // basics lists what every cluster has, in order. Each server deploys them as it starts.
 func (m *Manager) basics() []applier.Set {
 	return []applier.Set{
