@@ -160,7 +160,7 @@ func TestUpgrades(t *testing.T) {
 					require.True(t, w.End.After(loggedAt(t, s, restarting)) && w.Start.Before(loggedAt(t, s, ready)), "through %s: %+v", s.Name, w)
 				}
 			}
-			harness.Eventually(t, "the status says so", b.EtcdClusterShows(t, "{.status.version} {.status.servers[*].version}", `^(v0\.2\.0 ?){6}$`))
+			harness.Eventually(t, "the status says so", b.EtcdClusterShows(t, "{.status.version} {.status.servers[*].version}", `^(v0\.3\.0 ?){6}$`))
 			refuses(t, `{"version": "v0.2.0-dev"}`, "downgrade")
 			a.Restart(t)
 			requireRun(t, next, a)
