@@ -9,6 +9,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
 // etcd is one cluster. It commits while a majority of its voters runs on one side of the network.
@@ -33,6 +34,10 @@ type contents struct {
 	spec   quorum.Declaration
 	specOf quorum.ID
 	epoch  uint64
+	// version is the spec's too.
+	version string
+	ring    ring
+	turns   restart.Records
 	// index counts the commits. It stands for both the log's last entry and the revision.
 	index uint64
 }

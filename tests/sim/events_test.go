@@ -54,7 +54,7 @@ var events = map[string]func(h *host, n int){
 	"restart and crash": func(h *host, n int) { h.crashIn = 1 + n%16; h.start() },
 	"lose replies":      func(h *host, _ int) { h.lossy = true },
 	"fail its joins":    func(h *host, _ int) { h.neverReady = true; h.start() },
-	"upgrade":           whileUp(func(s *server, _ int) { s.survive(s.restartItself) }),
+	"restart itself":    whileUp(func(s *server, _ int) { s.survive(s.restartItself) }),
 	"partition": func(h *host, n int) {
 		for i, other := range h.hosts {
 			other.side = n >> i & 1
@@ -84,7 +84,7 @@ var events = map[string]func(h *host, n int){
 	}),
 	"member remove": withQuorum(func(s *server, c *etcd, n int) { s.removeMember(c, c.members[n%len(c.members)]) }),
 	// The server has not heard of the removal yet. By chance alone, the two hardly ever come so close.
-	"member remove, upgrade": withQuorum(func(s *server, c *etcd, _ int) {
+	"member remove, restart itself": withQuorum(func(s *server, c *etcd, _ int) {
 		if m, ok := c.members.OfNode(s.node); ok {
 			if s.removeMember(c, m); s.server == s {
 				s.survive(s.restartItself)
@@ -94,7 +94,11 @@ var events = map[string]func(h *host, n int){
 	"retire": withQuorum(func(s *server, c *etcd, n int) {
 		s.order(c, quorum.Request{Want: quorum.WantRetire, Node: s.hosts[n%len(s.hosts)].node})
 	}),
-	"back up": withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
+	"upgrade":         withQuorum((*server).setVersion),
+	"rotate":          withQuorum((*server).beginRotation),
+	"miss a rotation": (*host).missRotation,
+	"hand over":       withQuorum(func(s *server, c *etcd, _ int) { c.leadership = leadership{leader: s} }),
+	"back up":         withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
 
 	"reset":             func(h *host, n int) { _ = h.reset(n%2 == 0); h.start() },
 	"stop all, reset":   func(h *host, n int) { h.loseQuorum(n); _ = h.reset(n%2 == 0); h.start() },

@@ -27,6 +27,8 @@ type host struct {
 	failure error
 	// upAt is when it was last seen running.
 	upAt time.Time
+	// trialEnds is when its last new release counts as ready.
+	trialEnds time.Time
 
 	// side is the part of the network that it is in.
 	side int
@@ -43,9 +45,11 @@ type disk struct {
 	identity
 	// former holds the identities that were moved aside, the newest first.
 	former []identity
-	folder folder
-	staged *folder
-	asides []movedAside
+	// program is what the next start runs.
+	program program
+	folder  folder
+	staged  *folder
+	asides  []movedAside
 	// belonged is set once a cluster has served from it.
 	belonged bool
 }
@@ -89,7 +93,7 @@ func (w *world) newHost() *host {
 
 func (h *host) wipe() {
 	h.stop()
-	h.disk = &disk{id: fmt.Sprint(h.next()), identity: identity{files: files{}}}
+	h.disk = &disk{id: fmt.Sprint(h.next()), identity: identity{files: files{}}, program: program{versions[0], ring{}.digest()}}
 }
 
 // crash is the panic with which a host stops in the middle of its work.

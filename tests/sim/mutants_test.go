@@ -36,6 +36,12 @@ var mutants = map[string]struct {
 	"a restart that quorate causes lets a removed voter back": {[]edit{
 		{"pkg/membership/own/ownplan/ownplan.go", "voted: c.WasVoter", "voted: false"},
 	}, "back from its removal without a restart"},
+	"a rotation restarts a voter that the majority needs": {[]edit{
+		{"pkg/rollout/restart/stop.go", "if up >= majority ||", "if up >= majority-1 ||"},
+	}, "would cost cluster .* its quorum"},
+	"a turn never ends": {[]edit{
+		{"pkg/rollout/restart/turn.go", "turn.age < TurnTime ||", "true ||"},
+	}, "does not converge"},
 }
 
 // apply returns the file's path, and its text after the edit.

@@ -17,7 +17,7 @@ const settleTime = 25 * time.Second
 // heal ends the faults, and has an operator follow the manual until the cluster has its declared size.
 func (w *world) heal() {
 	w.mend()
-	w.run(settleTime)
+	w.settle()
 	w.checkEntries()
 	for _, h := range w.hosts {
 		if h.disableEtcd {
@@ -27,7 +27,7 @@ func (w *world) heal() {
 	}
 	for round := 0; ; round++ {
 		w.startAll()
-		w.run(settleTime)
+		w.settle()
 		w.logf("the operator sees:%s", w)
 		w.checkSplitIsReported()
 		if w.converged() {
@@ -38,6 +38,14 @@ func (w *world) heal() {
 	}
 }
 
+// settle waits until the cluster has stopped restarting its servers, and has had time for the rest.
+func (w *world) settle() {
+	began := w.now
+	for w.run(settleTime); w.now.Sub(w.lastRestart) < settleTime; w.run(time.Second) {
+		w.require(w.now.Sub(began) < 20*time.Minute, "the servers keep restarting:%s", w)
+	}
+}
+
 func (w *world) String() string {
 	var text strings.Builder
 	for _, h := range w.hosts {
@@ -45,8 +53,8 @@ func (w *world) String() string {
 			fmt.Fprintf(&text, "\n  %s is down: %v", h.node, h.failure)
 		} else {
 			known := s.peers.Peers
-			fmt.Fprintf(&text, "\n  %s in %s, epoch %d, quorum %t, fenced %t, rivals %v, members %v: %s",
-				h.node, known.ClusterID, known.Epoch, s.quorum() != nil, s.fenced(), s.rivals, known.Members, s.plan.Status.Text)
+			fmt.Fprintf(&text, "\n  %s in %s, epoch %d, quorum %t, fenced %t, rivals %v, members %v, running %v: %s",
+				h.node, known.ClusterID, known.Epoch, s.quorum() != nil, s.fenced(), s.rivals, known.Members, s.running, s.plan.Status.Text)
 		}
 	}
 	return text.String()
@@ -73,13 +81,16 @@ func (w *world) converged() bool {
 		if s == nil || s.quorum() != c || len(s.rivals) > 0 {
 			return false
 		}
+		if s.running.digest != c.ring.digest() || s.running.version != cmp.Or(c.version, s.running.version) {
+			return false
+		}
 		if phase := s.plan.Status.Phase; phase == ownplan.Voter {
 			voters++
 		} else if phase != ownplan.Standby {
 			return false
 		}
 	}
-	return voters == len(c.members) && voters == min(cmp.Or(c.spec.Size, len(w.hosts)), len(w.hosts))
+	return c.ring.phasesLeft == 0 && !c.turns.Upgrade.Begun() && voters == len(c.members) && voters == min(cmp.Or(c.spec.Size, len(w.hosts)), len(w.hosts))
 }
 
 func (w *world) any(holds func(*server) bool) bool {
@@ -155,12 +166,20 @@ func (w *world) recoverQuorum(candidates []*host) {
 
 // bringIn does what `quorate status` and the other servers' status texts ask for.
 func (s *server) bringIn(c *etcd) {
-	s.commit(c, func(next *contents) { next.spec.Paused = false })
+	gone := func(node string) bool {
+		return !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.node == node })
+	}
+	s.commit(c, func(next *contents) {
+		next.spec.Paused = false
+		for i, n := range next.nodes { // upgrades and rotations wait for their servers
+			next.nodes[i].Deleting = n.Deleting || gone(n.Name)
+		}
+	})
 	for _, node := range c.ledger.Retired {
 		s.order(c, quorum.Request{Want: quorum.WantAllow, Node: node})
 	}
 	for _, m := range c.members {
-		if !slices.ContainsFunc(s.hosts, func(h *host) bool { return h.node == m.Node() }) {
+		if gone(m.Node()) {
 			s.removeMember(c, m)
 		}
 	}

@@ -2,10 +2,12 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
 	"quorate.dev/quorate/pkg/recovery/resetplan"
+	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
 // history is what has been done to a server since an operator last started it. Only the checks read it.
@@ -16,6 +18,9 @@ type history struct {
 	nodeDeleted bool
 	// in is the cluster in which that happened.
 	in *etcd
+	// restarting is its member, from restartingSince, when it was told to restart, until it is back.
+	restarting      quorum.ID
+	restartingSince time.Time
 }
 
 // A data dir that has belonged to a cluster never founds another.
@@ -87,6 +92,38 @@ func (s *server) checkChange(c *etcd, step quorum.Step) {
 func (s *server) checkQuorumKept(c *etcd, step quorum.Step) {
 	_, ok := s.majority(c)
 	s.require(ok, "the step %q has cost cluster %s its quorum", step, c.id)
+}
+
+// Two voters never restart at once for upgrades, rotations or catching up. One that stays away for minutes has failed.
+func (s *server) checkRestartsAlone() {
+	if s.member == nil {
+		return
+	}
+	c := s.member.cluster
+	voters := c.members.Voters()
+	if _, votes := voters.ByID(s.member.id); !votes {
+		return
+	}
+	for _, h := range s.hosts {
+		_, votes := voters.ByID(h.restarting)
+		failed := s.now.Sub(h.restartingSince) > restart.StuckAfter-restart.TurnTime
+		s.require(h == s.host || !votes || failed, "%s and %s are told to restart at once", h.node, s.node)
+	}
+	s.restarting, s.restartingSince = s.member.id, s.now
+}
+
+// Of three voters or more, one is picked to restart only while a majority runs without it.
+func (w *world) checkMajorityStays(c *etcd, node string) {
+	voters := c.members.Voters()
+	own, votes := voters.OfNode(node)
+	if !votes || len(voters) < 3 {
+		return
+	}
+	if h := w.hostOf(c, own.ID); h != nil && h.server.stopping { // a further order changes nothing
+		return
+	}
+	running := voters.Without(own.ID).Filter(func(m quorum.Member) bool { return w.hostOf(c, m.ID) != nil })
+	w.require(len(running) >= quorum.Majority(len(voters)), "the restart of %s would cost cluster %s its quorum", node, c.id)
 }
 
 // The entry of a running server goes with its Node, or it would halt upgrades.

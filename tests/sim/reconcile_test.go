@@ -8,6 +8,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
+	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
 // The heartbeat's thresholds, as an operator could set them.
@@ -24,6 +25,8 @@ type leadership struct {
 	// latest is the view of its last reconcile, from latestAt.
 	latest   quorum.View
 	latestAt time.Time
+	// declared is what it has last read of EtcdCluster, or nil.
+	declared *quorum.Declaration
 }
 
 // leaderOf returns the server that leads a cluster with a quorum, after an election if one is needed.
@@ -70,14 +73,16 @@ func (s *server) lead() time.Duration {
 	}
 	if c.specOf != c.id { // a reset pauses a spec that may be from another time
 		s.commit(c, func(next *contents) {
-			next.spec.Paused = next.spec.Paused || (next.specOf != 0 && next.spec.Size != 0)
+			next.spec.Paused = next.spec.Paused || (next.specOf != 0 && (next.spec.Size != 0 || next.version != ""))
 			next.specOf = c.id
+			next.turns.Upgrade, next.turns.UpgradeRevision = restart.Upgrade{Cluster: c.id}, int64(s.next())
 		})
 	}
 	// The Kubernetes API may be slow, or away.
 	if s.chance(80) {
 		s.showOnNodes(c)
 		s.sweep(c)
+		s.wake(partRollOut)
 	}
 	s.reconcile(c)
 	return time.Second
@@ -105,9 +110,7 @@ func (s *server) reconcile(c *etcd, requests ...quorum.Request) (verdicts []quor
 
 func (s *server) observe(c *etcd, requests []quorum.Request) quorum.View {
 	v := quorum.View{Cluster: c.id, Leader: s.member.id, Members: s.probe(c), Ledger: c.ledger, Requests: requests, Nodes: c.nodes, NodesKnown: true}
-	if c.specOf == c.id {
-		v.Declared = &c.spec
-	}
+	v.Declared = c.declared
 	found := quorum.Findings{Now: s.now, Servers: len(s.list(c).Current()), SteadyAfter: steadyAfter}
 	for _, m := range v.Members {
 		i := slices.IndexFunc(s.hosts, func(h *host) bool { return h.node == m.Node() })

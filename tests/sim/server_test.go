@@ -26,6 +26,9 @@ const (
 	partEntry
 	partLead
 	partGossip
+	partRollOut
+	partCatchUp
+	partOrders
 	parts
 )
 
@@ -37,7 +40,10 @@ type server struct {
 	*host
 	started time.Time
 	due     [parts]time.Time
-	booted  bool
+	// rest is the work that a part has left for its next turn, and pause what follows that work.
+	rest   [parts]func()
+	pause  [parts]time.Duration
+	booted bool
 
 	peers            epoch.Memory
 	checked, serving bool
@@ -52,6 +58,8 @@ type server struct {
 
 	ownNode              registry.OwnNode
 	registered, nodeMade bool
+
+	restarts
 }
 
 // start is an operator's start, or the init system's after a crash.
@@ -62,7 +70,7 @@ func (h *host) start() {
 }
 
 func (h *host) launch() {
-	h.server, h.failure = &server{host: h, started: h.now}, nil
+	h.server, h.failure = &server{host: h, started: h.now, restarts: restarts{running: h.disk.program}}, nil
 	for part := range parts {
 		h.server.due[part] = h.now.Add(never)
 	}
@@ -106,13 +114,25 @@ func (s *server) wake(parts ...int) {
 func (h *host) turn(part int) {
 	s := h.server
 	s.due[part] = h.now.Add(never)
-	pause := time.Second // if another host crashes in a call from this one
-	h.survive(func() {
-		pause = [parts]func(*server) time.Duration{
-			(*server).boot, (*server).keepMember, (*server).track, (*server).compareEpochs, (*server).announce,
-			(*server).keepEntry, (*server).lead, (*server).gossip,
-		}[part](s)
-	})
+	if rest := s.rest[part]; rest != nil {
+		s.rest[part] = nil
+		h.survive(rest)
+	} else {
+		s.pause[part] = time.Second // if another host crashes in a call from this one
+		h.survive(func() {
+			s.pause[part] = [parts]func(*server) time.Duration{
+				(*server).boot, (*server).keepMember, (*server).track, (*server).compareEpochs, (*server).announce,
+				(*server).keepEntry, (*server).lead, (*server).gossip, (*server).rollOut, (*server).catchUp, (*server).takeOrders,
+			}[part](s)
+		})
+	}
+	if h.server == s && !s.stopping && s.takesCalls() {
+		h.restarting = 0
+	}
+	pause := s.pause[part]
+	if s.rest[part] != nil {
+		pause = 0
+	}
 	if at := h.now.Add(pause + h.latency()); at.Before(s.due[part]) {
 		s.due[part] = at
 	}
@@ -134,6 +154,8 @@ func (s *server) boot() time.Duration {
 			return 500 * time.Millisecond
 		}
 		s.establish(own, via.disk.keys, via.list(via.quorum()))
+		s.disk.program.digest = via.disk.program.digest
+		s.running = s.disk.program
 	default:
 		s.must(s.store().Started(stored.Settings))
 	}
@@ -149,7 +171,7 @@ func (s *server) boot() time.Duration {
 		StaysOut: stored.StayOut, WasVoter: stored.SelfRestart && stored.StayOut == "", Nonce: s.random.Uint32(),
 	}, s.memberDisk())
 	s.must(s.store().EndStayOut())
-	s.wake(partMember, partEpoch, partAnnounce, partEntry, partLead)
+	s.wake(partMember, partEpoch, partAnnounce, partEntry, partLead, partCatchUp)
 	return never
 }
 
@@ -293,7 +315,7 @@ func (s *server) learn(others ...model.Migration) {
 }
 
 func (s *server) self() model.Server {
-	return model.Server{Node: s.node, ID: s.disk.id, URL: s.url, API: s.node, Member: s.plan.Status.Name}
+	return model.Server{Node: s.node, ID: s.disk.id, URL: s.url, API: s.node, Member: s.plan.Status.Name, Version: s.running.version}
 }
 
 // keepEntry keeps the server's entry in the registry, and registers its Node once.

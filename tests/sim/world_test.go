@@ -17,6 +17,8 @@ type world struct {
 	clusters []*etcd
 	backups  []backup
 	move     move
+	// lastRestart is when an upgrade or a rotation last began to restart a server.
+	lastRestart time.Time
 	// serial makes IDs, names and keys unique.
 	serial uint64
 	steps  int
@@ -95,6 +97,11 @@ func (w *world) latency() time.Duration {
 		return time.Duration(w.random.IntN(800)) * time.Millisecond
 	}
 	return time.Duration(1+w.random.IntN(10)) * time.Millisecond
+}
+
+// upTo returns a time below a limit.
+func (w *world) upTo(limit time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(limit)))
 }
 
 // at returns the server that answers at a URL, if from can reach it and has the same keys.
