@@ -153,7 +153,7 @@ func (in *inputs) explain(err error) error {
 		commands = append(commands, fmt.Sprintf("`kubectl -n %s annotate %s %s-`", namespace, strings.Join(in.written[namespace], " "), AnnotationAuthors))
 	}
 	return forbiddenError{fmt.Errorf("%.900s; Helm has only the rights that all authors %q share; grant the right, or check what they wrote and make it yours with %s",
-		err, in.authors.usernames(), strings.Join(commands, " and "))}
+		err.Error(), in.authors.usernames(), strings.Join(commands, " and "))}
 }
 
 // checkPolicy fails unless the API server records authors. The policy takes this annotation back, even from an administrator.

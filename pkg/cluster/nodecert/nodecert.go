@@ -1,4 +1,4 @@
-// Package nodecertcert issues a node's certificates on a server, and stores them on the node.
+// Package nodecert issues a node's certificates on a server, and stores them on the node.
 package nodecert
 
 import (

@@ -130,7 +130,7 @@ func (v View) overdue() (Member, bool) {
 func (v View) checkReplacement(m Member) *Refusal {
 	staying := v.staying().Without(m.ID)
 	if !v.automatic() || m.Learner || !m.Dependable() || len(staying.Voters()) >= v.Ledger.Size || v.checkDifference() != nil {
-		return nil
+		return nil //nolint:nilerr // no standby may join while the contents differ, so there is none to wait for
 	}
 	var next string
 	if learner, ok := staying.Find(func(m Member) bool { return m.Learner }); ok {

@@ -30,7 +30,7 @@ func OnDeletion(ctx context.Context, table string, deleted func()) error {
 	for {
 		switch messages, _, err := socket.Receive(); {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // closing the socket has caused it
+			return nil // closing the socket has caused it
 		case errors.Is(err, unix.ENOBUFS), slices.ContainsFunc(messages, isDeletion): // the first means that messages were lost
 			deleted()
 		case err != nil:
