@@ -81,7 +81,8 @@ func TestStoredDataStillOpens(t *testing.T) {
 				require.Equal(t, "write", s.GetKey(t, "last"))
 				require.Equal(t, "whole", s.Quorate(t, "kubectl", "get", "secret/kept", "-o", "go-template={{base64decode .data.k}}"))
 				if release.Name() == "v0.1" {
-					require.Empty(t, s.GetKey(t, "/quorate/addons"))
+					harness.Eventually(t, "it enforces the policies that it gets from now on", s.Exits(0, status, "network-policy"))
+					require.Contains(t, s.GetKey(t, "/quorate/addons"), `"enabled":["network-policy"]`, "and begins no other add-on")
 				} else {
 					harness.Eventually(t, "its add-ons run", s.Shows("apiservice/v1beta1.metrics.k8s.io", "{.status.conditions}", "Passed"))
 				}
