@@ -69,6 +69,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         apis:
           list-mode: lax
@@ -84,6 +85,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         pki:
           list-mode: lax
@@ -97,6 +99,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         etcd:
           list-mode: lax
@@ -109,6 +112,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         kube:
           list-mode: lax
@@ -120,6 +124,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         cluster:
           list-mode: lax
@@ -130,6 +135,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         membership:
           list-mode: lax
@@ -139,6 +145,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         backup:
           list-mode: lax
@@ -148,6 +155,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         addons:
           list-mode: lax
@@ -157,6 +165,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/backup
             - pkg: quorate.dev/quorate/pkg/rollout
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         rollout:
           list-mode: lax
@@ -165,6 +174,7 @@ linters:
             - pkg: quorate.dev/quorate/pkg/backup
             - pkg: quorate.dev/quorate/pkg/addons
             - pkg: quorate.dev/quorate/pkg/recovery
+            - pkg: quorate.dev/quorate/pkg/availability
             - pkg: quorate.dev/quorate/pkg/daemon
         recovery:
           list-mode: lax
@@ -172,6 +182,17 @@ linters:
           deny:
             - pkg: quorate.dev/quorate/pkg/membership
             - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/availability
+            - pkg: quorate.dev/quorate/pkg/daemon
+        availability:
+          list-mode: lax
+          files: ["${base-path}/pkg/availability/**"]
+          deny:
+            - pkg: quorate.dev/quorate/pkg/membership
+            - pkg: quorate.dev/quorate/pkg/backup
+            - pkg: quorate.dev/quorate/pkg/addons
+            - pkg: quorate.dev/quorate/pkg/rollout
+            - pkg: quorate.dev/quorate/pkg/recovery
             - pkg: quorate.dev/quorate/pkg/daemon
         # Strict: whatever is not listed, and so all I/O, is refused.
         pure-membership:

@@ -31,6 +31,8 @@ type Server struct {
 	Retired bool `json:"retired,omitempty"`
 	// Metrics is set if its API server, should it run one, can answer the metrics API.
 	Metrics bool `json:"metrics,omitempty"`
+	// Failover is set if it watches hosts, and checks the fences of writes.
+	Failover bool `json:"failover,omitempty"`
 	// Secrets says how it writes those.
 	Secrets SecretsState `json:"secrets,omitzero"`
 }
@@ -86,6 +88,12 @@ func (s Roster) Reached() release.Versions {
 		all = append(all, e.Versions())
 	}
 	return release.Lowest(all...)
+}
+
+// AllFailOver reports whether every server watches hosts and checks fences. What rests on either waits for that.
+func (s Roster) AllFailOver() bool {
+	current := s.Current()
+	return len(current) > 0 && !slices.ContainsFunc(current, func(e Server) bool { return !e.Failover })
 }
 
 // Equal reports whether two lists are the same.

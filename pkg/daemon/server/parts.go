@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"quorate.dev/quorate/pkg/addons"
+	"quorate.dev/quorate/pkg/availability/liveness"
 	"quorate.dev/quorate/pkg/backup/snapshots"
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/base/watched"
@@ -48,6 +49,8 @@ type parts struct {
 	// metricsSocket is where the API server reaches the metrics API.
 	metricsSocket *proxy.Socket
 
+	// verdict names the servers and hosts that have stopped answering.
+	verdict watched.Value[liveness.Verdict]
 	// registered is set once etcd holds this server's entry and the cluster's sealed secrets.
 	registered watched.Value[bool]
 	stopping   atomic.Bool
@@ -101,6 +104,7 @@ func (p *parts) wire(ctx context.Context) error {
 	}
 	p.wireAddress()
 	p.wireKeys()
+	p.wireAvailability()
 	p.wireChildren()
 	p.wireListeners()
 	p.add(feature{tier: controllersTier, run: loops{p.notify}})

@@ -122,7 +122,7 @@ func inspect(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (h *
 	}
 	h.self = model.Server{
 		Node: cfg.Name, ID: claim.ID, URL: httpsURL(h.plane.HostIP(), cfg.ServerPort),
-		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial,
+		Version: own.Quorate, Kubernetes: own.Kubernetes, Etcd: own.Etcd, OnTrial: running.Trial, Failover: true,
 	}
 	if !cfg.Disable.APIServer {
 		h.self.API = netip.AddrPortFrom(h.plane.HostIP(), cfg.APIPort).String()
