@@ -92,9 +92,13 @@ func (e *Etcd) handle(_ any, client grpc.ServerStream) error {
 	if len(md.Get(directHeader)) > 0 {
 		return ErrElsewhere
 	}
+	conditions := takeConditions(md)
 	ctx := Direct(metadata.NewOutgoingContext(client.Context(), md))
 	c := &call{client: client, method: method}
 	if err := client.RecvMsg(&c.first); err != nil {
+		return err
+	}
+	if err := c.guard(conditions); err != nil {
 		return err
 	}
 	deadline := time.Now().Add(voterTimeout)
@@ -117,6 +121,8 @@ type call struct {
 	client grpc.ServerStream
 	method string
 	first  frame
+	// restore, if set, turns the member's reply into the one that the client expects.
+	restore func(frame) (frame, error)
 }
 
 // try runs the call on one voter. again is set if that voter did not execute it, or if it is a read.
@@ -148,6 +154,11 @@ func (c *call) try(ctx context.Context, up Upstream) (again bool, err error) {
 			return !replied && c.method == pb.KV_Range_FullMethodName, errSilent
 		case err != nil:
 			return !replied && !endless && errors.Is(err, ErrElsewhere), err
+		}
+		if c.restore != nil {
+			if reply, err = c.restore(reply); err != nil {
+				return false, err
+			}
 		}
 		if err := c.client.SendMsg(&reply); err != nil {
 			return false, err
