@@ -27,6 +27,14 @@ const (
 	ReasonNotAnEtcdNode   = "NotAnEtcdNode"
 )
 
+// The taint of a host that has fallen silent, and the reasons of the Events about it.
+const (
+	TaintSilent        = "quorate.dev/silent"
+	ReasonHostSilent   = "HostSilent"
+	ReasonPodsReplaced = "PodsReplaced"
+	ReasonHostBack     = "HostBack"
+)
+
 // A server's ports.
 const (
 	APIPort    uint16 = 6443

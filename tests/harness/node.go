@@ -82,6 +82,14 @@ func IsReady(n *corev1.Node) error {
 	return Expect(c != nil && c.Status == corev1.ConditionTrue, "Ready is %v", c)
 }
 
+// Tainted checks whether a Node has a taint with this key.
+func Tainted(key string, want bool) NodeCheck {
+	return func(n *corev1.Node) error {
+		has := slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+		return Expect(has == want, "the taints are %v", n.Spec.Taints)
+	}
+}
+
 // HasFinalizer is a NodeCheck that deletion waits for the member's removal.
 func HasFinalizer(n *corev1.Node) error {
 	return Expect(slices.Contains(n.Finalizers, Finalizer), "the finalizers are %v", n.Finalizers)

@@ -17,7 +17,7 @@ import (
 // On runs a shell script in a host's network namespace.
 func (n *Network) On(t *testing.T, s *harness.Server, script string, args ...string) {
 	t.Helper()
-	Run(t, `pid=$1; shift; nsenter -t "$pid" -n sh -ec "$@"`, append([]string{n.pids[s], script, "sh"}, args...)...)
+	Run(t, `pid=$1; shift; nsenter -t "$pid" -n sh -ec "$@"`, append([]string{n.hosts[s].pid(), script, "sh"}, args...)...)
 }
 
 // AddSubnet gives the test and the hosts so far an address in one more subnet, and returns a free one.
@@ -35,20 +35,13 @@ func (n *Network) AddSubnet(t *testing.T, subnet netip.Prefix) netip.Addr {
 	return ip.Next()
 }
 
-// CutOff takes a host off the network, without its link going down.
-func (n *Network) CutOff(t *testing.T, s *harness.Server) (mend func()) {
-	t.Helper()
-	Run(t, `ip link set "$1" nomaster`, n.links[s])
-	return func() { Run(t, `ip link set "$1" master "$2"`, n.links[s], n.bridge) }
-}
-
 // Has reports whether a host's kernel has an address.
 func (n *Network) Has(s *harness.Server, ip netip.Addr) bool {
 	file, entry := "fib_trie", "|-- "+ip.String()+"\n"
 	if ip.Is6() {
 		file, entry = "if_inet6", hex.EncodeToString(ip.AsSlice())
 	}
-	data, _ := os.ReadFile("/proc/" + n.pids[s] + "/net/" + file)
+	data, _ := os.ReadFile("/proc/" + n.hosts[s].pid() + "/net/" + file)
 	return strings.Contains(string(data), entry)
 }
 

@@ -1,11 +1,7 @@
 package lab
 
 import (
-	"bufio"
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
@@ -14,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -33,15 +28,26 @@ type Network struct {
 	mac    net.HardwareAddr
 	bits   int
 	links  map[*harness.Server]string
-	// pids holds a process in each host's namespaces.
-	pids map[*harness.Server]string
+	hosts  map[*harness.Server]*host
 }
+
+// A host is what outlasts a power cut, and the process that holds its namespaces in between.
+type host struct {
+	mac net.HardwareAddr
+	// group is a cgroup that holds all its processes.
+	group string
+	// enterCgroups goes before a command, and boot is the one that makes the namespaces.
+	enterCgroups, boot []string
+	holder             atomic.Pointer[exec.Cmd]
+}
+
+func (h *host) pid() string { return strconv.Itoa(h.holder.Load().Process.Pid) }
 
 // NewNetwork returns a network without hosts, for IPv4 or IPv6.
 func NewNetwork(t *testing.T, ipv6 bool) *Network {
 	t.Helper()
 	number := networks.Add(1)
-	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), mac: bridgeMAC(number), links: map[*harness.Server]string{}, pids: map[*harness.Server]string{}}
+	n := &Network{IP: netip.AddrFrom4([4]byte{198, 18, byte(number), 1}), bits: 24, bridge: fmt.Sprint("lab", number), mac: bridgeMAC(number), links: map[*harness.Server]string{}, hosts: map[*harness.Server]*host{}}
 	if ipv6 {
 		n.IP, n.bits = netip.MustParseAddr(fmt.Sprintf("fd00:1ab:%d::1", number)), 64
 	}
@@ -80,7 +86,8 @@ ip link set lo up
 func (n *Network) Add(t *testing.T, role harness.Role) *harness.Server {
 	t.Helper()
 	s := n.Cluster.Add(t, role)
-	id := fmt.Sprint("host", hosts.Add(1))
+	number := hosts.Add(1)
+	id := fmt.Sprint("host", number)
 
 	// As in a container, the host sees a cgroup of its own as the root.
 	var join, mount strings.Builder
@@ -97,30 +104,17 @@ func (n *Network) Add(t *testing.T, role harness.Role) *harness.Server {
 		}
 		fmt.Fprintf(&mount, "mkdir -p %[1]s; mount -t %[2]s -o rw,%[3]s cgroup %[1]s\n", h.mountPoint, h.fsType, options)
 	}
-	enterCgroups := []string{"sh", "-ec", join.String() + `exec "$@"`, "sh"}
-
-	holder := exec.Command("sh", append(enterCgroups[1:], "unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup",
-		"sh", "-ec", hostSetup+mount.String()+"mount --make-rshared /; echo up; exec sleep infinity", "sh", filepath.Join(filepath.Dir(s.DataDir), "disk"))...)
-	holder.Stderr = os.Stderr
-	stdout, err := holder.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, holder.Start())
-	t.Cleanup(func() {
-		if s.Running() {
-			s.Kill(t)
-		}
-		killAll(t, groups[0])
-		_ = holder.Wait()
-	})
-	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	require.Equal(t, "up\n", line, "the host could not be set up")
-
-	pid := strconv.Itoa(holder.Process.Pid)
-	Run(t, `ip link add "$1" type veth peer name eth0 netns "$2"; ip link set "$1" master "$3" up
-		nsenter -t "$2" -n sh -ec 'echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad; ip addr add "$0" dev eth0; ip link set eth0 up' "$4"`,
-		id, pid, n.bridge, netip.PrefixFrom(s.IP, n.bits).String())
-	n.links[s], n.pids[s] = id, pid
-	s.Enter = append(enterCgroups, "nsenter", "-t", pid, "--net", "--mount", "--uts", "--ipc", "--cgroup", "--")
+	h := &host{
+		mac: net.HardwareAddr{2, 0, 0, 1, byte(number >> 8), byte(number)}, group: groups[0],
+		enterCgroups: []string{"sh", "-ec", join.String() + `exec "$@"`, "sh"},
+		boot: []string{
+			"unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup",
+			"sh", "-ec", hostSetup + mount.String() + "mount --make-rshared /; echo up; exec sleep infinity", "sh", filepath.Join(filepath.Dir(s.DataDir), "disk"),
+		},
+	}
+	n.links[s], n.hosts[s] = id, h
+	t.Cleanup(func() { n.end(t, s) })
+	n.PowerOn(t, s)
 	return s
 }
 
@@ -149,25 +143,4 @@ func makeCgroup(t *testing.T, h hierarchy, group string) {
 	if h.fsType == "cgroup2" {
 		Run(t, `for c in $(cat "$1/cgroup.controllers"); do echo "+$c" >"$1/cgroup.subtree_control"; done`, filepath.Dir(group))
 	}
-}
-
-// killAll ends the processes in a host's cgroups, its Pods' included.
-func killAll(t *testing.T, group string) {
-	t.Helper()
-	harness.Eventually(t, "the host is empty", func(context.Context) error {
-		left := 0
-		err := filepath.WalkDir(group, func(path string, e fs.DirEntry, err error) error {
-			if err == nil && e.Name() == "cgroup.procs" {
-				procs, _ := os.ReadFile(path)
-				for _, field := range strings.Fields(string(procs)) {
-					if pid, _ := strconv.Atoi(field); pid > 1 {
-						_ = syscall.Kill(pid, syscall.SIGKILL)
-						left++
-					}
-				}
-			}
-			return err
-		})
-		return errors.Join(err, harness.Expect(left == 0, "%d processes", left))
-	})
 }

@@ -5,6 +5,10 @@
 //	app fill         writes to /data at up to 100 MiB a second, without end, and goes on when the disk is full
 //	app grab         allocates all the room of /data at once, again and again
 //	app URL... loop  asks for the URLs again and again, without waiting for the answers
+//	app ask TARGET...    asks each target 20 times, and fails at the first error
+//	app probe TARGET...  asks each target 20 times a second, and prints "UNIXNANOS TARGET ok" or the error in place of ok
+//
+// A target is an http URL, "api" for the kubernetes Service, or "dns" for the cluster's DNS.
 package main
 
 import (
@@ -23,6 +27,10 @@ func main() {
 		serve()
 	case args[0] == "fill", args[0] == "grab":
 		fill(args[0] == "grab")
+	case args[0] == "ask":
+		askAll(args[1:])
+	case args[0] == "probe":
+		probe(args[1:])
 	case args[len(args)-1] == "loop":
 		for ; ; time.Sleep(50 * time.Millisecond) {
 			for _, url := range args[:len(args)-1] {
