@@ -62,7 +62,7 @@ func waitRunning(t *testing.T, api *harness.Server, selector string, want int) (
 		byNode = map[string]corev1.Pod{}
 		var others []string
 		for _, pod := range list.Items {
-			if s := pod.Status.ContainerStatuses; len(s) > 0 && s[0].Ready && pod.Status.PodIP != "" {
+			if s := pod.Status.ContainerStatuses; len(s) > 0 && s[0].Ready && pod.Status.PodIP != "" && pod.DeletionTimestamp == nil {
 				byNode[pod.Spec.NodeName] = pod
 			} else {
 				others = append(others, fmt.Sprintf("%s on %q: %v %v", pod.Name, pod.Spec.NodeName, pod.Status.Conditions, s))
