@@ -116,6 +116,10 @@ var crashes = []action{
 		w.kill(s)
 		return true
 	}),
+	on("cut the power", func(w *world, s *harness.Server) bool { return isWhole(w, s) && w.impaired[s] == nil }, func(w *world, s *harness.Server) bool {
+		w.powerOff(s)
+		return true
+	}),
 	on("kill a child", func(w *world, s *harness.Server) bool { return w.awake(s) && len(s.Children()) > 0 }, func(_ *world, s *harness.Server) bool {
 		return slices.ContainsFunc(s.Children(), func(c harness.Child) bool { return c.Name == harness.APIServer && c.Kill() == nil })
 	}),

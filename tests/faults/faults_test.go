@@ -38,7 +38,7 @@ func (w *world) total() (n int) {
 // rarest returns how often the rarest kind of action has happened.
 func (w *world) rarest() int {
 	least := math.MaxInt
-	for _, a := range slices.Concat(mistakes, losses, silentLosses, impairments, operations, rotations, fullDisk, outages, crashes, disasters) {
+	for _, a := range slices.Concat(deadHost, mistakes, losses, silentLosses, impairments, operations, rotations, fullDisk, outages, crashes, disasters) {
 		least = min(least, w.counts[a.kind])
 	}
 	return least
@@ -66,6 +66,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	require.NoError(t, err)
 	t.Logf("SEED=%d", seed)
 	w := newWorld(t, seed, slices.Repeat([]harness.Role{harness.EtcdAndAPI}, 5)...)
+	w.addWorkers()
 	defer func() {
 		t.Logf("SEED=%d played %d actions", seed, w.total())
 		for _, kind := range slices.Sorted(maps.Keys(w.counts)) {
@@ -76,6 +77,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	began := time.Now()
 	for round := int(seed % 4); w.total() < actions || w.rarest() < actions/150 || time.Since(began) < duration; round++ {
 		require.NoError(t, w.play(func() {
+			w.deal(deadHost)
 			w.deal(mistakes[round%2:][:1])
 			// Operations need a quorum, and so come before the worst as well as amid it.
 			// A quorum can spare only so many data dirs, so the kinds of loss take turns.

@@ -112,6 +112,7 @@ func (w *world) converged(ctx context.Context, nodeless map[*harness.Server]time
 	}
 	members := w.judge.latest(time.Now().Add(-time.Second))
 	err := harness.Expect(len(members) == cmp.Or(w.size, len(w.Servers)) && len(leases.Items) == len(members), "size %d, %d Leases and the members %v", w.size, len(leases.Items), members)
+	err = errors.Join(err, w.noTaintIsLeft(nodes.Items))
 	for _, s := range w.Servers {
 		status, body, getErr := s.Get(ctx, "/readyz")
 		ready := getErr == nil && status == http.StatusOK

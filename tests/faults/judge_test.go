@@ -22,6 +22,8 @@ type history struct {
 	// ailing is set once it has been down, frozen or cut off, and lost once its data is.
 	ailing, lost bool
 	restarted    bool
+	// silent is set once its host has been without power.
+	silent bool
 	// out is set once an operator's request is all that explains its removal.
 	out bool
 }

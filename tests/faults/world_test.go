@@ -37,6 +37,8 @@ type world struct {
 	// former lists the tokens that were rotated out, and rotating is the next one, if a rotation has begun.
 	former   []string
 	rotating string
+	// off holds the hosts without power.
+	off map[*harness.Server]bool
 
 	// The rest describes the present round.
 	paused, cut, full, damaged map[*harness.Server]bool
@@ -53,7 +55,7 @@ type world struct {
 func newWorld(t *testing.T, seed uint64, roles ...harness.Role) *world {
 	w := &world{
 		t: t, Network: lab.NewNetwork(t, false), random: rand.New(rand.NewPCG(seed, 0)),
-		kube: map[*harness.Server]*kubernetes.Clientset{}, counts: map[string]int{},
+		kube: map[*harness.Server]*kubernetes.Clientset{}, counts: map[string]int{}, off: map[*harness.Server]bool{},
 	}
 	w.UseFailpoints(t)
 	w.Flags = []string{
@@ -130,6 +132,10 @@ func (w *world) ask(call func(context.Context, *kubernetes.Clientset) error) err
 func (w *world) launch(s *harness.Server) {
 	w.judge.note(s, func(h *history) { h.restarted, h.ailing = true, true })
 	delete(w.down, s)
+	if w.off[s] {
+		w.PowerOn(w.t, s)
+		delete(w.off, s)
+	}
 	s.Launch(w.t)
 }
 
