@@ -5,4 +5,4 @@
 source "$(dirname "$0")/env.sh"
 
 go build -ldflags '-s -w' -o "$1/etcd" go.etcd.io/etcd/server/v3
-go build -ldflags '-s -w' -o "$1/" k8s.io/kubernetes/cmd/kube-{apiserver,controller-manager,scheduler}
+go build -ldflags '-s -w' -o "$1/" k8s.io/kubernetes/cmd/{kube-{apiserver,controller-manager,scheduler,proxy},kubelet}

@@ -107,6 +107,9 @@ soak) ACTIONS=${ACTIONS:-500} RUN=TestPromises in_lab -timeout 0 ./tests/faults 
 fuzz) fuzz ;;
 bench)
 	scripts/stock.sh bin/stock # here, as the lab has no route out
+	export QUORATE_RELEASED_BIN=$PWD/bin/released/quorate
+	released=$(scripts/released.sh)
+	OUT=$QUORATE_RELEASED_BIN "$released/scripts/build.sh"
 	((EUID != 0)) || scripts/tools.sh keepalived >/dev/null
 	in_lab -timeout 0 -tags bench -v ./tests/bench
 	;;

@@ -42,25 +42,43 @@ var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provid
 
 // replace stops a quorate cluster, and starts a stock one in its place.
 func replace(t *testing.T, cluster *harness.Cluster) *stock {
-	bin, err := filepath.Abs(stockPrograms)
-	require.NoError(t, err)
-	s := &stock{t, bin, cluster.Servers, map[string][]string{}, map[string]*exec.Cmd{}}
+	s := newStock(t, cluster.Servers)
 	for _, host := range cluster.Servers {
 		for _, child := range host.Children() {
-			args := strings.Split(strings.TrimSuffix(harness.ReadFile(t, fmt.Sprintf("/proc/%d/cmdline", child.PID)), "\x00"), "\x00")
-			s.flags[child.Name+host.Name] = slices.DeleteFunc(args[1:], tuning.MatchString)
+			s.flags[child.Name+host.Name] = slices.DeleteFunc(procList(t, child, "cmdline")[1:], tuning.MatchString)
 		}
 		host.Kill(t)
 	}
-	t.Cleanup(s.stop)
 	s.start()
 	return s
 }
 
+func newStock(t *testing.T, servers []*harness.Server) *stock {
+	bin, err := filepath.Abs(stockPrograms)
+	require.NoError(t, err)
+	s := &stock{t, bin, servers, map[string][]string{}, map[string]*exec.Cmd{}}
+	t.Cleanup(s.stop)
+	return s
+}
+
+// procList reads a child's cmdline or environ.
+func procList(t *testing.T, child harness.Child, file string) []string {
+	return strings.Split(strings.TrimSuffix(harness.ReadFile(t, fmt.Sprintf("/proc/%d/%s", child.PID, file)), "\x00"), "\x00")
+}
+
 func (s *stock) run(program string, host *harness.Server, args ...string) {
-	argv := slices.Concat(host.Enter, []string{filepath.Join(s.bin, program)}, args)
+	s.runFile(filepath.Join(s.bin, program), host, []string{"PATH=" + os.Getenv("PATH")}, args)
+}
+
+// runFile starts a program, with its log beside those of the host's quorate.
+func (s *stock) runFile(path string, host *harness.Server, env, args []string) {
+	program := filepath.Base(path)
+	log, err := os.OpenFile(filepath.Join(filepath.Dir(host.Config), "stock-"+program+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	require.NoError(s.t, err)
+	defer func() { _ = log.Close() }()
+	argv := slices.Concat(host.Enter, []string{path}, args)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env, cmd.SysProcAttr = []string{"PATH=" + os.Getenv("PATH")}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr = env, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(s.t, cmd.Start())
 	s.running[program+host.Name] = cmd
 }

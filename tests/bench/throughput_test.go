@@ -4,12 +4,14 @@ package bench
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/kubernetes"
 
 	"quorate.dev/quorate/tests/harness"
@@ -28,10 +30,16 @@ type contender struct {
 	rate, p99, apiCPU, storeCPU samples
 }
 
+var contenderRoles = []harness.Role{harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly}
+
 func newContender(t *testing.T, asStock bool, flags ...string) *contender {
 	cluster := harness.New(t)
 	cluster.Flags = flags
-	cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+	cluster.Grow(t, contenderRoles...)
+	return contend(t, cluster, asStock)
+}
+
+func contend(t *testing.T, cluster *harness.Cluster, asStock bool) *contender {
 	a := cluster.Servers[0]
 	c := &contender{kube: a.Kube(t), api: family(a.PID())[1:]}
 	for _, s := range cluster.Servers {
@@ -80,16 +88,46 @@ func cpuTime(t *testing.T, pids []int) (total time.Duration) {
 	return total
 }
 
-func TestWriteThroughput(t *testing.T) {
-	own, bare, base := newContender(t, false), newContender(t, false, "--etcd-snapshot-delta-period=0"), newContender(t, true)
-	// In short turns, so that a slow spell of the machine hits all three.
-	all := []*contender{own, bare, base}
+// takeTurns keeps the turns short, so that a slow spell of the machine hits all.
+func takeTurns(t *testing.T, all ...*contender) {
 	for i := range manyTrials * len(all) {
 		all[(i+i/len(all))%len(all)].trial(t)
 	}
+}
+
+func TestWriteThroughput(t *testing.T) {
+	own, bare, base := newContender(t, false), newContender(t, false, "--etcd-snapshot-delta-period=0"), newContender(t, true)
+	takeTurns(t, own, bare, base)
 	compare(t, "API writes, with deltas on", &own.rate, &base.rate, 0.95)
 	compare(t, "Their 99th percentile", &own.p99, &base.p99, 1.05)
 	report(t, row{what: "CPU for each write: the API server", quorate: own.apiCPU.String(), baseline: base.apiCPU.String()})
 	report(t, row{what: "The same: three servers, against three members", quorate: own.storeCPU.String(), baseline: base.storeCPU.String()})
 	compare(t, "API writes with deltas, against quorate without", &own.rate, &bare.rate, 0.95)
+}
+
+func TestWritesAgainstTheLastRelease(t *testing.T) {
+	start := func(released bool) *contender {
+		cluster := harness.New(t)
+		for _, role := range contenderRoles {
+			s := cluster.Add(t, role)
+			if released {
+				s.Binary = releasedBinary(t)
+			}
+			s.Start(t)
+		}
+		harness.Eventually(t, "the cluster is complete", cluster.Servers[0].SpecIsMet(t))
+		cluster.Servers[0].WaitServing(t)
+		return contend(t, cluster, false)
+	}
+	own, base := start(false), start(true)
+	takeTurns(t, own, base)
+	compare(t, "API writes, against the last release", &own.rate, &base.rate, 0.97)
+	report(t, row{what: "The same: 99th percentile", quorate: own.p99.String(), baseline: base.p99.String()})
+	report(t, row{what: "The same: the three servers' CPU for each write", quorate: own.storeCPU.String(), baseline: base.storeCPU.String()})
+}
+
+func releasedBinary(t *testing.T) string {
+	path := os.Getenv("QUORATE_RELEASED_BIN")
+	require.NotEmpty(t, path, "run this with `make bench`")
+	return path
 }

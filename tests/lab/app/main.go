@@ -1,10 +1,10 @@
 // Command app is the tests' workload.
 //
-//	app              answers HTTP with its host name; /note keeps what ?add= gives in /data, and shows it
-//	app URL          prints what a URL answers
-//	app fill         writes to /data at up to 100 MiB a second, without end, and goes on when the disk is full
-//	app grab         allocates all the room of /data at once, again and again
-//	app URL... loop  asks for the URLs again and again, without waiting for the answers
+//	app                  answers HTTP with its host name; /note keeps what ?add= gives in /data, and shows it
+//	app URL              prints what a URL answers
+//	app fill             writes to /data at up to 100 MiB a second, without end, and goes on when the disk is full
+//	app grab             allocates all the room of /data at once, again and again
+//	app URL... loop      asks for the URLs again and again, without waiting for the answers
 //	app ask TARGET...    asks each target 20 times, and fails at the first error
 //	app probe TARGET...  asks each target 20 times a second, and prints "UNIXNANOS TARGET ok" or the error in place of ok
 //
