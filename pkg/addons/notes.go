@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"quorate.dev/quorate/pkg/addons/netpol"
 	"quorate.dev/quorate/pkg/apis/names"
@@ -25,7 +24,7 @@ func (m *Manager) Describe(ctx context.Context, askAPI bool) (running []config.A
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		if exist, err := m.hasPolicies(ctx); err == nil && exist {
-			nodes, _ := m.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+			nodes := m.Kube.AllNodes()
 			notes = append(notes, v.policyNotes(nodes)...)
 		}
 	}
@@ -80,7 +79,7 @@ func unenforced(nodes []*corev1.Node) (failing map[string]string, silent []strin
 	failing = map[string]string{}
 	for _, node := range nodes {
 		if kube.Condition(node, corev1.NodeReady).Status != corev1.ConditionTrue ||
-			slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.TaintNoAgent }) {
+			kube.HasTaint(node, names.TaintNoAgent) {
 			continue
 		}
 		switch c := kube.Condition(node, netpol.Condition); c.Status {

@@ -14,7 +14,6 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/listing"
@@ -43,7 +42,7 @@ func (g *policyGuard) reconcile(ctx context.Context, v view) error {
 	if !exist && v.neverChosen() {
 		return g.enable(ctx)
 	}
-	nodes, _ := g.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+	nodes := g.Kube.AllNodes()
 	return g.warn(ctx, v.warning(g.openNodes(nodes, exist && v.Runs(config.NetworkPolicy), time.Now())))
 }
 

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 )
 
@@ -102,4 +103,10 @@ func (c *Clients) NodeEvent(name, reason, message string) {
 		ref.UID = node.UID
 	}
 	c.Events.Event(ref, corev1.EventTypeNormal, reason, message)
+}
+
+// AllNodes returns the Nodes in the cache, which must not be changed.
+func (c *Clients) AllNodes() []*corev1.Node {
+	nodes, _ := c.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+	return nodes
 }

@@ -71,25 +71,11 @@ func (g *guard) followOrders(ctx context.Context) {
 }
 
 func (g *guard) tell(ctx context.Context, o orders) error {
-	node, err := g.Kube.CoreV1().Nodes().Get(ctx, g.Node, metav1.GetOptions{})
+	taint, _, err := kube.SetTaint(ctx, g.Kube, g.Node, corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule}, o.taint)
 	if apierrors.IsNotFound(err) && !o.taint {
 		return nil
 	} else if err != nil {
 		return err
-	}
-	isOurs := func(t corev1.Taint) bool { return t.Key == Taint }
-	taint := corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule, TimeAdded: new(metav1.Now())}
-	i := slices.IndexFunc(node.Spec.Taints, isOurs)
-	if i >= 0 && node.Spec.Taints[i].TimeAdded != nil {
-		taint = node.Spec.Taints[i]
-	}
-	if o.taint != (i >= 0) {
-		if node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isOurs); o.taint {
-			node.Spec.Taints = append(node.Spec.Taints, taint)
-		}
-		if _, err := g.Kube.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
-			return err
-		}
 	}
 	for _, pod := range o.pods {
 		err = errors.Join(err, g.evict(ctx, pod, taint.TimeAdded.Time))

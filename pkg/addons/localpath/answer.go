@@ -10,7 +10,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	helpers "k8s.io/component-helpers/storage/volume"
@@ -88,7 +87,7 @@ func (c *Controller) jobs(all *copies, node string, report Report, refused map[r
 			return class.Name == helpers.GetPersistentVolumeClaimClass(claim)
 		})
 		if i >= 0 && classes[i].Provisioner == Provisioner {
-			nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+			nodes := c.Kube.AllNodes()
 			volume, folder, err := host.Plan(claim, classes[i], nodes, volumes)
 			add(job{Task{Volume: volumeName(claim), Folder: folder}, claim, volume}, err)
 		}

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/watched"
@@ -61,7 +60,7 @@ func (a *API) Scrape(ctx context.Context, credentials *tls.Config) {
 }
 
 func (a *API) scrapeAll(ctx context.Context, client *http.Client) error {
-	nodes, _ := a.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+	nodes := a.Kube.AllNodes()
 	last, next := a.readings.Get(), map[string]reading{}
 	var mu sync.Mutex
 	var scrapes errgroup.Group

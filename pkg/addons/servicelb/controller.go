@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -23,7 +22,7 @@ import (
 )
 
 const (
-	// nodeInterval is how soon a change of a Node counts, or a failed write is tried again.
+	// nodeInterval is how soon a Node's new labels or addresses count, or a failed write is tried again.
 	nodeInterval = 2 * time.Second
 	// eventInterval repeats an Event before the API server forgets it.
 	eventInterval = 30 * time.Minute
@@ -53,9 +52,19 @@ func (c *Controller) Run(ctx context.Context) {
 	if !kube.AwaitSync(ctx, services.Synced, endpoints.Synced, c.Kube.Nodes.Informer().HasSynced) {
 		return
 	}
+	nodes := c.Kube.Nodes.Informer()
+	handler, err := nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(old, now any) {
+		if isReady(old.(*corev1.Node)) != isReady(now.(*corev1.Node)) {
+			wake.Fire()
+		}
+	}})
+	if err != nil { // the informer has stopped
+		return
+	}
+	defer func() { _ = nodes.RemoveEventHandler(handler) }()
 	run.Loop{Name: "give LoadBalancer Services their addresses", Every: nodeInterval, Wake: wake.Fired}.Run(ctx, func(ctx context.Context) error {
-		defer watched.Pause(ctx, 100*time.Millisecond, nil)        // so that a burst of changes takes one step
-		nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+		defer watched.Pause(ctx, 100*time.Millisecond, nil) // so that a burst of changes takes one step
+		nodes := c.Kube.AllNodes()
 		return c.reconcile(ctx, View{Services: services.All(), Nodes: nodes, Endpoints: endpoints.All(), Reserved: Reserved(c.Servers())})
 	})
 }

@@ -202,7 +202,7 @@ func (v View) nodesFor(s *corev1.Service) []*corev1.Node {
 	pool := s.Labels[LabelPool]
 	nodes := slices.DeleteFunc(slices.Clone(v.Nodes), func(n *corev1.Node) bool {
 		return metav1.HasLabel(n.ObjectMeta, corev1.LabelNodeExcludeBalancers) ||
-			slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.TaintNoAgent }) ||
+			kube.HasTaint(n, names.TaintNoAgent) ||
 			picked && n.Labels[LabelEnable] != "true" || pool != "" && n.Labels[LabelPool] != pool
 	})
 	// Nodes that only fail to reach the API still forward, so they are better than none.
@@ -213,7 +213,7 @@ func (v View) nodesFor(s *corev1.Service) []*corev1.Node {
 }
 
 func isReady(n *corev1.Node) bool {
-	return kube.Condition(n, corev1.NodeReady).Status == corev1.ConditionTrue
+	return kube.Condition(n, corev1.NodeReady).Status == corev1.ConditionTrue && !kube.HasTaint(n, names.TaintSilent)
 }
 
 // nodesWithEndpoint counts a Pod that is ending but still serves, as kube-proxy does.

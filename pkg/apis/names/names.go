@@ -28,6 +28,9 @@ const Finalizer = "wrangler.cattle.io/managed-etcd-controller"
 // TaintNoAgent marks the Node of a server that runs no Pods.
 const TaintNoAgent = "quorate.dev/no-agent"
 
+// TaintSilent marks a Node whose host has fallen silent. Its value says how much has been moved.
+const TaintSilent = "quorate.dev/silent"
+
 // ConditionMemberRemoved is the Node condition that answers a removal request.
 const ConditionMemberRemoved = "EtcdMemberRemoved"
 

@@ -4,111 +4,119 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net"
-	"net/netip"
-	"os"
+	"slices"
 	"syscall"
 	"time"
 
 	"quorate.dev/quorate/pkg/base/watched"
 )
 
-// State is what the probes of one host say.
+// State is what the probes of one address say. Hosts exchange its numbers.
 type State int
 
 // The states.
 const (
-	// Unheard is a host that has never answered. It may only be behind a firewall.
+	// Unheard has never answered. It may only be behind a firewall.
 	Unheard State = iota
 	Answering
-	// Silent is a host that has answered, and no longer does.
+	// Silent has answered and no longer does, or refuses connections.
 	Silent
 )
 
 const (
-	// Interval is the usual time between two probes of a host that answers.
-	Interval = 250 * time.Millisecond
-	// step is the time between two probes of a host that is late.
-	step = 50 * time.Millisecond
-	// minLost probes in a row must go unanswered, and more on a link that is slow.
+	// minLost probes in a row must go unanswered, and more after answers have come late.
 	minLost = 10
 	// lateFactor is how many times later than the latest recent answer one may come.
 	lateFactor = 4
 	// lateDecay, applied at each answer, halves the memory of a late one in about a minute.
 	lateDecay = 0.997
-	// probeTimeout is when the kernel would send its second packet. A new probe does that sooner.
-	probeTimeout = time.Second
+	// timeoutSteps bounds one probe.
+	timeoutSteps = 20
 )
 
-// Watch probes an address until ctx ends, and calls tell with each new state. interval returns the time between
-// two probes while all is well. A host on a quick link is Silent half a second after the first probe that it misses.
-func Watch(ctx context.Context, address netip.AddrPort, interval func() time.Duration, tell func(State)) {
-	watch(ctx, func(ctx context.Context) error { return Probe(ctx, address) }, interval, tell)
+// ownFailures keep a probe from leaving this host, and so say nothing of the other.
+var ownFailures = []error{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOBUFS, syscall.EADDRNOTAVAIL}
+
+// A Watcher probes one address again and again.
+type Watcher struct {
+	// Probe returns nil for an answer. After ECONNREFUSED the address is Silent at once.
+	Probe func(context.Context) error
+	// Interval returns the time between two probes while all is well, and Step is that while an answer is late.
+	Interval func() time.Duration
+	Step     time.Duration
 }
 
-func watch(ctx context.Context, probe func(context.Context) error, interval func() time.Duration, tell func(State)) {
+// Run calls tell with each new state, until ctx ends.
+func (w Watcher) Run(ctx context.Context, tell func(State)) {
 	var late time.Duration
-	for state := Unheard; ctx.Err() == nil; {
-		patience := minLost + int(lateFactor*late/step)
-		if state != Answering {
-			patience = 1
-		}
+	for state := Unheard; ; {
 		began, next := time.Now(), state
-		switch answered := await(ctx, probe, patience, max(step, late), state != Answering); {
-		case ctx.Err() != nil:
+		if state == Answering {
+			next = w.insist(ctx, late)
+		} else {
+			next = after(state, w.probe(ctx))
+		}
+		if ctx.Err() != nil {
 			return
-		case answered:
-			next, late = Answering, max(min(time.Since(began), probeTimeout), time.Duration(float64(late)*lateDecay))
-		case state == Answering:
-			next = Silent
+		}
+		if next == Answering {
+			late = max(min(time.Since(began), timeoutSteps*w.Step), time.Duration(float64(late)*lateDecay))
 		}
 		if next != state {
 			state = next
 			tell(state)
 		}
-		watched.Pause(ctx, interval()*9/10+rand.N(interval()/5), nil) // apart from the other hosts' probes
+		interval := w.Interval()
+		watched.Pause(ctx, interval*9/10+rand.N(interval/5), nil) // apart from the probes of other addresses
 	}
 }
 
-// await sends up to count probes, and reports whether one was answered. It counts probes and reads no clock, so
-// that a pause of this process is not taken for the other host's silence. With linger, it waits for each to end.
-func await(ctx context.Context, probe func(context.Context) error, count int, first time.Duration, linger bool) bool {
+func (w Watcher) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, timeoutSteps*w.Step)
+	defer cancel()
+	return w.Probe(ctx)
+}
+
+// after returns the state that follows from one probe alone.
+func after(state State, err error) State {
+	switch {
+	case err == nil:
+		return Answering
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return Silent
+	}
+	return state
+}
+
+// insist sends probes until one is answered, or too many are not. It counts them and reads no clock,
+// so that a pause of this process is not taken for the other host's silence.
+func (w Watcher) insist(ctx context.Context, late time.Duration) State {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan error, count)
+	left := minLost + int(lateFactor*late/w.Step)
+	results := make(chan error, left)
 	send := func() {
-		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		results <- probe(ctx)
+		left--
+		go func() { results <- w.probe(ctx) }()
 	}
-	if linger {
-		send()
-		return <-results == nil
-	}
-	timer := time.NewTimer(first)
+	timer := time.NewTimer(max(w.Step, late*5/4))
 	defer timer.Stop()
-	go send()
-	for sent := 1; ; {
+	for send(); ; {
 		select {
 		case <-ctx.Done():
-			return false
+			return Answering
 		case err := <-results:
-			if err == nil || isOwnFailure(err) {
-				return true
+			if slices.ContainsFunc(ownFailures, func(own error) bool { return errors.Is(err, own) }) {
+				return Answering
+			} else if state := after(Unheard, err); state != Unheard {
+				return state
 			}
 		case <-timer.C:
-			if sent++; sent > count {
-				return false
+			if left == 0 {
+				return Silent
 			}
-			go send()
-			timer.Reset(step)
+			send()
+			timer.Reset(w.Step)
 		}
 	}
-}
-
-// isOwnFailure reports whether a probe never left this host for lack of files, ports or memory.
-func isOwnFailure(err error) bool {
-	call, ok := errors.AsType[*os.SyscallError](err)
-	_, isNet := errors.AsType[*net.OpError](err)
-	return isNet && ok && (call.Syscall == "socket" || errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS))
 }

@@ -185,6 +185,7 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	}
 	network.Try(func(ctx context.Context) error { return a.follow(ctx, confirmed) })
 	network.Run(a.keepVolumes)
+	network.Try(a.observe)
 	return node.Run(ctx, node.Values{
 		Config: a.cfg, Settings: a.state.Get().Settings, MayRegister: func(context.Context) {}, Notify: a.noteExit,
 		Policies: netpol.OnNode(a.runs(config.NetworkPolicy)),
