@@ -27,7 +27,7 @@ func TestFindsFaultsThatArePutIn(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(filepath.Join(scratch, "overlay.json"), overlay, 0o600))
 
-			cmd := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(scratch, "overlay.json"), "-run", "^TestPromises$", ".")
+			cmd := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(scratch, "overlay.json"), "-failfast", "-run", "^TestPromises", ".")
 			cmd.Env = append(os.Environ(), "SEED=1", "STEPS=30000000")
 			output, err := cmd.CombinedOutput()
 			require.Error(t, err, "the simulation has passed")

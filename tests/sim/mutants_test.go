@@ -17,6 +17,16 @@ var mutants = map[string]struct {
 	edits   []edit
 	finding string
 }{
+	"one observer's opinion moves traffic": {[]edit{
+		{"pkg/availability/liveness/decide.go", "return lost >= minObservers", "return lost >= 1"},
+	}, "which no two hosts have lost"},
+	"a kubelet's Lease does not count": {[]edit{
+		{"pkg/availability/workloads/controller.go", "first || !renewal.Equal(f.renewal)", "first"},
+		{"pkg/availability/workloads/decide.go", "h.Lease.Renewed && h.Lease.Still < ReplaceAfter", "h.State == hostprobe.Answering"},
+	}, "while its kubelet renews"},
+	"Pods are replaced when several hosts fall silent": {[]edit{
+		{"pkg/availability/workloads/decide.go", "case silent > 1:", "case false:"},
+	}, "several hosts fell silent"},
 	"a restore does not ask the servers in its backup": {[]edit{
 		{"pkg/recovery/resetplan/history.go", `h.add(s.Epoch, s.URLs(""))`, `h.add(s.Epoch, nil)`},
 	}, "replaces a cluster that has a quorum"},
