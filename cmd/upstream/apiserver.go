@@ -27,6 +27,7 @@ import (
 	"k8s.io/kubernetes/pkg/controlplane/reconcilers"
 
 	"quorate.dev/quorate/pkg/addons/metricsapi"
+	"quorate.dev/quorate/pkg/availability/roles"
 	"quorate.dev/quorate/pkg/cluster/clustercopy"
 	"quorate.dev/quorate/pkg/kube/controlplane"
 )
@@ -81,6 +82,11 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 	}
 	aggregator := &config.Aggregator.ExtraConfig
 	aggregator.ServiceResolver, aggregator.ProxyTransport = toSocket{aggregator.ServiceResolver}, withSocket(aggregator.ProxyTransport, socket)
+	// The aggregator's filters are the ones that every request passes.
+	usual := config.Aggregator.GenericConfig.BuildHandlerChainFunc
+	config.Aggregator.GenericConfig.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
+		return roles.Fence(api, func(api http.Handler) http.Handler { return usual(api, c) })
+	}
 	completed, err := config.Complete()
 	if err != nil {
 		return err

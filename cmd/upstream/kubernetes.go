@@ -18,18 +18,34 @@ import (
 	kubeletapp "k8s.io/kubernetes/cmd/kubelet/app"
 
 	"quorate.dev/quorate/pkg/addons/metricsapi"
+	"quorate.dev/quorate/pkg/availability/roles"
 )
 
+// hasFlag reports whether a flag is given as a server gives it to its children.
+func hasFlag(name string) bool {
+	return slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "--"+name+"=") })
+}
+
 func apiServer() int {
-	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "--"+metricsapi.SocketFlag+"=") }) {
+	if hasFlag(metricsapi.SocketFlag) {
 		return cli.Run(serversAPIServer())
 	}
 	return cli.Run(apiserverapp.NewAPIServerCommand())
 }
 
-func controllerManager() int { return cli.Run(controllermanagerapp.NewControllerManagerCommand()) }
+func controllerManager() int {
+	if hasFlag(roles.Flag) {
+		return cli.Run(serversControllerManager())
+	}
+	return cli.Run(controllermanagerapp.NewControllerManagerCommand())
+}
 
-func scheduler() int { return cli.Run(schedulerapp.NewSchedulerCommand()) }
+func scheduler() int {
+	if hasFlag(roles.Flag) {
+		return cli.Run(serversScheduler())
+	}
+	return cli.Run(schedulerapp.NewSchedulerCommand())
+}
 
 func kubelet() int { return cli.Run(kubeletapp.NewKubeletCommand(context.Background())) }
 

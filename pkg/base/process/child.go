@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -49,6 +50,8 @@ type Child struct {
 	Grace time.Duration
 	// Notify, if set, is told of each start and exit. It must not block.
 	Notify func(Event)
+	// Attend, if set, accompanies each run.
+	Attend Attendant
 }
 
 // An Event is a change in a child's life.
@@ -91,14 +94,17 @@ func (c Child) Run(ctx context.Context) {
 	var delays backoff
 	for ctx.Err() == nil {
 		started := time.Now()
-		outcome := c.runOnce(ctx)
+		outcome, replaced := c.runOnce(ctx)
 		if ctx.Err() != nil {
 			logrus.Infof("Stopped %s", c.Name)
 			return
 		}
-		c.notify(Exited, outcome)
-		delay := delays.next(time.Since(started))
-		logrus.Warnf("%s %s; starting it again in %s", c.Name, outcome, delay)
+		delay := firstDelay
+		if !replaced {
+			c.notify(Exited, outcome)
+			delay = delays.next(time.Since(started))
+			logrus.Warnf("%s %s; starting it again in %s", c.Name, outcome, delay)
+		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(delay):
@@ -106,11 +112,20 @@ func (c Child) Run(ctx context.Context) {
 	}
 }
 
-// runOnce runs the child until it is gone, and says how it ended.
-func (c Child) runOnce(ctx context.Context) (outcome string) {
+// runOnce runs the child until it is gone, and says how it ended. replaced is set if its Attendant ended it.
+func (c Child) runOnce(ctx context.Context) (outcome string, replaced bool) {
 	cmd := c.command()
+	var conn net.Conn
+	if c.Attend != nil {
+		ours, theirs, err := socketPair()
+		if err != nil {
+			return fmt.Sprintf("could not start (%v)", err), false
+		}
+		defer func() { _, _ = ours.Close(), theirs.Close() }()
+		conn, cmd.ExtraFiles = ours, []*os.File{theirs}
+	}
 	if err := cmd.Start(); err != nil {
-		return fmt.Sprintf("could not start (%v)", err)
+		return fmt.Sprintf("could not start (%v)", err), false
 	}
 	logrus.Debugf("Started %s as process %d", c.Name, cmd.Process.Pid)
 	rankChildForOOM(cmd.Process.Pid)
@@ -121,6 +136,10 @@ func (c Child) runOnce(ctx context.Context) (outcome string) {
 		defer close(exited)
 		_ = cmd.Wait() // ProcessState says all that matters
 	}()
+	if c.Attend != nil {
+		replaced = c.Attend.attend(ctx, conn, cmd.Process, exited)
+		return fmt.Sprintf("exited (%s)", cmd.ProcessState), replaced
+	}
 	select {
 	case <-exited:
 	case <-ctx.Done():
@@ -129,7 +148,7 @@ func (c Child) runOnce(ctx context.Context) (outcome string) {
 		}
 		c.stop(cmd.Process, exited)
 	}
-	return fmt.Sprintf("exited (%s)", cmd.ProcessState)
+	return fmt.Sprintf("exited (%s)", cmd.ProcessState), false
 }
 
 func (c Child) command() *exec.Cmd {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -197,4 +198,29 @@ func TestBackoffGrowsToItsCapAndResetsAfterAStableRun(t *testing.T) {
 	}
 	require.Equal(t, maxDelay, b.next(StableRun-time.Second))
 	require.Equal(t, firstDelay, b.next(StableRun))
+}
+
+func TestAChildThatItsAttendantEndsIsReplacedAndOneThatExitsIsCounted(t *testing.T) {
+	child := shell(`read -r order <&3; echo "$order" >&3; [ "$order" = stay ] && exec sleep 600`)
+	orders, answers, events := make(chan string, 2), make(chan string, 2), make(chan EventKind, 10)
+	orders <- "stay"
+	orders <- "exit"
+	child.Notify = func(e Event) { events <- e.Kind }
+	child.Attend = func(ctx context.Context, conn net.Conn, _ func()) {
+		if len(orders) > 0 {
+			_, _ = fmt.Fprintln(conn, <-orders)
+			answer, _ := bufio.NewReader(conn).ReadString('\n')
+			if answers <- answer; answer == "stay\n" {
+				return
+			}
+		}
+		<-ctx.Done()
+	}
+	r := start(t, child)
+	require.Eventually(t, func() bool { return len(events) == 4 }, stuckAfter, poll)
+	r.stop()
+	require.Equal(t, []string{"stay\n", "exit\n"}, []string{<-answers, <-answers})
+	for _, want := range []EventKind{Started, Started, Exited, Started, Stopped} {
+		require.Equal(t, want, <-events)
+	}
 }

@@ -28,8 +28,9 @@ type Program struct {
 	// Extra holds the operator's arguments, which beat Flags.
 	Extra []config.Arg
 	Env   []string
-	// Notify is as for a Child.
+	// Notify and Attend are as for a Child.
 	Notify func(Event)
+	Attend Attendant
 }
 
 // additive are the flags to which an operator's value adds: naming one more
@@ -57,7 +58,7 @@ func (p Program) Args() []string {
 func (p Program) Run(ctx context.Context) {
 	output := logging.Lines(p.Name)
 	defer func() { _ = output.Close() }()
-	Child{Name: p.Name, Path: p.Path, Args: p.Args(), Env: p.Env, Output: output, Grace: programGrace, Notify: p.Notify}.Run(ctx)
+	Child{Name: p.Name, Path: p.Path, Args: p.Args(), Env: p.Env, Output: output, Grace: programGrace, Notify: p.Notify, Attend: p.Attend}.Run(ctx)
 }
 
 // CheckExtra has a program inside this binary parse the operator's arguments,

@@ -4,8 +4,11 @@ import (
 	"context"
 	"maps"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"quorate.dev/quorate/pkg/addons/metricsapi"
 	"quorate.dev/quorate/pkg/addons/netpol"
+	"quorate.dev/quorate/pkg/availability/roles"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster"
@@ -20,10 +23,13 @@ import (
 // wireChildren runs Kubernetes's programs.
 func (p *parts) wireChildren() {
 	for _, program := range p.plane.Programs(p.cluster.SocketURL) {
-		if program.Notify = p.checker.Notify; program.Name == controlplane.APIServer {
+		switch program.Notify = p.checker.Notify; {
+		case program.Name == controlplane.APIServer:
 			p.add(feature{tier: apiTier, try: vitalLoops{p.apiServer(program)}})
-		} else {
-			p.add(feature{tier: controllersTier, run: loops{run.After(&p.balancer.Current, p.isOwnAPI, p.controller(program))}})
+		case program.ElectsItself():
+			p.add(feature{tier: controllersTier, run: loops{p.controller(program.Name, program.Run)}})
+		default: // it stops first, so that another server takes over while this one stops
+			p.add(feature{tier: addressTier, run: loops{p.controller(program.Name, p.inRole(program))}})
 		}
 	}
 	if !p.cfg.Disable.Agent {
@@ -50,12 +56,38 @@ func (p *parts) apiServer(program controlplane.Program) func(context.Context) er
 
 // controller returns a part that runs the scheduler or the controller manager. The latter starts afresh when a
 // copy's hold ends, as it would otherwise wait for up to 17 minutes before it tries to create a Pod again.
-func (p *parts) controller(program controlplane.Program) func(context.Context) {
-	if program.Name != controlplane.ControllerManager {
-		return program.Run
+func (p *parts) controller(name string, program func(context.Context)) func(context.Context) {
+	return run.After(&p.balancer.Current, p.isOwnAPI, func(ctx context.Context) {
+		if name != controlplane.ControllerManager {
+			program(ctx)
+			return
+		}
+		p.copyHold().Follow(ctx, func(ctx context.Context, _ bool) { program(ctx) })
+	})
+}
+
+// inRole returns a part that runs the scheduler or the controller manager, and holds the election for it.
+func (p *parts) inRole(program controlplane.Program) func(context.Context) {
+	c := p.cluster
+	elected := roles.New(roles.Values{
+		Name: program.Name, Node: p.cfg.Name, Etcd: c.Etcd, Records: &c.Records, Known: c.Known, HasQuorum: p.hasQuorum,
+		Leases: p.kube.CoordinationV1().Leases(metav1.NamespaceSystem), Events: p.kube.Events,
+		Verdict: &p.verdict, API: &p.balancer.Current, IsOwnAPI: p.isOwnAPI,
+	}).Elect(program.Program)
+	if !p.cfg.Disable.APIServer {
+		return elected.Run
 	}
+	// The child may call any server's API, and one of an earlier release refuses requests that name a holder.
+	allCheck := func() (bool, <-chan struct{}) { return c.Known().AllFailOver(), nil }
 	return func(ctx context.Context) {
-		p.copyHold().Follow(ctx, func(ctx context.Context, _ bool) { program.Run(ctx) })
+		_ = run.Follow(ctx, allCheck, func(ctx context.Context, all bool) error { // a program returns no error
+			if all {
+				elected.Run(ctx)
+			} else {
+				program.Run(ctx)
+			}
+			return nil
+		})
 	}
 }
 

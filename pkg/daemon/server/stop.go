@@ -26,6 +26,7 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 	if fenced {
 		t[apiTier].Kill()
 		t[controllersTier].Kill()
+		t[addressTier].Kill()
 	}
 	t[addressTier].Stop()
 	if !fenced {

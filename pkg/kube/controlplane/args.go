@@ -43,6 +43,23 @@ func (c ControlPlane) HasEgressSelector() bool {
 	return byName(c.cfg.Args.APIServer)["egress-selector-config-file"] != ""
 }
 
+// ElectsItself reports whether the operator's arguments say how the controller manager or the scheduler
+// holds its election, or which API server it calls. Its server must then leave the election to it.
+func (p Program) ElectsItself() bool {
+	for name, value := range byName(p.Extra) {
+		switch {
+		case strings.HasPrefix(name, "leader-"), name == "enable-leader-migration":
+			return true
+		case name == "config", name == "kubeconfig", name == "master": // the scheduler's config names its kubeconfig
+			return true
+		}
+		if name == "feature-gates" && (strings.Contains(value, "CoordinatedLeaderElection") || strings.Contains(value, "AllBeta")) {
+			return true
+		}
+	}
+	return false
+}
+
 // excludedBy returns the names in f that cannot go with an operator's flag.
 func excludedBy(name, value string, f flags) (names []string) {
 	patterns := excludes[name]

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,5 +59,17 @@ func TestArgumentsThatWouldCrashAProgram(t *testing.T) {
 		"--cluster-cidr 10.42.0.0/16,fd00::/56 KCM:node-cidr-mask-size=24": "two IP families",
 	} {
 		t.Run(args, func(t *testing.T) { require.ErrorContains(t, planeWith(t, args).CheckArgs(), want) })
+	}
+}
+
+func TestArgumentsThatLeaveTheElectionToTheProgram(t *testing.T) {
+	for args, want := range map[string]bool{
+		"": false, "KCM:node-monitor-period=1s KCM:feature-gates=A=true": false,
+		"KCM:leader-elect=false": true, "KCM:leader_elect_lease_duration=30s": true, "KCM:enable-leader-migration=true": true,
+		"KCM:kubeconfig=plain": true, "KCM:feature-gates=CoordinatedLeaderElection=true": true, "--kube-scheduler-arg=config=plain": true,
+	} {
+		t.Run(args, func(t *testing.T) {
+			require.Equal(t, want, slices.ContainsFunc(planeWith(t, args).Programs(""), Program.ElectsItself))
+		})
 	}
 }
