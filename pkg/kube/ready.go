@@ -20,6 +20,23 @@ func ReadyCheck(config *rest.Config) (func(ctx context.Context, address string) 
 	}, err
 }
 
+// AliveCheck returns a function that asks the API server at an address whether its process runs. Any answer will do.
+// The question waits neither for etcd nor in a queue.
+func AliveCheck(config *rest.Config) (func(ctx context.Context, address string) error, error) {
+	client, err := rest.HTTPClientFor(config)
+	return func(ctx context.Context, address string) error {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/livez?exclude=etcd", nil)
+		if err != nil {
+			return err
+		}
+		resp, err := client.Do(req)
+		if err != nil {
+			return err
+		}
+		return resp.Body.Close()
+	}, err
+}
+
 // EncryptionCheck returns a function that asks the API server at an address whether it goes by a
 // file's contents as its encryption-provider-config. Only its metrics say, by the hash of that file.
 func EncryptionCheck(config *rest.Config) (func(ctx context.Context, address string, file []byte) (bool, error), error) {

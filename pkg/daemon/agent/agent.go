@@ -165,7 +165,12 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 		return err
 	}
 	logrus.Infof("Starting quorate %s as agent %s on %s, with data in %s", version.Quorate, a.cfg.Name, a.cfg.IP(), a.dir)
-	check, err := kube.ReadyCheck(kube.AnyConfig(a.dir.NodeCA(datadir.ServerCA), a.dir.NodeCert(datadir.KubeletClient)))
+	rest := kube.AnyConfig(a.dir.NodeCA(datadir.ServerCA), a.dir.NodeCert(datadir.KubeletClient))
+	check, err := kube.ReadyCheck(rest)
+	if err != nil {
+		return err
+	}
+	alive, err := kube.AliveCheck(rest)
 	if err != nil {
 		return err
 	}
@@ -173,7 +178,7 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 	if err != nil {
 		return err
 	}
-	balancer := proxy.NewBalancer("", a.apiServers, check)
+	balancer := proxy.NewBalancer("", a.apiServers, check, alive)
 	a.balancer = balancer
 	network.Run(balancer.Run)
 	network.Run(func(ctx context.Context) { balancer.Serve(ctx, l) })

@@ -28,7 +28,11 @@ func (p *parts) wireCluster(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.balancer = proxy.NewBalancer(p.self.API, func() []string { return c.Seen.Get().APIServers() }, check)
+	alive, err := kube.AliveCheck(rest)
+	if err != nil {
+		return err
+	}
+	p.balancer = proxy.NewBalancer(p.self.API, func() []string { return c.Seen.Get().APIServers() }, check, alive)
 	if p.encryption, err = p.newEncryption(rest); err != nil {
 		return err
 	}

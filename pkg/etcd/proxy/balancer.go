@@ -5,10 +5,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"quorate.dev/quorate/pkg/base/hostprobe"
 	"quorate.dev/quorate/pkg/base/watched"
 )
 
@@ -16,43 +19,60 @@ const (
 	checkInterval = 2 * time.Second
 	searchPause   = 200 * time.Millisecond
 	checkTimeout  = 3 * time.Second
+	// searchStep is the head start of each listed backend over the next, so that hosts spread out as their lists say.
+	searchStep = 50 * time.Millisecond
 )
+
+// A Check asks the backend at an address a question.
+type Check = func(ctx context.Context, address string) error
 
 // Balancer sends TCP connections to one healthy backend, and keeps to it until it fails.
 type Balancer struct {
 	// Current is the backend in use, or "" while none is healthy.
 	Current watched.Value[string]
 
-	preferred string
-	backends  func() []string
-	check     func(ctx context.Context, address string) error
-	wake      watched.Trigger
+	preferred    string
+	backends     func() []string
+	ready, alive Check
+	watchHost    func(context.Context, netip.AddrPort, func() time.Duration, func(hostprobe.State))
+	dial         func(ctx context.Context, network, address string) (net.Conn, error)
+	wake         watched.Trigger
+	// searching is set while the backend in use, if any, is not ready.
+	searching atomic.Bool
 
-	mu    sync.Mutex
-	conns map[*backendConn]struct{}
+	mu       sync.Mutex
+	conns    map[*backendConn]struct{}
+	monitors map[string]*monitor
 }
 
-// NewBalancer returns a balancer over backends. It uses preferred, if that is
-// set, whenever check passes for it.
-func NewBalancer(preferred string, backends func() []string, check func(context.Context, string) error) *Balancer {
-	return &Balancer{preferred: preferred, backends: backends, check: check, wake: watched.NewTrigger(), conns: map[*backendConn]struct{}{}}
+// NewBalancer returns a balancer over backends. It uses preferred, if that is set, whenever ready passes for it.
+// alive must wait for nothing but the backend's own process.
+func NewBalancer(preferred string, backends func() []string, ready, alive Check) *Balancer {
+	return &Balancer{
+		preferred: preferred, backends: backends, ready: ready, alive: alive,
+		watchHost: hostprobe.Watch, dial: new(net.Dialer).DialContext,
+		wake: watched.NewTrigger(), conns: map[*backendConn]struct{}{}, monitors: map[string]*monitor{},
+	}
 }
 
 // Run checks the backends until ctx ends.
 func (b *Balancer) Run(ctx context.Context) {
+	var monitoring sync.WaitGroup
+	defer monitoring.Wait()
 	for {
-		current, failed := b.choose(ctx)
-		if current != b.Current.Get() {
-			b.Current.Set(current)
+		v := b.observe()
+		next := v.plan()
+		if next.use != v.current {
+			b.Current.Set(next.use)
 		}
-		if current != "" {
-			// A frozen backend would hold its watches open and silent. With nowhere
-			// better to go, though, cutting them gains nothing.
-			b.cut(failed)
-		}
-		pause := checkInterval
-		if current == "" || (b.preferred != "" && current != b.preferred) {
+		b.cut(next.cut)
+		b.keepMonitors(ctx, &monitoring, next.monitor)
+		pause, searching := checkInterval, v.health[next.use] != healthy
+		if searching {
 			pause = searchPause
+		}
+		if was := b.searching.Swap(searching); searching && !was {
+			b.recheck(next.monitor...)
 		}
 		if !watched.Pause(ctx, pause, b.wake) {
 			return
@@ -60,31 +80,51 @@ func (b *Balancer) Run(ctx context.Context) {
 	}
 }
 
-func (b *Balancer) choose(ctx context.Context) (healthy string, failed []string) {
-	// One that is no longer listed is about to go, and serves only while no other does.
-	backends, current := b.backends(), b.Current.Get()
-	order := slices.Concat([]string{b.preferred, current}, backends)
-	if current != b.preferred && !slices.Contains(backends, current) {
-		order = slices.Concat([]string{b.preferred}, backends, []string{current})
-		defer func() {
-			if healthy != current {
-				failed = append(failed, current)
-			}
-		}()
+func (b *Balancer) observe() backendView {
+	v := backendView{preferred: b.preferred, current: b.Current.Get(), listed: b.backends(), health: map[string]health{}}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for address, m := range b.monitors {
+		v.health[address] = m.health()
 	}
-	for _, address := range order {
-		if address == "" || slices.Contains(failed, address) {
-			continue
+	for conn := range b.conns {
+		if !slices.Contains(v.connected, conn.address) {
+			v.connected = append(v.connected, conn.address)
 		}
-		checkCtx, cancel := context.WithTimeout(ctx, checkTimeout)
-		err := b.check(checkCtx, address)
-		cancel()
-		if err == nil {
-			return address, failed
-		}
-		failed = append(failed, address)
 	}
-	return "", failed
+	return v
+}
+
+// keepMonitors has these backends checked, and no others.
+func (b *Balancer) keepMonitors(ctx context.Context, running *sync.WaitGroup, addresses []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for address, m := range b.monitors {
+		if !slices.Contains(addresses, address) {
+			m.stop()
+			delete(b.monitors, address)
+		}
+	}
+	var delay time.Duration
+	for _, address := range addresses {
+		if b.monitors[address] == nil {
+			ctx, stop := context.WithCancel(ctx)
+			m := &monitor{owner: b, address: address, delay: delay, stop: stop, wake: watched.NewTrigger()}
+			b.monitors[address], delay = m, delay+searchStep
+			running.Go(func() { m.run(ctx) })
+		}
+	}
+}
+
+// recheck has backends checked now.
+func (b *Balancer) recheck(addresses ...string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, address := range addresses {
+		if m := b.monitors[address]; m != nil {
+			m.wake.Fire()
+		}
+	}
 }
 
 func (b *Balancer) cut(addresses []string) {
@@ -93,6 +133,7 @@ func (b *Balancer) cut(addresses []string) {
 	for conn := range b.conns {
 		if slices.Contains(addresses, conn.address) {
 			_ = conn.Conn.Close()
+			delete(b.conns, conn)
 		}
 	}
 }
@@ -102,19 +143,29 @@ func (b *Balancer) cut(addresses []string) {
 func (b *Balancer) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	dialer := net.Dialer{Timeout: checkTimeout}
 	for {
 		address, changed := b.Current.Watch()
 		if address != "" {
-			if conn, err := dialer.DialContext(ctx, "tcp", address); err == nil {
+			if conn, err := b.dialUntil(ctx, address, changed); err == nil {
 				return b.track(conn, address), nil
 			}
-			b.wake.Fire()
+			b.recheck(address)
 		}
 		if !watched.Pause(ctx, searchPause, changed) {
 			return nil, errors.New("no Kubernetes API server is ready")
 		}
 	}
+}
+
+// dialUntil gives up once another backend is in use, as a dead host would let it wait.
+func (b *Balancer) dialUntil(ctx context.Context, address string, changed <-chan struct{}) (net.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		watched.Pause(ctx, checkTimeout, changed)
+		cancel()
+	}()
+	return b.dial(ctx, "tcp", address)
 }
 
 // Serve passes on the connections that arrive at l, until ctx ends.
@@ -157,6 +208,9 @@ func (b *Balancer) track(conn net.Conn, address string) net.Conn {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.conns[c] = struct{}{}
+	if address != b.Current.Get() {
+		b.wake.Fire()
+	}
 	return c
 }
 
