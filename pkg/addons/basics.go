@@ -45,10 +45,13 @@ func (m *Manager) KeepBasics(ctx context.Context) {
 
 // keepBasics deploys again as soon as an object is missing, and at each interval.
 func (m *Manager) keepBasics(ctx context.Context, wish dnsWish) {
-	var hosts sync.WaitGroup
-	defer hosts.Wait()
+	var keepers sync.WaitGroup
+	defer keepers.Wait()
 	if wish != dnsRemoved {
-		hosts.Go(func() { coredns.KeepHosts(ctx, m.Kube) })
+		keepers.Go(func() { coredns.KeepHosts(ctx, m.Kube) })
+	}
+	if wish == dnsDeployed {
+		keepers.Go(func() { coredns.KeepSpread(ctx, m.dns()) })
 	}
 	dns := func(ctx context.Context) error { return m.reconcileDNS(ctx, wish) }
 	deploy(ctx, dns)

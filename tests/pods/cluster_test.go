@@ -67,7 +67,7 @@ func TestThreeServersAndAnAgentRunPods(t *testing.T) {
 	web := waitRunning(t, a, "app=web", 4)
 
 	harness.Step(t, "Pods, Services and kubectl work", func(t *testing.T) {
-		waitRunning(t, a, "k8s-app=kube-dns", 1)
+		waitRunning(t, a, "k8s-app=kube-dns", 2)
 		requireReachEachOther(t, a, web["d"], web["c"])
 		harness.Eventually(t, "a Service answers to its name", fetches(b, web["d"], "http://web.default.svc.cluster.local", "hello from web-"))
 		harness.Eventually(t, "the NodePort answers", answers("http://"+d.Addr(nodePort)))

@@ -132,13 +132,16 @@ func TestHostsWithAProxyAndAFirewall(t *testing.T) {
 	shell(t, c, "ip addr add "+second+"/24 dev eth0")
 	c.Env = append(c.Env, "PATH="+bin+":"+os.Getenv("PATH"))
 	c.Flags = []string{"--node-external-ip", "203.0.113.7", "--snapshotter", "native", "--pause-image", sandboxImage, "--default-runtime", "other-runc"}
+	c.Flags = append(c.Flags, "--node-taint", "no-sandbox-image=yet:NoSchedule") // or CoreDNS might come first, and pull it
 	c.Start(t)
 	c.Quorate(t, "ctr", "images", "tag", "localhost/quorate/pause:1", sandboxImage)
+	a.WaitNode(t, c.Name, harness.IsReady)
+	a.Quorate(t, "kubectl", "taint", "node", c.Name, "no-sandbox-image-")
 	harness.WriteFile(t, a.Path("server/manifests/web.yaml"), deployment(2))
 	harness.WriteFile(t, a.Path("server/manifests/pod.yaml"), edgePod)
 	web := waitRunning(t, a, "app=web", 2)
 	waitRunning(t, a, "app=edge", 1)
-	waitRunning(t, a, "k8s-app=kube-dns", 1)
+	waitRunning(t, a, "k8s-app=kube-dns", 2)
 	requireAllWorks := func(t *testing.T) {
 		requireReachEachOther(t, a, web["c"], web["a"])
 		harness.Eventually(t, "a Service answers to its name", fetches(a, web["c"], "http://web.default.svc.cluster.local", "hello from web-"))

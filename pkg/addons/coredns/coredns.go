@@ -1,4 +1,4 @@
-// Package coredns is the cluster's DNS: its objects, and a hosts file through which Pods look Nodes up by name.
+// Package coredns is the cluster's DNS: its objects, its number of replicas, and a hosts file through which Pods look Nodes up by name.
 package coredns
 
 import (
@@ -7,8 +7,6 @@ import (
 	"net/netip"
 
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"quorate.dev/quorate/pkg/addons/applier"
 	"quorate.dev/quorate/pkg/kube"
@@ -28,7 +26,7 @@ func Objects(domain string, ips []netip.Addr) string {
 
 // IsReplaced finds an operator's own CoreDNS, which has the same names as those in the set.
 func IsReplaced(ctx context.Context, set applier.Set) (bool, error) {
-	live, _, err := set.Kube.Live(ctx, appsv1.SchemeGroupVersion.WithKind("Deployment"), cache.NewObjectName(metav1.NamespaceSystem, "coredns"))
+	live, _, err := set.Kube.Live(ctx, appsv1.SchemeGroupVersion.WithKind("Deployment"), deploymentName)
 	if err != nil {
 		return false, kube.IgnoreNotFound(err)
 	}

@@ -27,7 +27,10 @@ data:
   Corefile: |
     .:53 {
         errors
-        health
+        health {
+            # A Pod that is told to stop answers until the Nodes have turned to another.
+            lameduck 2s
+        }
         ready
         kubernetes {{.Domain}} in-addr.arpa ip6.arpa {
             pods insecure
@@ -44,7 +47,7 @@ data:
     }
     import /etc/coredns-custom/*.server
 ---
-# It names no replica count, so that scaling it sticks.
+# It names no replica count, so that scaling it sticks. KeepSpread sets one unless someone else has.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
