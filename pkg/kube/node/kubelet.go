@@ -125,6 +125,8 @@ func (n *node) kubeProxy() (process.Program, error) {
 		"proxy-mode": "nftables", "cluster-cidr": process.Join(n.settings.ClusterCIDRs),
 		// As in K3s. In this mode the default is the node IP alone.
 		"nodeport-addresses": "all",
+		// It holds for nftables too. With the default of 1 s, one change of a dead host's endpoints would hold up the next.
+		"iptables-min-sync-period": "200ms",
 	})
 	// Inside a container these belong to the host, and kube-proxy would exit over them.
 	if !writable("/proc/sys/net/netfilter/nf_conntrack_max") {

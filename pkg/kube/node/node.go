@@ -135,7 +135,11 @@ func (n *node) parts(ctx context.Context, rules *firewall.Controller, notify fun
 	parts := []func(context.Context){runKubelet}
 	var makers []func() (process.Program, error)
 	if !n.cfg.Runtime.DisableKubeProxy {
-		makers = append(makers, n.kubeProxyForHost)
+		closer, err := n.connectionCloser()
+		if err != nil {
+			return nil, err
+		}
+		parts, makers = append(parts, closer.Run), append(makers, n.kubeProxyForHost)
 	}
 	if n.settings.Flannel != config.FlannelNone {
 		makers = append(makers, n.flannel)
