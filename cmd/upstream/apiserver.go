@@ -91,7 +91,9 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 	if err != nil {
 		return err
 	}
-	if endpoints := &completed.KubeAPIs.EndpointReconcilerConfig; port != 0 {
+	endpoints := &completed.KubeAPIs.EndpointReconcilerConfig
+	endpoints.Reconciler = &mayHaveLeft{EndpointReconciler: endpoints.Reconciler}
+	if port != 0 {
 		endpoints.Reconciler = onPort{endpoints.Reconciler, int32(port)}
 	}
 	chain, err := apiserverapp.CreateServerChain(completed)

@@ -19,6 +19,8 @@ type Server struct {
 	Cluster quorum.ID `json:"cluster"`
 	// API is the address of its Kubernetes API server, if it runs one.
 	API string `json:"api,omitempty"`
+	// ServiceKey is the key in etcd by which that API server keeps an address in the kubernetes Service. It ends in the address.
+	ServiceKey string `json:"serviceKey,omitempty"`
 	// Member is the name of its latest member.
 	Member string `json:"member,omitempty"`
 	// Version, Kubernetes and Etcd are those of its binary.

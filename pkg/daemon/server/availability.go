@@ -26,4 +26,6 @@ func (p *parts) wireAvailability() {
 	p.add(feature{tier: controllersTier, run: loops{p.onceAPIIsUp(p.whileLeading(pods.Run))}, report: func(_ context.Context, r *health.Report) {
 		r.Notes = append(r.Notes, pods.Notes()...)
 	}})
+
+	p.wireAPIService()
 }

@@ -126,7 +126,7 @@ func inspect(ctx context.Context, cfg *config.Server, claim *datadir.Claim) (h *
 	}
 	if !cfg.Disable.APIServer {
 		h.self.API = netip.AddrPortFrom(h.plane.HostIP(), cfg.APIPort).String()
-		h.self.Metrics = !h.plane.HasEgressSelector()
+		h.self.Metrics, h.self.ServiceKey = !h.plane.HasEgressSelector(), h.plane.ServiceKey()
 	}
 	return h, boot, h.preflight(ctx)
 }

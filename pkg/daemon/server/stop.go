@@ -31,6 +31,7 @@ func (p *parts) stop(ctx context.Context, t tiers) error {
 	t[addressTier].Stop()
 	if !fenced {
 		p.stepDown() // at once, so that membership changes go on elsewhere
+		p.leaveAPIService()
 		if !p.canDrain() {
 			t[apiTier].Kill()
 		}
