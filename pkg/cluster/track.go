@@ -140,7 +140,10 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 	if len(usable) > 0 && t.alive.update(watchedCalls, time.Now()) { // with nowhere to go, a call may as well wait
 		t.Refresh()
 	}
-	t.route(usable)
+	if len(usable) > 0 {
+		t.Proxy.Fence.Note(probes[usable[0].ID].Header)
+	}
+	t.route(usable, own.id)
 	t.Pool.Keep(slices.Concat(members, known.Members))
 
 	seen := Observed{Roster: known, Probes: probes, Serving: len(usable) > 0}
@@ -155,18 +158,20 @@ func (t *tracker) probe(ctx context.Context) (serving bool) {
 }
 
 // route points the proxy at these voters, and moves watches off all others.
-func (t *tracker) route(voters quorum.Members) {
+func (t *tracker) route(voters quorum.Members, own quorum.ID) {
 	var upstreams []proxy.Upstream
 	for _, m := range voters {
 		conn, err := t.Pool.Conn(m)
 		if err != nil {
 			continue
 		}
-		if _, ok := t.routes[conn]; !ok {
+		r, ok := t.routes[conn]
+		if !ok {
 			fit, end := context.WithCancel(context.Background())
-			t.routes[conn] = route{proxy.Upstream{Conn: conn, Fit: fit, Alive: t.alive.of(m.ID)}, end}
+			r = route{proxy.Upstream{Conn: conn, Fit: fit, Alive: t.alive.of(m.ID)}, end}
 		}
-		upstreams = append(upstreams, t.routes[conn].Upstream)
+		r.Remote = m.ID != own
+		t.routes[conn], upstreams = r, append(upstreams, r.Upstream)
 	}
 	t.upstreams.Set(upstreams)
 	for conn, r := range t.routes {

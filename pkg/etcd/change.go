@@ -75,11 +75,9 @@ func (m *Member) raftAttributes(s quorum.Step) etcdmembership.RaftAttributes {
 
 // HoldFor delays new writes until this member learns of a new leader, or for
 // limit. It returns once those under way have finished. A write that is
-// forwarded during a hand-over would vanish, and its client would wait 7 s.
+// forwarded during a hand-over would vanish, and would have to be repeated.
 func (m *Member) HoldFor(ctx context.Context, limit time.Duration) error {
-	limit = min(limit, maxHold)
-	m.gate.expectHandOver(2*m.ElectionTimeout() + limit)
-	m.holdWrites(limit)
+	m.holdWrites(min(limit, maxHold))
 	return m.gate.writes.await(ctx)
 }
 

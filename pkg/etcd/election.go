@@ -5,13 +5,9 @@ import (
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
-
-// lostWriteGrace is how long a write from before an election may take, once the member has caught up with the new leader.
-const lostWriteGrace = 100 * time.Millisecond
 
 // Leadership returns the term of the last entry that the member has applied, and its leader or zero.
 // The term may be older than that leader's, but never newer, because it is read first.
@@ -44,28 +40,17 @@ func (m *Member) Campaign(ctx context.Context, lost quorum.ID, term uint64, earl
 	}) == nil
 }
 
-// endLostWrites fails the writes that went to a leader which has been replaced. etcd would let each wait for 7 s.
-// They cannot be repeated, since a leader that was only frozen may still pass them on.
-func (m *Member) endLostWrites() {
-	for changed := m.LeaderChanged(); ; {
+// followLeaders tells the gate of each new leader, until the member stops.
+func (m *Member) followLeaders() {
+	for {
+		changed := m.LeaderChanged()
+		m.gate.tenure.of(m)
 		select {
 		case <-m.Stopped():
 			return
 		case <-changed:
 		}
-		changed = m.LeaderChanged()
-		if end := m.gate.nextLeader(); end != nil {
-			go m.afterCatchingUp(end)
-		}
 	}
 }
 
-// afterCatchingUp calls do once every write that the new leader took over has been answered.
-func (m *Member) afterCatchingUp(do func()) {
-	err := wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, m.server.Cfg.ReqTimeout(), true, func(ctx context.Context) (bool, error) {
-		return m.CatchUp(ctx) == nil, nil // it fails at each change of leader
-	})
-	if err == nil {
-		time.AfterFunc(lostWriteGrace, do)
-	}
-}
+func (m *Member) votes() bool { return !m.server.IsLearner() }

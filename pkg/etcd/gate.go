@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,8 +18,10 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/fence"
 	"quorate.dev/quorate/pkg/etcd/proxy"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/etcd/revisions"
 )
 
 const (
@@ -34,13 +37,15 @@ const (
 	overfullHeader = "quorate-overfull"
 )
 
-// gate stands before every gRPC call into the member. It holds writes during a
-// hand-over, turns clients away from a member that is leaving, and keeps calls
-// out of one that has stopped, where some would crash the process.
+// gate stands before every gRPC call into the member. It holds writes during a hand-over,
+// repeats those that are lost with a leader, turns clients away from a member that is leaving,
+// and keeps calls out of one that has stopped, where some would crash the process.
 type gate struct {
 	calls, writes tally
 	stopping      func() bool
 	throttle      throttle
+	fence         fence.Fence
+	tenure        tenure
 
 	mu        sync.Mutex
 	present   func() bool
@@ -53,25 +58,24 @@ type gate struct {
 	endWatches context.CancelFunc
 
 	member gated
-	// leader ends when the writes that were sent to the present leader are known to be lost.
-	leader        context.Context
-	endLeader     context.CancelFunc
-	handOverUntil time.Time
 }
 
 // gated is what the gate asks of its member, and only while that is present.
 type gated interface {
 	Leader() quorum.ID
+	LeaderChanged() <-chan struct{}
+	CatchUp(ctx context.Context) error
 	Impaired() bool
 	Durable() uint64
 	Storage() quorum.Storage
+	store() revisions.Store
+	votes() bool
 }
 
 func newGate() *gate {
 	g := &gate{present: func() bool { return false }}
 	g.throttle.limiter = rate.NewLimiter(throttledRate, 2*throttledRate)
 	g.watches, g.endWatches = context.WithCancel(context.Background())
-	g.leader, g.endLeader = context.WithCancel(context.Background())
 	return g
 }
 
@@ -164,57 +168,24 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return nil, errNoRoomForEvents
 	}
 	if write {
-		handle = g.untilLeaderIsLost(handle)
+		return g.write(ctx, req, info, handle)
 	}
-	// A leader that is handing over drops proposals. They never reached the
-	// log, so proposing again is safe, but no client knows that.
+	return patiently(ctx, req, handle)
+}
+
+// patiently repeats a call after the errors that come with a change of leader, and mean that nothing was done.
+// A leader that is handing over drops proposals, and a read fails if the leader changes while it waits.
+func patiently(ctx context.Context, req any, handle grpc.UnaryHandler) (resp any, err error) {
 	for range 100 {
 		resp, err = handle(ctx, req)
-		if err == nil || !strings.HasSuffix(err.Error(), raft.ErrProposalDropped.Error()) || !watched.Pause(ctx, 20*time.Millisecond, nil) {
-			break
+		switch {
+		case errors.Is(err, rpctypes.ErrGRPCLeaderChanged):
+		case err != nil && strings.HasSuffix(err.Error(), raft.ErrProposalDropped.Error()) && watched.Pause(ctx, 20*time.Millisecond, nil):
+		default:
+			return resp, err
 		}
 	}
 	return resp, err
-}
-
-// untilLeaderIsLost ends a write with etcd's own error for one whose outcome is unknown.
-func (g *gate) untilLeaderIsLost(handle grpc.UnaryHandler) grpc.UnaryHandler {
-	return func(ctx context.Context, req any) (any, error) {
-		g.mu.Lock()
-		leader, known := g.leader, g.member.Leader() != 0
-		g.mu.Unlock()
-		if !known { // raft keeps the write for the next one
-			return handle(ctx, req)
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(leader, cancel)()
-		resp, err := handle(ctx, req)
-		if err != nil && leader.Err() != nil {
-			err = rpctypes.ErrGRPCTimeoutDueToLeaderFail
-		}
-		return resp, err
-	}
-}
-
-func (g *gate) expectHandOver(within time.Duration) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.handOverUntil = time.Now().Add(within)
-}
-
-// nextLeader returns what ends the writes that were sent to the last one.
-// That is nil after a hand-over, when a write that is still under way is only slow.
-func (g *gate) nextLeader() (end context.CancelFunc) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if time.Now().Before(g.handOverUntil) {
-		g.handOverUntil = time.Time{}
-		return nil
-	}
-	end = g.endLeader
-	g.leader, g.endLeader = context.WithCancel(context.Background())
-	return end
 }
 
 // status lets probes through to a member that is leaving, whose vote still counts.
@@ -241,7 +212,11 @@ func (g *gate) status(ctx context.Context, req any, handle grpc.UnaryHandler) (a
 	if err := grpc.SetHeader(ctx, header); err != nil {
 		return nil, err
 	}
-	return handle(ctx, req)
+	reply, err := handle(ctx, req)
+	if status, ok := reply.(*pb.StatusResponse); ok && err == nil {
+		g.fence.Note(status.Header)
+	}
+	return reply, err
 }
 
 func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {

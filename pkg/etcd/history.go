@@ -19,7 +19,11 @@ func (m *Member) Revision() int64 { return m.server.KV().Rev() }
 // closes if they have been compacted away. It reads the member's store directly, in
 // bounded memory, and however far behind it begins it does not hold up writes.
 func (m *Member) Watch(from int64) (changes <-chan []*mvccpb.Event, stop func()) {
-	return revisions.Store{KV: m.server.Watchable(), Backend: m.server.Backend, Stopping: m.Stopped()}.Watch(from)
+	return m.store().Watch(from)
+}
+
+func (m *Member) store() revisions.Store {
+	return revisions.Store{KV: m.server.Watchable(), Backend: m.server.Backend, Stopping: m.Stopped()}
 }
 
 // CatchUp waits until the member has applied all that the cluster had committed when it was called.

@@ -78,7 +78,7 @@ func Start(o Options) (*Member, error) {
 	e.Server.GoAttach(func() { m.boundLog(limits, maxLogFiles) })
 	go m.monitor()
 	go m.watchDisk()
-	go m.endLostWrites()
+	go m.followLeaders()
 	return m, nil
 }
 

@@ -72,17 +72,25 @@ func (r *rig) start(o Options) *Member {
 
 // pair returns two voters, of which the first leads.
 func (r *rig) pair() (*Member, *Member) {
-	a, o := r.start(r.options("a")), r.options("b")
-	require.NoError(r, a.Change(r.Context(), quorum.Step{Action: quorum.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}))
+	a := r.start(r.options("a"))
+	return a, r.join(a, "b")
+}
+
+// join adds a voter to the cluster that a leads.
+func (r *rig) join(a *Member, node string) *Member {
+	o := r.options(node)
+	r.until("etcd takes a learner", func() bool {
+		return a.Change(r.Context(), quorum.Step{Action: quorum.AddLearner, Name: o.Name, PeerURL: PeerURL(o.IP)}) == nil
+	})
 	o.Join = a.Listed()
-	_, named := o.Join.OfNode("b")
+	_, named := o.Join.OfNode(node)
 	require.True(r, named, "a learner has its name before it has run")
 	b := r.start(o)
 	r.until("the learner is promoted", func() bool {
 		return a.Change(r.Context(), quorum.Step{Action: quorum.Promote, ID: b.ID()}) == nil
 	})
-	r.until("it knows", func() bool { return len(b.Listed().Voters()) == 2 })
-	return a, b
+	r.until("it knows", func() bool { return len(b.Listed().Voters()) == len(o.Join) })
+	return b
 }
 
 func (r *rig) conn(m *Member) *grpc.ClientConn {
@@ -97,7 +105,12 @@ func (r *rig) proxied(members ...*Member) *grpc.ClientConn {
 	for _, m := range members {
 		list = append(list, proxy.Upstream{Conn: r.conn(m), Fit: r.Context()})
 	}
-	p := &proxy.Etcd{Upstreams: new(watched.Value[[]proxy.Upstream]), Stale: func() {}}
+	return r.serve(&proxy.Etcd{}, list...)
+}
+
+// serve returns a connection to p, which uses these voters.
+func (r *rig) serve(p *proxy.Etcd, list ...proxy.Upstream) *grpc.ClientConn {
+	p.Upstreams, p.Stale = new(watched.Value[[]proxy.Upstream]), func() {}
 	p.Upstreams.Set(list)
 	socket, err := proxy.ListenSocket(r.TempDir() + "/a folder, oddly named/etcd.sock")
 	require.NoError(r, err)

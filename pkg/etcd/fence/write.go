@@ -1,11 +1,16 @@
-// Package fence makes a write to etcd depend on a further condition, so that it can be
-// kept from taking effect after it was sent.
+// Package fence finds out what became of a write to etcd that has got no answer, so that it can be repeated safely.
+//
+// Such a write may still be on its way. So each is sent on the condition that one key, the fence, has not been
+// written since. Once the fence has been raised, the write has either taken effect or never will. All of this
+// is made of ordinary transactions, so it works with members of any release.
 package fence
 
 import (
+	"bytes"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -18,7 +23,7 @@ type Write struct {
 
 // AsWrite reports false for a request that changes no key.
 func AsWrite(request any) (Write, bool) {
-	var op pb.RequestOp
+	op := &pb.RequestOp{}
 	switch r := request.(type) {
 	case *pb.TxnRequest:
 		return Write{r, r}, changesKeys(r.GetSuccess()) || changesKeys(r.GetFailure())
@@ -29,14 +34,39 @@ func AsWrite(request any) (Write, bool) {
 	default:
 		return Write{}, false
 	}
-	return Write{&pb.TxnRequest{Success: []*pb.RequestOp{&op}}, request}, true
+	return Write{&pb.TxnRequest{Success: []*pb.RequestOp{op}}, request}, true
+}
+
+// hasOp looks through ops, and through both branches of the transactions among them.
+func hasOp(ops []*pb.RequestOp, match func(*pb.RequestOp) bool) bool {
+	return slices.ContainsFunc(ops, func(op *pb.RequestOp) bool {
+		nested := op.GetRequestTxn()
+		return match(op) || hasOp(nested.GetSuccess(), match) || hasOp(nested.GetFailure(), match)
+	})
 }
 
 func changesKeys(ops []*pb.RequestOp) bool {
-	return slices.ContainsFunc(ops, func(op *pb.RequestOp) bool {
-		nested := op.GetRequestTxn()
-		return op.GetRequestPut() != nil || op.GetRequestDeleteRange() != nil || changesKeys(nested.GetSuccess()) || changesKeys(nested.GetFailure())
-	})
+	return hasOp(ops, func(op *pb.RequestOp) bool { return op.GetRequestPut() != nil || op.GetRequestDeleteRange() != nil })
+}
+
+// CouldCause reports whether a change may be the work of this write.
+func (w Write) CouldCause(change *mvccpb.Event) bool {
+	causes := func(op *pb.RequestOp) bool {
+		if change.Type == mvccpb.Event_DELETE {
+			return covers(op.GetRequestDeleteRange(), change.Kv.Key)
+		}
+		put := op.GetRequestPut()
+		return put != nil && bytes.Equal(put.Key, change.Kv.Key) && (put.IgnoreValue || bytes.Equal(put.Value, change.Kv.Value))
+	}
+	return hasOp(w.Txn.Success, causes) || hasOp(w.Txn.Failure, causes)
+}
+
+func covers(r *pb.DeleteRangeRequest, key []byte) bool {
+	if len(r.GetRangeEnd()) == 0 {
+		return r != nil && bytes.Equal(r.Key, key)
+	}
+	endless := bytes.Equal(r.RangeEnd, []byte{0})
+	return bytes.Compare(key, r.Key) >= 0 && (endless || bytes.Compare(key, r.RangeEnd) < 0)
 }
 
 // Reply turns the reply to Txn into the reply to the client's request.

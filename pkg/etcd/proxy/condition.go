@@ -7,9 +7,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-
-	"quorate.dev/quorate/pkg/etcd/fence"
 )
 
 // ErrConditionEnded is the answer to a write that was not made, because a key named by [OnlyWhile]
@@ -34,49 +31,4 @@ func takeConditions(md metadata.MD) (conditions []*pb.Compare) {
 	}
 	md.Delete(conditionHeader)
 	return conditions
-}
-
-// decodeWrite reports false for a call that changes no key.
-func decodeWrite(method string, request frame) (_ fence.Write, ok bool, _ error) {
-	var message proto.Message
-	switch method {
-	case pb.KV_Txn_FullMethodName:
-		message = &pb.TxnRequest{}
-	case pb.KV_Put_FullMethodName:
-		message = &pb.PutRequest{}
-	case pb.KV_DeleteRange_FullMethodName:
-		message = &pb.DeleteRangeRequest{}
-	default:
-		return fence.Write{}, false, nil
-	}
-	if err := proto.Unmarshal(request, message); err != nil {
-		return fence.Write{}, false, status.Errorf(codes.InvalidArgument, "the request cannot be read: %v", err)
-	}
-	write, ok := fence.AsWrite(message)
-	return write, ok, nil
-}
-
-// guard makes the call depend on conditions, if it is a write.
-func (c *call) guard(conditions []*pb.Compare) error {
-	if len(conditions) == 0 {
-		return nil
-	}
-	write, ok, err := decodeWrite(c.method, c.first)
-	if !ok {
-		return err
-	}
-	c.method = pb.KV_Txn_FullMethodName
-	c.restore = func(raw frame) (frame, error) {
-		reply := &pb.TxnResponse{}
-		if err := proto.Unmarshal(raw, reply); err != nil {
-			return nil, err
-		}
-		reply, held := fence.Unguard(reply)
-		if !held {
-			return nil, ErrConditionEnded
-		}
-		return proto.Marshal(write.Reply(reply))
-	}
-	c.first, err = proto.Marshal(fence.Guard(write.Txn, conditions...))
-	return err
 }

@@ -12,13 +12,16 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/etcd/fence"
 )
 
 // ErrElsewhere is a member's promise that it did not execute a call. The text
@@ -47,16 +50,20 @@ type Upstream struct {
 	Fit context.Context
 	// Alive, if set, ends when the voter has stopped answering, to end the other calls to it too.
 	Alive context.Context
+	// Remote is set for another server's member, which may fail while this proxy lives on.
+	Remote bool
 }
 
-// Etcd passes etcd's gRPC calls on without decoding them. It picks a voter for
-// each call rather than each connection: a connection cannot be moved without
-// cutting the writes on it, and a write that is cut off may not be repeated.
+// Etcd passes etcd's gRPC calls on, and decodes only the writes that it has to add to.
+// It picks a voter for each call rather than each connection, because a connection
+// cannot be moved without cutting the writes on it.
 type Etcd struct {
 	// Upstreams lists the voters to use, best first.
 	Upstreams *watched.Value[[]Upstream]
 	// Stale is called when that list has proved wrong.
 	Stale func()
+	// Fence guards the writes to remote voters.
+	Fence fence.Fence
 }
 
 // Window is a fixed flow-control window. By default gRPC measures the link to find
@@ -98,14 +105,23 @@ func (e *Etcd) handle(_ any, client grpc.ServerStream) error {
 	if err := client.RecvMsg(&c.first); err != nil {
 		return err
 	}
-	if err := c.guard(conditions); err != nil {
-		return err
-	}
+	return e.withVoter(ctx, func(up Upstream) (again bool, err error) {
+		if up.Remote || len(conditions) > 0 {
+			if write, ok := fence.AsWrite(c.decode()); ok {
+				return e.write(ctx, up, write, conditions, client)
+			}
+		}
+		return c.try(ctx, up)
+	})
+}
+
+// withVoter offers try one voter after another, for as long as it asks for that.
+func (e *Etcd) withVoter(ctx context.Context, try func(Upstream) (again bool, err error)) error {
 	deadline := time.Now().Add(voterTimeout)
 	for {
 		upstreams, changed := e.Upstreams.Watch()
 		for _, up := range upstreams {
-			if again, err := c.try(ctx, up); !again {
+			if again, err := try(up); !again {
 				return err
 			}
 			e.Stale()
@@ -121,8 +137,40 @@ type call struct {
 	client grpc.ServerStream
 	method string
 	first  frame
-	// restore, if set, turns the member's reply into the one that the client expects.
-	restore func(frame) (frame, error)
+}
+
+// decode returns the request of a call that may be a write, and nil for any other. The member will refuse one that cannot be read.
+func (c *call) decode() any {
+	var request proto.Message
+	switch c.method {
+	case pb.KV_Txn_FullMethodName:
+		request = &pb.TxnRequest{}
+	case pb.KV_Put_FullMethodName:
+		request = &pb.PutRequest{}
+	case pb.KV_DeleteRange_FullMethodName:
+		request = &pb.DeleteRangeRequest{}
+	}
+	if request == nil || proto.Unmarshal(c.first, request) != nil {
+		return nil
+	}
+	return request
+}
+
+// reads reports whether the call only reads keys.
+func (c *call) reads() bool {
+	if request := c.decode(); request != nil {
+		_, writes := fence.AsWrite(request)
+		return !writes
+	}
+	return c.method == pb.KV_Range_FullMethodName
+}
+
+// cutOff reports whether a call has lost its member, while its client still waits. Any other error is the member's answer.
+func cutOff(ctx context.Context, err error) bool {
+	if _, answered := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err)); answered {
+		return errors.Is(err, rpctypes.ErrGRPCStopped)
+	}
+	return ctx.Err() == nil && (status.Code(err) == codes.Unavailable || status.Code(err) == codes.Canceled)
 }
 
 // try runs the call on one voter. again is set if that voter did not execute it, or if it is a read.
@@ -151,14 +199,9 @@ func (c *call) try(ctx context.Context, up Upstream) (again bool, err error) {
 		case err != nil && endless && (up.Fit.Err() != nil || status.Code(err) == codes.Canceled):
 			return false, ErrElsewhere // clients resume after this, but give up after Canceled
 		case err != nil && alive.Err() != nil:
-			return !replied && c.method == pb.KV_Range_FullMethodName, errSilent
+			return !replied && c.reads(), errSilent
 		case err != nil:
-			return !replied && !endless && errors.Is(err, ErrElsewhere), err
-		}
-		if c.restore != nil {
-			if reply, err = c.restore(reply); err != nil {
-				return false, err
-			}
+			return !replied && !endless && (errors.Is(err, ErrElsewhere) || (cutOff(ctx, err) && c.reads())), err
 		}
 		if err := c.client.SendMsg(&reply); err != nil {
 			return false, err

@@ -1,6 +1,8 @@
 package revisions
 
 import (
+	"slices"
+
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
@@ -14,6 +16,18 @@ const (
 	pieceRevisions = 500
 	pieceBytes     = 256 << 10
 )
+
+// Lacks reports whether it is certain that no change between two revisions, both included, matches.
+func (s Store) Lacks(from, to int64, match func(*mvccpb.Event) bool) bool {
+	for from <= to {
+		events, _ := s.read(from)
+		if len(events) == 0 || slices.ContainsFunc(events, func(e *mvccpb.Event) bool { return e.Kv.ModRevision <= to && match(e) }) {
+			return false
+		}
+		from = events[len(events)-1].Kv.ModRevision + 1
+	}
+	return true
+}
 
 // read returns the next piece of the history, which is empty if that has been
 // compacted away. Nothing is known if the database is being closed or replaced.
