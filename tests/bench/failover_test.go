@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -58,6 +59,51 @@ func TestLeaderFailure(t *testing.T) {
 		compare(t, "Leader "+kind.name+" under 100 writes/s: longest gap", &own.gap, &stock.gap, kind.factor)
 		report(t, row{"The same: slowest answer", own.slowest.String(), stock.slowest.String(), "at most 1 s", own.slowest.worst() <= 1000})
 		report(t, row{what: "The same: failed writes", quorate: failures(own.writes), baseline: failures(stock.writes)})
+	}
+}
+
+// TestWritesOverLeaderFailures writes through a server with a member, and through one without. TRIALS sets the number of failures.
+func TestWritesOverLeaderFailures(t *testing.T) {
+	cluster := harness.Start(t, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdAndAPI)
+	a, b, survivor := cluster.Three()
+	memberless := cluster.Add(t, harness.NoEtcd)
+	memberless.Start(t)
+	memberless.WaitServing(t)
+	vias, count := []*harness.Server{survivor, memberless}, countOr(100)
+	totals, leaderWasUsed := make([]harness.Findings, len(vias)), 0
+	for i := range count {
+		leader := []*harness.Server{a, b}[i/2%2]
+		leader.MakeLeader(t)
+		if used, err := memberless.ThroughProxy(t.Context()); err == nil && used == leader.Member(t).ID {
+			leaderWasUsed++
+		}
+		fail, repair := leader.Kill, func(t testing.TB) { leader.Start(t) }
+		if i%2 == 1 {
+			fail, repair = leader.Pause, leader.Resume
+		}
+		audits := []*harness.Audit{survivor.StartAudit(t), memberless.StartAudit(t)}
+		for _, step := range []func(testing.TB){fail, repair, func(testing.TB) {}} {
+			for _, audit := range audits {
+				audit.WaitMore(t, 10)
+			}
+			step(t)
+		}
+		timeUntil(t, time.Now(), "it serves again", serves(leader))
+		for j, audit := range audits {
+			found, total := audit.Stop(t), &totals[j]
+			total.Writes, total.Failed, total.Wrong = total.Writes+found.Writes, append(total.Failed, found.Failed...), append(total.Wrong, found.Wrong...)
+		}
+	}
+	for j, what := range []string{
+		fmt.Sprintf("Writes through a survivor over %d leader failures, half kills and half freezes", count),
+		fmt.Sprintf("The same through a server without a member, which was using the leader in %d", leaderWasUsed),
+	} {
+		total := totals[j]
+		for _, err := range slices.Concat(total.Failed, total.Wrong) {
+			t.Log(err)
+		}
+		figure := fmt.Sprintf("%d of %d failed; %d lost or made twice", len(total.Failed), total.Writes, len(total.Wrong))
+		report(t, row{what, figure, "", "none", len(total.Failed)+len(total.Wrong) == 0})
 	}
 }
 

@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"context"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +13,7 @@ import (
 const logCampaign = "campaigns at once"
 
 // No time is measured here. With this election timeout, raft by itself would replace no leader
-// and end no write before the client has given up.
+// before the client has given up.
 func TestALostLeaderIsReplacedWithoutRaftsTimeout(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t)
@@ -21,61 +21,58 @@ func TestALostLeaderIsReplacedWithoutRaftsTimeout(t *testing.T) {
 	cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
 	a, b, c := cluster.Three()
 	campaigns := func() int { return strings.Count(a.Log()+b.Log(), logCampaign) }
-	ridesOut := func(t *testing.T, fault func(testing.TB)) {
+	ridesOut := func(t *testing.T, fault, repair func(testing.TB)) {
 		c.MakeLeader(t)
-		writer, before := a.StartWriter(t, 50), campaigns()
-		writer.WaitMore(t, 100)
-		fault(t)
-		writer.WaitMore(t, 100)
-		writes := writer.Stop()
+		before := campaigns()
+		requireEachWriteOnce(t, a, fault, repair)
 		require.Greater(t, campaigns(), before)
-		for _, w := range writes.Failed() {
-			require.ErrorContains(t, w.Err, "leader", "a write that was lost is told so")
-		}
-		a.RequireStored(t, writes...)
 	}
 
-	harness.Step(t, "killed", func(t *testing.T) {
-		ridesOut(t, c.Kill)
-		c.Start(t)
-	})
+	harness.Step(t, "killed", func(t *testing.T) { ridesOut(t, c.Kill, func(t testing.TB) { c.Start(t) }) })
 	harness.Step(t, "frozen", func(t *testing.T) {
-		ridesOut(t, c.Pause)
-		c.Resume(t)
+		ridesOut(t, c.Pause, c.Resume)
 		harness.Eventually(t, "all is well", c.Exits(0, status))
 	})
 }
 
-func TestCallsToAFrozenMemberAreEnded(t *testing.T) {
+// requireEachWriteOnce writes through via during a fault and its repair, after which a member may pass old writes on.
+func requireEachWriteOnce(t *testing.T, via *harness.Server, fault, repair func(testing.TB)) {
+	t.Helper()
+	audit := via.StartAudit(t)
+	for _, step := range []func(testing.TB){fault, repair} {
+		audit.WaitMore(t, 10)
+		step(t)
+	}
+	audit.WaitMore(t, 10)
+	findings := audit.Stop(t)
+	require.Empty(t, findings.Failed)
+	require.Empty(t, findings.Wrong)
+}
+
+func TestAServerWithoutAMemberOutlivesTheOneThatItUses(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, harness.EtcdOnly, harness.EtcdOnly, harness.EtcdOnly)
+	voters := slices.Clone(cluster.Servers)
 	via := cluster.Add(t, harness.NoEtcd)
 	via.Start(t)
-	etcd := via.Etcd(t)
-	read, err := etcd.Get(t.Context(), "key")
-	require.NoError(t, err)
-	var used *harness.Server
-	for _, s := range cluster.Except(via) {
-		if s.Member(t).ID == read.Header.MemberId {
-			used = s
-		}
-	}
-	cluster.Except(used)[0].MakeLeader(t)
-
-	used.Pause(t)
-	defer used.Resume(t)
-	ctx, cancel := context.WithTimeout(t.Context(), harness.Deadline)
-	defer cancel()
-	written := make(chan error, 1)
-	go func() {
-		_, err := etcd.Put(ctx, "key", "value")
-		written <- err
-	}()
-	_, err = etcd.Get(ctx, "key")
-	require.NoError(t, err, "a read is repeated on another member")
-	// The write succeeds only if the proxy had noticed before it was sent.
-	if err := <-written; err != nil {
-		require.ErrorContains(t, err, "has stopped answering", "it waited for the connection to time out")
-	}
 	via.WaitServing(t)
+	used := func(t *testing.T) (used, other *harness.Server) {
+		harness.WaitVoters(t, voters...)
+		id, err := via.ThroughProxy(t.Context())
+		require.NoError(t, err)
+		i := slices.IndexFunc(voters, func(s *harness.Server) bool { return s.Member(t).ID == id })
+		require.NotEqual(t, -1, i)
+		return voters[i], voters[(i+1)%len(voters)]
+	}
+
+	harness.Step(t, "a follower is frozen", func(t *testing.T) {
+		s, other := used(t)
+		other.MakeLeader(t)
+		requireEachWriteOnce(t, via, s.Pause, s.Resume)
+	})
+	harness.Step(t, "the leader is killed", func(t *testing.T) {
+		s, _ := used(t)
+		s.MakeLeader(t)
+		requireEachWriteOnce(t, via, s.Kill, func(t testing.TB) { s.Start(t) })
+	})
 }
