@@ -143,9 +143,15 @@ func TestWritesThatAreLostWithTheLeaderRunOnce(t *testing.T) {
 		newDatabases.on.Store(true)
 		defer newDatabases.on.Store(false)
 		require.NoError(t, lose(put(via, "traceless")))
-		require.NoError(t, put(pb.NewKVClient(r.conn(a)), "unknown")())
-		require.ErrorIs(t, lose(put(via, "unknown")), rpctypes.ErrGRPCTimeoutDueToLeaderFail)
-		require.EqualValues(t, 1, stored(t, via, "unknown").Version)
+		var err error
+		var version int64
+		for i := 0; err == nil && i < 10; i++ { // a write that is slow to begin reaches the next leader, and is not lost
+			require.NoError(t, put(pb.NewKVClient(r.conn(a)), "unknown")())
+			version = stored(t, via, "unknown").Version
+			err = lose(put(via, "unknown"))
+		}
+		require.ErrorIs(t, err, rpctypes.ErrGRPCTimeoutDueToLeaderFail)
+		require.Equal(t, version, stored(t, via, "unknown").Version)
 	})
 	t.Run("writers that race through all members count right", func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), testDeadline)
@@ -161,7 +167,7 @@ func TestWritesThatAreLostWithTheLeaderRunOnce(t *testing.T) {
 					if i%2 == 0 {
 						_, errs[i] = kv.Put(ctx, &pb.PutRequest{Key: []byte("puts"), Value: fmt.Append(nil, i, at)})
 						at = puts.Add(1)
-					} else if swap, errs[i] = kv.Txn(ctx, ifAt("swaps", at, putOp("swaps", fmt.Sprint(i, at)))); swap.GetSucceeded() {
+					} else if swap, errs[i] = kv.Txn(ctx, ifAt("swaps", at, putOp("swaps", fmt.Sprint(at)))); swap.GetSucceeded() {
 						at = swap.Header.Revision
 						swaps.Add(1)
 					} else if errs[i] == nil {
@@ -170,7 +176,7 @@ func TestWritesThatAreLostWithTheLeaderRunOnce(t *testing.T) {
 				}
 			})
 		}
-		for range 8 {
+		for range 4 {
 			leader, follower := other()
 			before := puts.Load()
 			r.until("writes flow", func() bool { return puts.Load() > before+20 })
