@@ -94,11 +94,12 @@ var events = map[string]func(h *host, n int){
 	"retire": withQuorum(func(s *server, c *etcd, n int) {
 		s.order(c, quorum.Request{Want: quorum.WantRetire, Node: s.hosts[n%len(s.hosts)].node})
 	}),
-	"upgrade":         withQuorum((*server).setVersion),
-	"rotate":          withQuorum((*server).beginRotation),
-	"miss a rotation": (*host).missRotation,
-	"hand over":       withQuorum(func(s *server, c *etcd, _ int) { c.leadership = leadership{leader: s} }),
-	"back up":         withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
+	"upgrade":            withQuorum((*server).setVersion),
+	"upgrade, hand over": withQuorum((*server).handOverAtOrder),
+	"rotate":             withQuorum((*server).beginRotation),
+	"miss a rotation":    (*host).missRotation,
+	"hand over":          withQuorum(func(s *server, c *etcd, _ int) { c.leadership = leadership{leader: s} }),
+	"back up":            withQuorum(func(s *server, c *etcd, _ int) { s.backUp(c) }),
 
 	"reset":             func(h *host, n int) { _ = h.reset(n%2 == 0); h.start() },
 	"stop all, reset":   func(h *host, n int) { h.loseQuorum(n); _ = h.reset(n%2 == 0); h.start() },

@@ -49,6 +49,9 @@ var mutants = map[string]struct {
 	"a rotation restarts a voter that the majority needs": {[]edit{
 		{"pkg/rollout/restart/stop.go", "if up >= majority ||", "if up >= majority-1 ||"},
 	}, "would cost cluster .* its quorum"},
+	"a new leader overlooks the last leader's order": {[]edit{
+		{"pkg/rollout/restart/order.go", "early(a.Ordered, b.Ordered),", ""},
+	}, "are told to restart at once"},
 	"a turn never ends": {[]edit{
 		{"pkg/rollout/restart/turn.go", "turn.age < TurnTime ||", "true ||"},
 	}, "does not converge"},

@@ -93,9 +93,17 @@ func (w *world) converged() bool {
 	return c.ring.phasesLeft == 0 && !c.turns.Upgrade.Begun() && voters == len(c.members) && voters == min(cmp.Or(c.spec.Size, len(w.hosts)), len(w.hosts))
 }
 
-func (w *world) any(holds func(*server) bool) bool {
-	return slices.ContainsFunc(w.hosts, func(h *host) bool { return h.server != nil && h.server.booted && holds(h.server) })
+// find returns the first running server of which something holds, or nil.
+func (w *world) find(holds func(*server) bool) *server {
+	for _, h := range w.hosts {
+		if h.server != nil && h.server.booted && holds(h.server) {
+			return h.server
+		}
+	}
+	return nil
 }
+
+func (w *world) any(holds func(*server) bool) bool { return w.find(holds) != nil }
 
 // operate takes the one step that the manual gives for what the servers show.
 func (w *world) operate() {

@@ -284,3 +284,28 @@ func (h *host) missRotation(n int) {
 	}
 	h.startAll()
 }
+
+// await runs until a server is in some state, and returns it. It returns nil if none gets there in a while.
+func (w *world) await(state func(*server) bool) *server {
+	for range 200 {
+		if s := w.find(state); s != nil {
+			return s
+		}
+		w.run(50 * time.Millisecond)
+	}
+	return nil
+}
+
+// handOverAtOrder begins an upgrade, and makes a server the leader while its order to restart is on its way.
+// At times the spec is set back just then. By chance alone, these hardly ever come so close.
+func (s *server) handOverAtOrder(c *etcd, n int) {
+	s.setVersion(c, n)
+	told := s.await(func(s *server) bool { return len(s.orders) > 0 })
+	if told == nil || told.quorum() != c {
+		return
+	}
+	c.leadership = leadership{leader: told}
+	if n%2 == 0 {
+		told.setVersion(c, slices.Index(versions, told.running.version))
+	}
+}
