@@ -96,6 +96,7 @@ var events = map[string]func(h *host, n int){
 	}),
 	"upgrade":            withQuorum((*server).setVersion),
 	"upgrade, hand over": withQuorum((*server).handOverAtOrder),
+	"upgrade, take back": withQuorum((*server).takeBack),
 	"rotate":             withQuorum((*server).beginRotation),
 	"miss a rotation":    (*host).missRotation,
 	"hand over":          withQuorum(func(s *server, c *etcd, _ int) { c.leadership = leadership{leader: s} }),

@@ -309,3 +309,17 @@ func (s *server) handOverAtOrder(c *etcd, n int) {
 		told.setVersion(c, slices.Index(versions, told.running.version))
 	}
 }
+
+// takeBack has a server stay unready on a new release, and sets the spec back. Another server may have stopped by then.
+func (s *server) takeBack(c *etcd, n int) {
+	s.setVersion(c, len(versions)-1)
+	hung := s.await(func(s *server) bool { return !s.stopping && s.now.Before(s.trialEnds) && s.quorum() == c })
+	if hung == nil {
+		return
+	}
+	hung.trialEnds = s.now.Add(time.Minute)
+	hung.setVersion(c, 0)
+	if other := s.hosts[n%len(s.hosts)]; other != hung.host {
+		other.stop()
+	}
+}

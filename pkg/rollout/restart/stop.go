@@ -43,6 +43,8 @@ type Options struct {
 	AwaitJoin bool
 	// AllHealthy refuses unless every member is healthy, that of the server itself too.
 	AllHealthy bool
+	// AllowUnhealthy accepts the stop of a voter that is not healthy itself, if a majority follows the leader without it, be it with a lag.
+	AllowUnhealthy bool
 }
 
 // The options of each kind of restart.
@@ -53,6 +55,8 @@ var (
 	ForRotation = Options{AllowPause: true, AwaitJoin: true}
 	// ForUpgrade is the strictest, as a new release may not come back.
 	ForUpgrade = Options{AllowPause: true, AwaitJoin: true, AllHealthy: true}
+	// ForTakingBack is for a server that is unready on trial. Its release may be why members are unhealthy, or a join does not end.
+	ForTakingBack = Options{AllowPause: true, AllowUnhealthy: true}
 )
 
 // A Refusal says why a server must not stop now.
@@ -72,16 +76,16 @@ func MayStop(c Cluster, node string, o Options) *Refusal {
 	}); found {
 		return &Refusal{m, fmt.Sprintf("member %s is not a healthy voter", m)}
 	}
-	if refusal := c.checkMajority(node, o.AllowPause); refusal != nil {
+	if refusal := c.checkMajority(node, o); refusal != nil {
 		return refusal
 	}
 	return c.APIServers.checkLast(node)
 }
 
-func (c Cluster) checkMajority(node string, allowPause bool) *Refusal {
+func (c Cluster) checkMajority(node string, o Options) *Refusal {
 	voters := c.Members.Voters()
 	majority := quorum.Majority(len(voters))
-	if !allowPause && c.Members.Tolerance() < 0 {
+	if !o.AllowPause && c.Members.Tolerance() < 0 {
 		down := c.unfit(voters)
 		return refuse(down, "fewer than %d of the %d voters are healthy; bring back %s", majority, len(voters), down)
 	}
@@ -92,7 +96,11 @@ func (c Cluster) checkMajority(node string, allowPause bool) *Refusal {
 	others := voters.Without(own.ID)
 	down := c.unfit(others)
 	up := len(others) - len(down)
-	if up >= majority || (allowPause && len(down) == 0) {
+	if up >= majority || (o.AllowPause && len(down) == 0) {
+		return nil
+	}
+	following := others.Filter(func(m quorum.Member) bool { return m.Health == quorum.Healthy || m.Health == quorum.Lagging })
+	if o.AllowUnhealthy && !own.Dependable() && len(following) >= majority {
 		return nil
 	}
 	remedy := "join more servers first"

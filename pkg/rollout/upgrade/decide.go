@@ -138,7 +138,7 @@ func (v View) awaitRestart() *Step {
 	case unready == "":
 		return nil
 	case s.OnTrial && s.Staged.Quorate == s.Target && release.Older(s.Target, s.Running.Quorate) && !release.Older(s.Target, v.MinVersion.Quorate) && s.pending():
-		return v.order(s.Node, "taking %s back to %s", s.Node, s.Target)
+		return cmp.Or(v.checkStop(s.Node, restart.ForTakingBack), v.order(s.Node, "taking %s back to %s", s.Node, s.Target))
 	case v.Overdue:
 		return say(ReasonUnhealthy, "%s has not become healthy after its restart: %s; read its log", s.Node, unready)
 	}
@@ -166,18 +166,25 @@ func (v View) checkTargets(pending []Server) *Step {
 }
 
 func (v View) checkHealth(next string) *Step {
-	const format = "%s: %s; bring it back, or delete its Node"
 	for _, s := range v.Servers {
 		if s.Unready != "" {
-			return say(ReasonUnhealthy, format, s.Node, s.Unready)
+			return unhealthy(s.Node, s.Unready)
 		}
 	}
-	refusal := restart.MayStop(restart.Cluster{Members: v.Members}, next, restart.ForUpgrade)
+	return v.checkStop(next, restart.ForUpgrade)
+}
+
+func (v View) checkStop(node string, o restart.Options) *Step {
+	refusal := restart.MayStop(restart.Cluster{Members: v.Members}, node, o)
 	if refusal == nil {
 		return nil
 	}
 	s, _ := v.server(refusal.Member.Node())
-	return say(ReasonUnhealthy, format, cmp.Or(s.Node, refusal.Member.String()), unhealthyMember)
+	return unhealthy(cmp.Or(s.Node, refusal.Member.String()), unhealthyMember)
+}
+
+func unhealthy(name, why string) *Step {
+	return say(ReasonUnhealthy, "%s: %s; bring it back, or delete its Node", name, why)
 }
 
 func (v View) first(pending []Server) Server {

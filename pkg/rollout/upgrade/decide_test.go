@@ -57,6 +57,41 @@ func TestAReleaseThatNeverBecomesReadyCanBeTakenBack(t *testing.T) {
 	require.Equal(t, "c", v.Next().Restart)
 }
 
+func TestTakingBackKeepsTheQuorum(t *testing.T) {
+	const up, lagging, down = quorum.Healthy, quorum.Lagging, quorum.Silent
+	for name, c := range map[string]struct {
+		// voters begin with a, which is unready on trial.
+		voters   []quorum.Health
+		waitsFor string
+	}{
+		"the only voter":                       {voters: []quorum.Health{up}},
+		"one of two":                           {voters: []quorum.Health{up, up}},
+		"one of three":                         {voters: []quorum.Health{up, up, up}},
+		"one of five, with another down":       {voters: []quorum.Health{up, up, up, up, down}},
+		"its member is down":                   {voters: []quorum.Health{down, up, up}},
+		"its member is down, and another lags": {voters: []quorum.Health{down, up, lagging}},
+		"two of five are down, and it is one":  {voters: []quorum.Health{down, up, up, up, down}},
+		"another of three is down":             {[]quorum.Health{up, up, down}, "c"},
+		"another of three lags":                {[]quorum.Health{up, lagging, up}, "b"},
+		"it lags, and the majority needs it":   {[]quorum.Health{lagging, up, down}, "c"},
+		"two others of five are down":          {[]quorum.Health{up, up, up, down, down}, "d"},
+	} {
+		v := View{MinVersion: minimum}
+		v.Turns.Upgrade = restart.Upgrade{Goal: target.Quorate, Restarting: "a"}
+		for i, health := range c.voters {
+			node := string(rune('a' + i))
+			v.Members = append(v.Members, quorum.Member{ID: quorum.ID(i + 1), Name: node + "-00000001", Health: health})
+			v.Servers = append(v.Servers, Server{node, minimum.Quorate, release.Report{Running: minimum}})
+		}
+		v.Servers[0].Report = release.Report{Running: target, Staged: minimum, OnTrial: true, Unready: "hung"}
+		want := Step{Reason: ReasonRestarting, Message: "taking a back to v0.2.1", Restart: "a"}
+		if c.waitsFor != "" {
+			want = Step{Reason: ReasonUnhealthy, Message: c.waitsFor + ": its member is not a healthy voter; bring it back, or delete its Node"}
+		}
+		require.Equal(t, want, *v.Next(), name)
+	}
+}
+
 func TestWhatHoldsAnUpgradeUp(t *testing.T) {
 	for says, c := range map[string]struct {
 		edit   func(*View)
