@@ -196,7 +196,7 @@ func (c *Controller) stepAgents(ctx context.Context, spec api.Spec, minimum rele
 
 func show(progress, step *health.Progress) {
 	if step != nil {
-		progress.Reason, progress.Message, progress.Halted = step.Reason, step.Message, step.Halted
+		progress.Reason, progress.Message, progress.Halted, progress.Rotation = step.Reason, step.Message, step.Halted, step.Rotation
 	}
 }
 

@@ -46,7 +46,7 @@ func FollowRotation(c *cli.Context, ended func(rotation.Status) bool) (status ro
 		}
 		if p := status.Progress; p != nil && p.Message != shown {
 			shown = p.Message
-			if step := status.Step(phase); step != "" {
+			if step := status.Step(); step != "" {
 				Say(c, "  %s", step)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
+	"quorate.dev/quorate/pkg/pki"
 )
 
 // A Reason names the step of a Progress in one word.
@@ -28,6 +29,15 @@ type Progress struct {
 	Message string `json:"message,omitempty"`
 	// Halted is set if the next step needs an operator.
 	Halted bool `json:"halted,omitempty"`
+	// Rotation has the parts of Message during a rotation. A server of the last release leaves it out.
+	Rotation *RotationStep `json:"rotation,omitempty"`
+}
+
+// A RotationStep is what the leader does or waits for in one phase of a rotation.
+type RotationStep struct {
+	CAPhase  pki.CAPhase  `json:"caPhase,omitempty"`
+	KeyPhase pki.KeyPhase `json:"keyPhase,omitempty"`
+	Message  string       `json:"message"`
 }
 
 // Rotating reports whether the step is one of a rotation that has work to do.

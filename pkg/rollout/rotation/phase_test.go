@@ -54,11 +54,19 @@ func TestOnlyThePhaseThatWasReachedAdvances(t *testing.T) {
 
 func TestACommandShowsOnlyStepsOfThePresentPhase(t *testing.T) {
 	var r Rotation
-	s := Status{Progress: r.progress(pki.Ring{CAPhase: pki.Trusting}, "restarting a")}
-	require.Equal(t, "restarting a", s.Step(Describe(pki.Trusting, "")))
-	require.Empty(t, s.Step(Describe(pki.Issuing, "")))
+	s := Status{CAPhase: pki.Trusting, Progress: r.progress(pki.Ring{CAPhase: pki.Trusting}, "restarting a")}
+	require.Equal(t, "restarting a", s.Step())
+	s.CAPhase = pki.Issuing
+	require.Empty(t, s.Step())
+	s.Progress.Rotation = nil
+	require.Equal(t, "trusting the new CAs (step 1 of 3): restarting a", s.Step(), "from a server of the last release")
 	s.Progress = &health.Progress{Reason: "Resizing", Message: "b is joining"}
-	require.Equal(t, "b is joining", s.Step(Describe(pki.Issuing, "")))
+	require.Equal(t, "b is joining", s.Step())
 	s.Progress.Reason = health.CARotationUnfinished
-	require.Empty(t, s.Step(Describe(pki.Dropping, "")))
+	require.Empty(t, s.Step())
+
+	s = Status{KeyPhase: pki.AddingKey, Progress: r.progress(pki.Ring{KeyPhase: pki.AddingKey}, "restarting a")}
+	require.Equal(t, "restarting a", s.Step())
+	s.KeyPhase = pki.Reencrypting
+	require.Empty(t, s.Step())
 }

@@ -122,7 +122,10 @@ func (r *Rotation) Step(ctx context.Context, members quorum.View) (*health.Progr
 }
 
 func (r *Rotation) progress(ring pki.Ring, message string) *health.Progress {
-	p := &health.Progress{Reason: health.RotatingCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + afterPhase + message}
+	p := &health.Progress{
+		Reason: health.RotatingCAs, Message: Describe(ring.CAPhase, ring.KeyPhase) + ": " + message,
+		Rotation: &health.RotationStep{CAPhase: ring.CAPhase, KeyPhase: ring.KeyPhase, Message: message},
+	}
 	if !ring.CAPhase.Busy() {
 		p.Reason = health.RotatingSecretsKey
 	}

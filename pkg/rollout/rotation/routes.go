@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -58,20 +57,15 @@ type Status struct {
 	Progress *health.Progress `json:"progress,omitempty"`
 }
 
-// afterPhase stands between the phase and the step in a rotation's progress.
-const afterPhase = ": "
-
-// Step returns the leader's present step without the phase, or "" while the leader still speaks of another phase.
-// A join or an upgrade that goes first counts as a step.
-func (s Status) Step(phase string) string {
+// Step returns the leader's present step, or "" while the leader still speaks of another phase.
+// A join or an upgrade that goes first counts as a step. Only a server of the last release repeats the phase in it.
+func (s Status) Step() string {
 	switch p := s.Progress; {
 	case p == nil, p.Reason == health.CARotationUnfinished:
-	case !p.Rotating():
+	case p.Rotation == nil:
 		return p.Message
-	default: // its message is all that says which phase the leader means
-		if step, ofPhase := strings.CutPrefix(p.Message, phase+afterPhase); ofPhase {
-			return step
-		}
+	case p.Rotation.CAPhase == s.CAPhase && p.Rotation.KeyPhase == s.KeyPhase:
+		return p.Rotation.Message
 	}
 	return ""
 }
