@@ -13,6 +13,9 @@ import (
 	"quorate.dev/quorate/pkg/cluster/identity"
 )
 
+// A crashLoopError says that the server is not ready, and that waiting is unlikely to help.
+type crashLoopError struct{ error }
+
 // ready returns nil if the server can take traffic, and otherwise why not.
 func (p *parts) ready() error {
 	state := p.member.State.Get()
@@ -28,7 +31,7 @@ func (p *parts) ready() error {
 	case !p.cfg.Disable.APIServer && !p.isOwnAPI(p.balancer.Current.Get()):
 		for _, problem := range p.checker.Problems() {
 			if problem.Reason == api.ProblemCrashLoop {
-				return errors.New("waiting for the Kubernetes API server; " + problem.Message)
+				return crashLoopError{errors.New("waiting for the Kubernetes API server; " + problem.Message)}
 			}
 		}
 		return errors.New("waiting for the Kubernetes API server")
@@ -39,16 +42,29 @@ func (p *parts) ready() error {
 // hasQuorum reports whether this server is registered, and some voter takes its calls.
 func (p *parts) hasQuorum() bool { return p.registered.Get() && p.cluster.Seen.Get().Serving }
 
+// statusText joins what the server says of its member with why it is not ready.
+func statusText(member string, unready error) string {
+	if unready == nil || unready.Error() == member {
+		return member
+	}
+	return member + "; " + unready.Error()
+}
+
+// crashLoop returns the status text if a crash loop keeps the server from being ready, and otherwise "".
+func (p *parts) crashLoop() string {
+	if err, crashes := errors.AsType[crashLoopError](p.ready()); crashes {
+		return statusText(p.member.State.Get().Text, err)
+	}
+	return ""
+}
+
 // notify tells the init system when the server is first ready, and how it is doing.
 func (p *parts) notify(ctx context.Context) {
 	var last string
 	for announced := false; ; {
 		state, changed := p.member.State.Watch()
-		text, err := state.Text, p.ready()
-		if err != nil && err.Error() != text {
-			text += "; " + err.Error()
-		}
-		if text != last {
+		err := p.ready()
+		if text := statusText(state.Text, err); text != last {
 			last = text
 			process.NotifyStatus(text)
 		}

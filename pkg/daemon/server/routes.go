@@ -24,7 +24,11 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 		}
 	}
 	serverapi.GetReport.Serve(mux, func(ctx context.Context, _ none) (health.Report, error) { return p.report(ctx), nil })
-	serverapi.Describe.Serve(mux, func(context.Context, none) (serverapi.Description, error) { return p.describe(), nil })
+	serverapi.Describe.Serve(mux, func(context.Context, none) (serverapi.Description, error) {
+		d := p.describe()
+		d.CrashLoop = p.crashLoop()
+		return d, nil
+	})
 	// etcd registers its own metrics with the default registry.
 	mux.Guard("GET /metrics", model.MetricsToken, promhttp.HandlerFor(prometheus.Gatherers{collectors, prometheus.DefaultGatherer}, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4,

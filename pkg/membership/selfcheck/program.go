@@ -6,7 +6,6 @@ import (
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/process"
-	"quorate.dev/quorate/pkg/cluster/health"
 )
 
 const (
@@ -59,7 +58,7 @@ func (p program) problem(name string, now time.Time) (reason api.ProblemReason, 
 	recovered := p.running && (age >= process.StableRun || p.passed.Sub(p.started) >= recoveryTime || (!p.probed && age >= recoveryTime))
 	switch {
 	case p.streak >= loopExits && !recovered:
-		return api.ProblemCrashLoop, fmt.Sprintf("%s %s: the last time, it %s", name, health.CrashLoops, p.lastExit)
+		return api.ProblemCrashLoop, fmt.Sprintf("%s does not stay up: the last time, it %s", name, p.lastExit)
 	case !p.running || !p.failing:
 		return "", ""
 	case p.passed.IsZero() && age >= startTime:

@@ -12,7 +12,6 @@ import (
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/listing"
 	"quorate.dev/quorate/pkg/base/process"
-	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/recovery/k3s"
 )
 
@@ -100,14 +99,14 @@ func (p *plan) takeWelcome(welcome k3s.Welcome, applied int64) error {
 	return nil
 }
 
-// judgeStart reports whether the service is ready or has failed, from systemd's SubState and StatusText.
-func judgeStart(state, status string) (ready bool, err error) {
+// judgeStart reports whether the service is ready or has failed, from systemd's SubState and the crash loop that the server reports, if any.
+func judgeStart(state, crashLoop string) (ready bool, err error) {
 	switch {
 	case state == "failed" || strings.HasPrefix(state, "auto-restart"):
 		return false, errors.New("it has exited")
-	// To systemd, a service whose API server keeps crashing is still starting. Only the text tells, and it only shortens the wait.
-	case state != "running" && strings.Contains(status, health.CrashLoops):
-		return false, errors.New(status)
+	// To systemd, a service whose API server keeps crashing is still starting.
+	case state != "running" && crashLoop != "":
+		return false, errors.New(crashLoop)
 	}
 	return state == "running", nil
 }

@@ -11,7 +11,6 @@ import (
 
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/recovery/k3s"
 )
 
@@ -158,21 +157,21 @@ func TestAHostFollowsTheFirstServersSettings(t *testing.T) {
 }
 
 func TestWhenTheServiceHasStarted(t *testing.T) {
-	const crashing = "kube-apiserver " + health.CrashLoops
+	const crashing = "kube-apiserver does not stay up"
 	for _, tc := range []struct {
-		state, status string
-		ready         bool
-		failure       string
+		state, crashLoop string
+		ready            bool
+		failure          string
 	}{
 		{state: "dead"},
-		{state: "start", status: "waiting for an etcd quorum"},
+		{state: "start"},
 		{state: "running", ready: true},
-		{state: "running", status: crashing, ready: true},
-		{state: "start", status: crashing, failure: crashing},
+		{state: "running", crashLoop: crashing, ready: true},
+		{state: "start", crashLoop: crashing, failure: crashing},
 		{state: "failed", failure: "it has exited"},
 		{state: "auto-restart-queued", failure: "it has exited"},
 	} {
-		ready, err := judgeStart(tc.state, tc.status)
+		ready, err := judgeStart(tc.state, tc.crashLoop)
 		require.Equal(t, tc.ready, ready, tc)
 		if tc.failure == "" {
 			require.NoError(t, err, tc)

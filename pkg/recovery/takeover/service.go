@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"quorate.dev/quorate/pkg/base/datadir"
+	"quorate.dev/quorate/pkg/cluster/operator"
+	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/kube/node"
 )
 
@@ -139,7 +141,7 @@ func (p *plan) install(ctx context.Context) error {
 }
 
 // start enables the service, and waits until it is ready.
-func start(ctx context.Context, service string) error {
+func start(ctx context.Context, service string, dir datadir.Dir) error {
 	// One that is stuck from an earlier run has to read its settings again.
 	if property(ctx, service, "SubState") != "running" {
 		if err := systemctl(ctx, "stop", service); err != nil {
@@ -153,10 +155,23 @@ func start(ctx context.Context, service string) error {
 	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, readyTimeout, false, func(ctx context.Context) (bool, error) {
 		state := property(ctx, service, "SubState")
 		status = property(ctx, service, "StatusText")
-		return judgeStart(state, status)
+		return judgeStart(state, crashLoop(ctx, dir))
 	})
 	if wait.Interrupted(err) {
 		return fmt.Errorf("it keeps trying, and says %q", status)
 	}
 	return err
+}
+
+// crashLoop asks the server in dir for one. An agent, and a server that does not answer yet, have none to report.
+func crashLoop(ctx context.Context, dir datadir.Dir) string {
+	client, err := operator.Open(dir)
+	if err != nil {
+		return ""
+	}
+	defer client.API.Close()
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	description, _ := operator.CallLocal(ctx, client, serverapi.Describe, serverapi.None{})
+	return description.CrashLoop
 }

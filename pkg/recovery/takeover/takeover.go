@@ -266,7 +266,7 @@ func (r *run) finish(ctx context.Context) error {
 	failpoint.Reach("takeover-written")
 	service := r.journal.Role.service()
 	r.say("Starting %s", service)
-	if err := start(ctx, service); err != nil {
+	if err := start(ctx, service, r.dir); err != nil {
 		return fmt.Errorf("%s is not ready: %w; `journalctl -u %[1]s` says why. Correct that, or the settings in %[3]s, and run this again, or go back with --rollback", service, err, configFile)
 	}
 	r.say("This host runs quorate now, with the settings in %s. K3s's data is as it was.", configFile)
