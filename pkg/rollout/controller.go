@@ -113,7 +113,7 @@ func (c *Controller) forget() {
 func (c *Controller) observe(ctx context.Context, spec api.Spec, id quorum.ID) (restart.Records, model.Roster, error) {
 	known := c.Cluster.Known()
 	copied, _ := turn.UpgradeRecord.Cached(c.Cluster.Records.Get())
-	if copied == (restart.Upgrade{Cluster: id}) && !wantsOtherVersion(spec, known.Current()) {
+	if copied == (restart.Upgrade{Cluster: id}) && !WantsOtherVersion(spec, known.Current()) {
 		return restart.Records{Upgrade: copied}, known, nil
 	}
 	records, err := turn.Read(ctx, c.Cluster.Etcd)
@@ -202,7 +202,7 @@ func show(progress, step *health.Progress) {
 
 // adopt pauses a cluster that a reset or restore has made: its spec may be from another time.
 func (c *Controller) adopt(ctx context.Context, spec api.Spec, id quorum.ID, revision int64) error {
-	if revision != 0 && mustPause(spec) {
+	if revision != 0 && MustPause(spec) {
 		if _, err := c.Kube.Dynamic.Resource(api.Resource).Patch(ctx, api.Name, types.MergePatchType, []byte(`{"spec":{"paused":true}}`), metav1.PatchOptions{}); err != nil {
 			return err
 		}

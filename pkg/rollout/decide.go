@@ -24,16 +24,17 @@ func targetOf(spec api.Spec, node string) release.Target {
 	return t
 }
 
-func wantsOtherVersion(spec api.Spec, entries []model.Server) bool {
+// WantsOtherVersion reports whether the spec asks any of these servers for a version that it does not run.
+func WantsOtherVersion(spec api.Spec, entries []model.Server) bool {
 	return slices.ContainsFunc(entries, func(s model.Server) bool {
 		target := targetOf(spec, s.Node).Version
 		return target != "" && target != s.Version
 	})
 }
 
-// toUpgrade returns the servers that an upgrade covers, or a refusal of the spec.
+// ToUpgrade returns the servers that an upgrade covers, or a refusal of the spec.
 // Retired servers are on their way out, and may be off already.
-func toUpgrade(spec api.Spec, list model.Roster, ledger quorum.Ledger) ([]model.Server, *upgrade.Step) {
+func ToUpgrade(spec api.Spec, list model.Roster, ledger quorum.Ledger) ([]model.Server, *upgrade.Step) {
 	entries := slices.DeleteFunc(list.Current(), func(s model.Server) bool { return ledger.IsRetired(s.Node) })
 	for _, m := range spec.Members {
 		if !slices.ContainsFunc(entries, func(s model.Server) bool { return s.Node == m.Name }) {
@@ -44,8 +45,8 @@ func toUpgrade(spec api.Spec, list model.Roster, ledger quorum.Ledger) ([]model.
 	return entries, nil
 }
 
-// mustPause reports whether a spec that may be from another time would start a change.
-func mustPause(spec api.Spec) bool {
+// MustPause reports whether a spec that may be from another time would start a change.
+func MustPause(spec api.Spec) bool {
 	return !spec.Paused && (spec.Size != 0 || spec.Version != "" || len(spec.Members) > 0)
 }
 

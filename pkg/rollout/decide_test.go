@@ -55,30 +55,30 @@ func TestAMembersEntryOverridesTheVersion(t *testing.T) {
 	require.Equal(t, release.Target{Version: "v0.3.0", Digests: map[string]string{}}, targetOf(spec, "canary"))
 
 	servers := []model.Server{{Node: "other", Version: "v0.2.0"}, {Node: "canary", Version: "v0.2.0"}}
-	require.True(t, wantsOtherVersion(spec, servers))
-	require.False(t, wantsOtherVersion(spec, servers[:1]))
-	require.False(t, wantsOtherVersion(api.Spec{}, servers))
+	require.True(t, WantsOtherVersion(spec, servers))
+	require.False(t, WantsOtherVersion(spec, servers[:1]))
+	require.False(t, WantsOtherVersion(api.Spec{}, servers))
 }
 
 func TestAnUpgradeCoversTheServersThatStay(t *testing.T) {
 	list := model.Roster{ClusterID: 2, Servers: []model.Server{{Node: "a", Cluster: 2}, {Node: "retired", Cluster: 2}, {Node: "before-reset", Cluster: 1}}}
 	ledger := quorum.Ledger{Retired: []string{"retired"}}
-	entries, refusal := toUpgrade(api.Spec{Members: []api.MemberSpec{{Name: "a"}}}, list, ledger)
+	entries, refusal := ToUpgrade(api.Spec{Members: []api.MemberSpec{{Name: "a"}}}, list, ledger)
 	require.Nil(t, refusal)
 	require.Equal(t, list.Servers[:1], entries)
 	for _, name := range []string{"retired", "before-reset", "typo"} {
-		_, refusal = toUpgrade(api.Spec{Members: []api.MemberSpec{{Name: name}}}, list, ledger)
+		_, refusal = ToUpgrade(api.Spec{Members: []api.MemberSpec{{Name: name}}}, list, ledger)
 		require.True(t, refusal.Halted())
 		require.Contains(t, refusal.Message, name)
 	}
 }
 
 func TestAResetPausesASpecThatWouldChangeSomething(t *testing.T) {
-	require.False(t, mustPause(api.Spec{}))
+	require.False(t, MustPause(api.Spec{}))
 	for _, spec := range []api.Spec{{Size: 3}, {Version: "v0.2.0"}, {Members: []api.MemberSpec{{Name: "a"}}}} {
-		require.True(t, mustPause(spec))
+		require.True(t, MustPause(spec))
 		spec.Paused = true
-		require.False(t, mustPause(spec))
+		require.False(t, MustPause(spec))
 	}
 }
 

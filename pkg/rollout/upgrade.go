@@ -26,11 +26,11 @@ const (
 
 // roll takes the next step of a rollout, and returns it. It returns nil if there is nothing to roll out.
 func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster, members quorum.View, minimum release.Versions, records restart.Records) (*upgrade.Step, error) {
-	entries, refusal := toUpgrade(spec, list, members.Ledger)
+	entries, refusal := ToUpgrade(spec, list, members.Ledger)
 	if refusal != nil {
 		return refusal, nil
 	}
-	if !records.Upgrade.Begun() && !wantsOtherVersion(spec, entries) {
+	if !records.Upgrade.Begun() && !WantsOtherVersion(spec, entries) {
 		return nil, nil
 	}
 	view := upgrade.View{Turns: c.turns.Observe(records, time.Now()), Leader: members.Leader, MinVersion: minimum, Paused: spec.Paused}

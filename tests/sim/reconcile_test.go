@@ -8,6 +8,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/registry"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/membership/own/ownplan"
+	"quorate.dev/quorate/pkg/rollout"
 	"quorate.dev/quorate/pkg/rollout/restart"
 )
 
@@ -73,7 +74,7 @@ func (s *server) lead() time.Duration {
 	}
 	if c.specOf != c.id { // a reset pauses a spec that may be from another time
 		s.commit(c, func(next *contents) {
-			next.spec.Paused = next.spec.Paused || (next.specOf != 0 && (next.spec.Size != 0 || next.version != ""))
+			next.spec.Paused = next.spec.Paused || (next.specOf != 0 && rollout.MustPause(next.wanted()))
 			next.specOf = c.id
 			next.turns.Upgrade, next.turns.UpgradeRevision = restart.Upgrade{Cluster: c.id}, int64(s.next())
 		})
@@ -208,8 +209,8 @@ func (s *server) release(c *etcd, node string) {
 
 // sweep drops the entries of servers that have no Node, and do not answer.
 func (s *server) sweep(c *etcd) {
-	for _, entry := range c.servers {
-		if _, at := c.node(entry.Node); at < 0 && entry.Cluster == c.id && s.at(entry.URL, s.host, c.keys) == nil && s.chance(20) {
+	for _, entry := range registry.Dispensable(s.list(c)) {
+		if _, at := c.node(entry.Node); at < 0 && s.at(entry.URL, s.host, c.keys) == nil && s.chance(20) {
 			s.release(c, entry.Node)
 		}
 	}

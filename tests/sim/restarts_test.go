@@ -5,9 +5,11 @@ import (
 	"slices"
 	"time"
 
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/quorum"
+	"quorate.dev/quorate/pkg/rollout"
 	"quorate.dev/quorate/pkg/rollout/restart"
 	"quorate.dev/quorate/pkg/rollout/rotation"
 	"quorate.dev/quorate/pkg/rollout/upgrade"
@@ -64,15 +66,20 @@ func (s *server) rollOut() time.Duration {
 	case work == restart.Rotating:
 		turns := s.rotationClock.Observe(read.turns, s.now)
 		s.later(partRollOut, func() { s.rotate(c, read, turns, view.Leader) })
-	case work == restart.Upgrading && (underway.Upgrade || read.wantsOtherVersion()):
+	case work == restart.Upgrading:
+		entries, _ := rollout.ToUpgrade(read.wanted(), s.list(c), view.Ledger) // only spec.members can be refused
+		if !underway.Upgrade && !rollout.WantsOtherVersion(read.wanted(), entries) {
+			break
+		}
 		turns := s.upgradeClock.Observe(read.turns, s.now)
-		s.later(partRollOut, func() { s.upgrade(c, read, turns, view.Leader) })
+		s.later(partRollOut, func() { s.upgrade(c, read, entries, turns, view.Leader) })
 	}
 	return never
 }
 
-func (c *contents) wantsOtherVersion() bool {
-	return c.version != "" && slices.ContainsFunc(c.servers, func(e model.Server) bool { return e.Version != c.version })
+// wanted returns EtcdCluster's spec.
+func (c *contents) wanted() api.Spec {
+	return api.Spec{Size: int32(c.spec.Size), Paused: c.spec.Paused, Version: api.Version(c.version)}
 }
 
 func (s *server) unready() string {
@@ -89,12 +96,9 @@ func (s *server) unready() string {
 	return ""
 }
 
-func (s *server) upgrade(c *etcd, read *contents, turns restart.Turns, leader quorum.ID) {
+func (s *server) upgrade(c *etcd, read *contents, entries []model.Server, turns restart.Turns, leader quorum.ID) {
 	v := upgrade.View{Turns: turns, Members: s.probe(c), Leader: leader, Paused: read.spec.Paused}
-	for _, e := range s.list(c).Current() {
-		if e.Retired {
-			continue
-		}
+	for _, e := range entries {
 		report := release.Report{Running: e.Versions(), Unready: "it does not answer"}
 		if other := s.callOwn(e.URL); other != nil {
 			report = release.Report{Running: release.Versions{Quorate: other.running.version}, Staged: release.Versions{Quorate: read.version}}
@@ -119,19 +123,14 @@ func (s *server) upgrade(c *etcd, read *contents, turns restart.Turns, leader qu
 
 func (s *server) rotate(c *etcd, read *contents, turns restart.Turns, leader quorum.ID) {
 	v := rotation.View{Turns: turns, Want: read.ring.digest(), Members: s.probe(c), Leader: leader}
-	for _, e := range s.list(c).Current() {
-		var report rotation.Report
-		other := s.callOwn(e.URL)
-		if other != nil {
-			report = other.keysReport()
-		}
-		switch without := slices.Contains(read.ring.without, e.Node); {
-		case without && report.Stored != v.Want:
-			v.LeftOut = append(v.LeftOut, e.Node)
-		case other != nil || !e.Retired:
-			v.Servers = append(v.Servers, rotation.Server{Node: e.Node, Report: report})
+	reports := map[string]rotation.Report{}
+	for _, e := range c.servers {
+		if other := s.callOwn(e.URL); other != nil {
+			reports[e.URL] = other.keysReport()
 		}
 	}
+	v.Servers, _ = rotation.Awaited(s.list(c), reports, read.ring.without, v.Want)
+	v.LeftOut = rotation.LeftOut(read.ring.without, v.Servers)
 	step := v.Next()
 	next, write := v.Record(step)
 	s.logf("%s rotates to %s: %s", s.node, v.Want, step.Message)
@@ -166,8 +165,7 @@ func (s *server) catchUp() time.Duration {
 		s.write()
 		s.disk.program.digest = digest
 	}
-	_, registered := c.records.Servers[s.node]
-	if !rotation.Missed(s.keysReport(), c.ring.phasesLeft > 0, registered) {
+	if !rotation.Missed(rotation.Server{Node: s.node, Report: s.keysReport()}, c.ring.phasesLeft > 0, s.list(c)) {
 		return 2 * time.Second
 	}
 	if _, hasMember := c.members.OfNode(s.node); !hasMember {

@@ -19,6 +19,11 @@ func Needed(s model.Roster, entry model.Server) bool {
 	return entry.API != "" && entry.Cluster == s.ClusterID && !otherAPI
 }
 
+// Dispensable returns the entries that the leader drops if their servers have no Node and do not answer.
+func Dispensable(s model.Roster) []model.Server {
+	return slices.DeleteFunc(s.Current(), func(entry model.Server) bool { return Needed(s, entry) })
+}
+
 // MayJoin reports whether a server may ask for a member: it is registered in
 // that cluster, and its Node has not been deleted since it started.
 func (r Records) MayJoin(self model.Server, cluster quorum.ID) bool {

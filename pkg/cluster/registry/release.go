@@ -73,9 +73,8 @@ func Sweep(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) {
 		if !clients.Nodes.Informer().HasSynced() {
 			continue
 		}
-		known := c.Known()
-		for _, entry := range known.Current() {
-			if _, err := clients.Nodes.Cache().Get(entry.Node); err == nil || Needed(known, entry) || answers(ctx, c, entry) {
+		for _, entry := range Dispensable(c.Known()) {
+			if _, err := clients.Nodes.Cache().Get(entry.Node); err == nil || answers(ctx, c, entry) {
 				continue
 			}
 			since, silent := before[entry]

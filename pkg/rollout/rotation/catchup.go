@@ -2,13 +2,11 @@ package rotation
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"quorate.dev/quorate/pkg/base/watched"
-	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/rollout/restart"
 	"quorate.dev/quorate/pkg/rollout/turn"
 )
@@ -17,11 +15,10 @@ import (
 func (r *Rotation) CatchUp(ctx context.Context, node string) {
 	var clock restart.Clock
 	for watched.Pause(ctx, time.Second/2, nil) {
-		var own Report
+		own := Server{Node: node}
 		own.Running, own.Stored = r.Keys.Digests()
 		known := r.Cluster.Seen.Get()
-		registered := slices.ContainsFunc(known.Current(), func(e model.Server) bool { return e.Node == node })
-		if !known.Serving || !Missed(own, r.Busy(), registered) {
+		if !known.Serving || !Missed(own, r.Busy(), known.Roster) {
 			continue
 		}
 		if _, hasMember := known.Members.OfNode(node); hasMember && !r.takeTurn(ctx, node, &clock) {

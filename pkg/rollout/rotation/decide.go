@@ -135,7 +135,8 @@ func (v View) candidate(s Server) restart.Candidate {
 
 // Missed reports whether a server runs with outdated keys, and no leader is going to see to that.
 // That is so after a rotation that it has missed, and during one that does not know of it.
-func Missed(own Report, rotating, registered bool) bool {
+func Missed(own Server, rotating bool, list model.Roster) bool {
+	registered := slices.ContainsFunc(list.Current(), func(e model.Server) bool { return e.Node == own.Node })
 	return own.Stored != "" && own.Running != own.Stored && (!rotating || !registered)
 }
 

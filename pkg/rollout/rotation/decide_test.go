@@ -120,11 +120,13 @@ func TestTheRecordFollowsTheSteps(t *testing.T) {
 
 func TestCatchingUp(t *testing.T) {
 	outdated := Report{Running: "old", Stored: "new"}
-	require.True(t, Missed(outdated, false, true))
-	require.True(t, Missed(outdated, true, false))
-	require.False(t, Missed(outdated, true, true), "the leader sees to it")
-	require.False(t, Missed(Report{Running: "new", Stored: "new"}, false, true))
-	require.False(t, Missed(Report{Running: "old"}, false, true))
+	list := model.Roster{ClusterID: 2, Servers: []model.Server{{Node: "a", Cluster: 2}, {Node: "before-reset", Cluster: 1}}}
+	require.True(t, Missed(Server{"a", outdated}, false, list))
+	require.True(t, Missed(Server{"unregistered", outdated}, true, list))
+	require.True(t, Missed(Server{"before-reset", outdated}, true, list))
+	require.False(t, Missed(Server{"a", outdated}, true, list), "the leader sees to it")
+	require.False(t, Missed(Server{"a", Report{Running: "new", Stored: "new"}}, false, list))
+	require.False(t, Missed(Server{"a", Report{Running: "old"}}, false, list))
 
 	for name, c := range map[string]struct {
 		edit func(*View)

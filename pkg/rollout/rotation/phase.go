@@ -11,18 +11,25 @@ import (
 	"quorate.dev/quorate/pkg/rollout/agents"
 )
 
-// awaited returns the servers that a phase waits for, and their URLs. reports are by URL.
+// Awaited returns the servers that a phase waits for, and their URLs. reports are by URL.
 // A retired one may be off for good, and counts only if it answers.
 // One that was left out counts once it has come back, and has stored the keys with the digest want.
-func awaited(entries []model.Server, reports map[string]Report, without []string, want string) (servers []Server, urls map[string]string) {
+func Awaited(list model.Roster, reports map[string]Report, without []string, want string) (servers []Server, urls map[string]string) {
 	urls = map[string]string{}
-	for _, e := range entries {
+	for _, e := range list.Current() {
 		answer, answers := reports[e.URL]
 		if (answers || !e.Retired) && (!slices.Contains(without, e.Node) || (answers && answer.Stored == want)) {
 			servers, urls[e.Node] = append(servers, Server{e.Node, answer}), e.URL
 		}
 	}
 	return servers, urls
+}
+
+// LeftOut returns the Nodes among without that a phase does not wait for.
+func LeftOut(without []string, awaited []Server) []string {
+	return slices.DeleteFunc(slices.Clone(without), func(node string) bool {
+		return slices.ContainsFunc(awaited, func(s Server) bool { return s.Node == node })
+	})
 }
 
 // lacking returns the agents that do not use the CAs with the digest trust, other than those that are left out.

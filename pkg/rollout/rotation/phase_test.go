@@ -20,7 +20,9 @@ func TestWhomAPhaseWaitsFor(t *testing.T) {
 	}
 	behind, back := Report{Stored: "old"}, Report{Stored: "new"}
 	reports := map[string]Report{"/retired": behind, "/up": behind, "/out-behind": behind, "/out-back": back}
-	servers, urls := awaited(entries, reports, []string{"out-off", "out-behind", "out-back"}, "new")
+	without := []string{"out-off", "out-behind", "out-back"}
+	servers, urls := Awaited(model.Roster{Servers: entries}, reports, without, "new")
+	require.Equal(t, []string{"out-off", "out-behind"}, LeftOut(without, servers))
 	require.Equal(t, []Server{{"retired", behind}, {"up", behind}, {"off", Report{}}, {"out-back", back}}, servers)
 	require.Equal(t, map[string]string{"retired": "/retired", "up": "/up", "off": "/off", "out-back": "/out-back"}, urls)
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -156,7 +155,7 @@ func (r *Rotation) observe(ctx context.Context, a pki.Authorities, members quoru
 	if v.Servers, urls, err = r.ask(ctx, a.Ring.Without, v.Want); err != nil {
 		return v, nil, err
 	}
-	v.LeftOut = slices.DeleteFunc(slices.Clone(a.Ring.Without), func(node string) bool { return urls[node] != "" })
+	v.LeftOut = LeftOut(a.Ring.Without, v.Servers)
 	v.Members, _ = r.Cluster.Pool.Probe(ctx, members.Members, r.Cluster.Local.Get().Settled())
 	if a.Ring.CAPhase.Busy() {
 		v.AgentsBehind, err = r.agentsBehind(ctx, a, a.Ring.Without)
@@ -172,9 +171,8 @@ func (r *Rotation) ask(ctx context.Context, without []string, want string) (serv
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	entries := list.Current()
-	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Roster{Servers: entries}.URLs(""), serverapi.None{}))
-	servers, urls = awaited(entries, reports, without, want)
+	reports := maps.Collect(report.CallAll(ctx, r.Cluster.API, model.Roster{Servers: list.Current()}.URLs(""), serverapi.None{}))
+	servers, urls = Awaited(list, reports, without, want)
 	return servers, urls, nil
 }
 
