@@ -60,7 +60,7 @@ func fixed(objects string) func([]model.Server) string {
 func (m *Manager) table() []row {
 	charts := &helmchart.Controller{Kube: m.Kube, Static: m.static(), Kubeconfig: m.dir().AdminKubeconfig(), Scratch: m.dir().Path("server", "run", "helm")}
 	balancers := &servicelb.Controller{Kube: m.Kube, Servers: func() []model.Server { return m.view.Get().servers }}
-	hold := clustercopy.Hold{Cluster: m.Cluster, Settings: m.Settings}
+	hold := clustercopy.Hold{IsCopy: m.Settings.CopyOf != "", Records: &m.Cluster.Records}
 	return []row{
 		{word: config.NetworkPolicy, objects: fixed(netpol.Objects)},
 		{word: config.LocalStorage, objects: fixed(localpath.Objects), onServers: hold.After(m.runVolumes)},

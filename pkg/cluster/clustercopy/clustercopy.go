@@ -12,9 +12,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"quorate.dev/quorate/pkg/base/config"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/kube"
@@ -50,16 +53,17 @@ type Object struct {
 
 // A Hold is one server's view of the record.
 type Hold struct {
-	Cluster  *cluster.Cluster
-	Settings config.Shared
+	// IsCopy is false in a cluster that has no record to wait for.
+	IsCopy  bool
+	Records *watched.Value[mirror.Copy]
 }
 
 // state reports false while a copy has yet to read its record. A damaged record holds the workloads.
 func (h Hold) state() (s State, known bool, changed <-chan struct{}) {
-	if h.Settings.CopyOf == "" {
+	if !h.IsCopy {
 		return s, true, nil
 	}
-	records, changed := h.Cluster.Records.Watch()
+	records, changed := h.Records.Watch()
 	s, readable := Record.Cached(records)
 	s.Held = s.Held || (!readable && records[string(Record)] != nil)
 	return s, records != nil, changed
@@ -135,18 +139,18 @@ func (h Hold) Notes(addresses []netip.Addr) (notes []health.Problem) {
 }
 
 // Serve adds the route that ends the hold.
-func (h Hold) Serve(mux *serverapi.Mux, clients *kube.Clients) {
+func (h Hold) Serve(mux *serverapi.Mux, kv clientv3.KV, clients *kube.Clients) {
 	Start.Serve(mux, func(ctx context.Context, _ serverapi.None) (bool, error) {
-		if h.Settings.CopyOf == "" {
+		if !h.IsCopy {
 			return false, serverapi.Errorf(http.StatusConflict, "this cluster is no copy, so nothing holds its workloads")
 		}
-		stored, err := Record.Get(ctx, h.Cluster.Etcd)
+		stored, err := Record.Get(ctx, kv)
 		if err != nil || !stored.Value.Held {
 			return false, err
 		}
 		if err := retainThrough(ctx, clients.Dynamic, stored.Value.Encrypted); err != nil {
 			return false, fmt.Errorf("the workloads stay held: %w; run this again once the Kubernetes API is up", err)
 		}
-		return true, Record.Swap(ctx, h.Cluster.Etcd, stored.Revision, State{SourceAddresses: stored.Value.SourceAddresses})
+		return true, Record.Swap(ctx, kv, stored.Revision, State{SourceAddresses: stored.Value.SourceAddresses})
 	})
 }

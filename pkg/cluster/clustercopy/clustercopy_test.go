@@ -10,8 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 )
 
@@ -21,7 +20,7 @@ func copyWith(record string) mirror.Copy {
 
 func TestNothingRunsUnheldUntilTheRecordSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := Hold{Cluster: &cluster.Cluster{}, Settings: config.Shared{CopyOf: "source"}}
+		h := Hold{IsCopy: true, Records: &watched.Value[mirror.Copy]{}}
 		var held, free, later atomic.Int32
 		go h.Follow(t.Context(), func(ctx context.Context, isHeld bool) {
 			running := map[bool]*atomic.Int32{true: &held, false: &free}[isHeld]
@@ -40,7 +39,7 @@ func TestNothingRunsUnheldUntilTheRecordSaysSo(t *testing.T) {
 			{copyWith(`damaged`), []int32{1, 0, 0}},
 			{copyWith(`{}`), []int32{0, 1, 1}},
 		} {
-			h.Cluster.Records.Set(step.records)
+			h.Records.Set(step.records)
 			synctest.Wait()
 			require.Equal(t, step.want, []int32{held.Load(), free.Load(), later.Load()}, "%v", step.records)
 		}
@@ -51,8 +50,8 @@ func TestACopyNeverTakesItsSourcesAddress(t *testing.T) {
 	source, own := netip.MustParseAddr("10.0.0.100"), netip.MustParseAddr("10.0.0.200")
 	require.True(t, Hold{}.MayTake(t.Context(), source), "in a cluster that is no copy")
 
-	h := Hold{Cluster: &cluster.Cluster{}, Settings: config.Shared{CopyOf: "source"}}
-	h.Cluster.Records.Set(copyWith(`{"sourceAddresses": ["10.0.0.100"]}`))
+	h := Hold{IsCopy: true, Records: &watched.Value[mirror.Copy]{}}
+	h.Records.Set(copyWith(`{"sourceAddresses": ["10.0.0.100"]}`))
 	require.False(t, h.MayTake(t.Context(), source))
 	require.True(t, h.MayTake(t.Context(), own))
 	require.Len(t, h.Notes([]netip.Addr{source, own}), 1)

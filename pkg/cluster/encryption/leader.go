@@ -11,11 +11,15 @@ import (
 	"quorate.dev/quorate/pkg/base/failpoint"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster"
+	"quorate.dev/quorate/pkg/cluster/model"
 )
 
 // A Leader takes the cluster through the stages.
 type Leader struct {
 	*Server
+	Etcd clientv3.KV
+	// Roster reads the servers through a quorum.
+	Roster  func(context.Context) (model.Roster, error)
 	Secrets Secrets
 	// Erase goes on with removing all that is older than a revision from every member's database.
 	Erase func(ctx context.Context, revision int64) (done bool, err error)
@@ -25,10 +29,10 @@ type Leader struct {
 func (l Leader) Run(ctx context.Context) {
 	defer l.stuck.Set("")
 	var pass Pass
-	loop := run.Loop{Name: "encrypt the Secrets yet", Every: time.Second, Wake: l.Cluster.Records.Changed}
+	loop := run.Loop{Name: "encrypt the Secrets yet", Every: time.Second, Wake: l.Records.Changed}
 	loop.Run(ctx, func(ctx context.Context) error {
 		r, known := l.record()
-		s := sortServers(l.Cluster.Known().Current())
+		s := sortServers(l.Known().Current())
 		working := (r.Stage == Rewriting || r.Stage == Erasing) && s.allEncrypt()
 		if !working {
 			pass = Pass{}
@@ -48,11 +52,11 @@ func (l Leader) Run(ctx context.Context) {
 
 // step reads the record and the servers afresh, and goes on with one stage.
 func (l Leader) step(ctx context.Context, pass *Pass) error {
-	stored, err := Key.Get(ctx, l.Cluster.Etcd)
+	stored, err := Key.Get(ctx, l.Etcd)
 	if err != nil {
 		return err
 	}
-	list, err := l.Cluster.Roster(ctx)
+	list, err := l.Roster(ctx)
 	if err != nil || len(list.Current()) == 0 { // just after a reset, no server has registered
 		return err
 	}
@@ -66,7 +70,7 @@ func (l Leader) step(ctx context.Context, pass *Pass) error {
 	if next == r {
 		return nil
 	}
-	if err := Key.Swap(ctx, l.Cluster.Etcd, stored.Revision, next); err != nil {
+	if err := Key.Swap(ctx, l.Etcd, stored.Revision, next); err != nil {
 		return err
 	}
 	logrus.Infof("Encryption of Secrets: %s", next.Stage)
@@ -91,7 +95,7 @@ func (l Leader) work(ctx context.Context, r Record, pass *Pass) (_ Record, err e
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	now, err := l.Cluster.Etcd.Get(ctx, string(Key), clientv3.WithCountOnly())
+	now, err := l.Etcd.Get(ctx, string(Key), clientv3.WithCountOnly())
 	if err != nil {
 		return r, err
 	}

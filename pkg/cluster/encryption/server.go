@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
+	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/offline"
 )
@@ -28,7 +29,9 @@ func Begin(db *offline.DB) error {
 
 // Values configures a Server.
 type Values struct {
-	Cluster *cluster.Cluster
+	Records *watched.Value[mirror.Copy]
+	// Known returns the servers as this one remembers them.
+	Known func() model.Roster
 	// Settings are those that the server has started with.
 	Settings config.Shared
 	// Start is how it writes Secrets at first.
@@ -69,7 +72,7 @@ func (s *Server) Shared() config.Shared {
 
 // record returns the watched copy, if that is current.
 func (s *Server) record() (r Record, known bool) {
-	records := s.Cluster.Records.Get()
+	records := s.Records.Get()
 	r, _ = Key.Cached(records)
 	return r.Or(s.Settings), records != nil
 }
@@ -86,12 +89,12 @@ func (s *Server) Notes() []health.Problem {
 	if !known {
 		return nil
 	}
-	return r.notes(sortServers(s.Cluster.Known().Current()), s.stuck.Get())
+	return r.notes(sortServers(s.Known().Current()), s.stuck.Get())
 }
 
 // Run follows the record until ctx ends.
 func (s *Server) Run(ctx context.Context) {
-	loop := run.Loop{Name: "follow the cluster's setting for encrypting Secrets yet", Every: time.Second, Wake: s.Cluster.Records.Changed}
+	loop := run.Loop{Name: "follow the cluster's setting for encrypting Secrets yet", Every: time.Second, Wake: s.Records.Changed}
 	loop.Run(ctx, func(ctx context.Context) error {
 		if r, known := s.record(); known {
 			return s.follow(ctx, r.Encrypts(s.encrypts.Get()))

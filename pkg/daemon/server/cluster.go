@@ -123,7 +123,7 @@ func (p *parts) wireKeys() {
 			serverapi.CheckToken.Serve(mux, p.secrets.Knows)
 		},
 	})
-	leader := encryption.Leader{Server: p.encryption, Secrets: p.storedSecrets(), Erase: p.leader.Scrub}
+	leader := encryption.Leader{Server: p.encryption, Etcd: p.cluster.Etcd, Roster: p.cluster.Roster, Secrets: p.storedSecrets(), Erase: p.leader.Scrub}
 	p.add(feature{tier: controllersTier, run: loops{p.encryption.Run, p.whileLeading(leader.Run)}, report: func(_ context.Context, r *health.Report) {
 		r.Notes = slices.Concat(r.Notes, p.encryption.Notes(), r.Backups.Notes())
 	}})

@@ -26,7 +26,8 @@ func (h *host) secretsAtStart() model.SecretsState {
 func (h *host) newEncryption(api *rest.Config) (*encryption.Server, error) {
 	hasLoaded, err := kube.EncryptionCheck(api)
 	return encryption.NewServer(encryption.Values{
-		Cluster: h.cluster, Settings: h.id.Settings, Start: h.secretsAtStart(), Remember: state.Open(h.dir).SetEncrypts,
+		Records: &h.cluster.Records, Known: h.cluster.Known,
+		Settings: h.id.Settings, Start: h.secretsAtStart(), Remember: state.Open(h.dir).SetEncrypts,
 		Configure: func(ctx context.Context, encrypts bool) (bool, error) {
 			file, err := h.plane.WriteEncryptionConfig(h.id.Secrets.SecretsKeys(), encrypts)
 			if err != nil {

@@ -46,7 +46,7 @@ func (p *parts) wireRecovery() {
 	}})
 
 	p.add(feature{
-		serve: func(_ context.Context, mux *serverapi.Mux) { p.copyHold().Serve(mux, p.kube) },
+		serve: func(_ context.Context, mux *serverapi.Mux) { p.copyHold().Serve(mux, p.cluster.Etcd, p.kube) },
 		report: func(_ context.Context, r *health.Report) {
 			r.Notes = append(r.Notes, p.copyHold().Notes(p.cfg.APIVIPs)...)
 		},
@@ -88,5 +88,5 @@ func (h *host) newFence(restart func()) *fence.Fence {
 }
 
 func (h *host) copyHold() clustercopy.Hold {
-	return clustercopy.Hold{Cluster: h.cluster, Settings: h.id.Settings}
+	return clustercopy.Hold{IsCopy: h.id.Settings.CopyOf != "", Records: &h.cluster.Records}
 }
