@@ -20,7 +20,6 @@ import (
 
 	"quorate.dev/quorate/pkg/apis/names"
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster"
@@ -148,17 +147,12 @@ func (c *Controller) Run(ctx context.Context) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	asking.Go(func() { run.WhileLeading(ctx, &c.Cluster.Local, c.askOthers) })
-	var trouble logging.Once
-	for {
-		seen, changed := c.Cluster.Seen.Watch()
+	run.Loop{Name: "publish etcd's health", Every: time.Second, Wake: c.Cluster.Seen.Changed}.Run(ctx, func(ctx context.Context) error {
+		defer watched.Pause(ctx, 100*time.Millisecond, nil) // so that a burst of changes takes one step
+		seen := c.Cluster.Seen.Get()
 		c.leases.keep(seen.Members)
-		if err := c.reconcile(ctx, seen, c.Cluster.Local.Get()); err != nil && ctx.Err() == nil {
-			trouble.Warnf("Cannot publish etcd's health: %v", err)
-		}
-		if !watched.Pause(ctx, 100*time.Millisecond, nil) || !watched.Pause(ctx, time.Second, changed) {
-			return
-		}
-	}
+		return c.reconcile(ctx, seen, c.Cluster.Local.Get())
+	})
 }
 
 func (c *Controller) reconcile(ctx context.Context, seen cluster.Observed, local *etcd.Member) error {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/rollout/restart"
 	"quorate.dev/quorate/pkg/rollout/turn"
 )
@@ -14,20 +14,20 @@ import (
 // CatchUp restarts this server if it has Missed a rotation, until ctx ends.
 func (r *Rotation) CatchUp(ctx context.Context, node string) {
 	var clock restart.Clock
-	for watched.Pause(ctx, time.Second/2, nil) {
+	run.Loop{Every: time.Second / 2}.Run(ctx, func(ctx context.Context) error {
 		own := Server{Node: node}
 		own.Running, own.Stored = r.Keys.Digests()
 		known := r.Cluster.Seen.Get()
 		if !known.Serving || !Missed(own, r.Busy(), known.Roster) {
-			continue
+			return nil
 		}
 		if _, hasMember := known.Members.OfNode(node); hasMember && !r.takeTurn(ctx, node, &clock) {
-			continue
+			return nil
 		}
 		logrus.Info("Restarting for a rotation of the cluster's keys, which this server has missed")
 		r.Restart()
-		return
-	}
+		return run.ErrDone
+	})
 }
 
 // takeTurn reports whether it is now this server's turn to restart.

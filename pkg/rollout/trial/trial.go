@@ -65,11 +65,7 @@ func (t *Trial) Run(ctx context.Context, seen *watched.Value[cluster.Observed], 
 	}
 	var recorded release.Versions
 	var confirmed bool
-	changes := func() <-chan struct{} {
-		_, changed := seen.Watch()
-		return changed
-	}
-	run.Loop{Name: "record this server's version", Every: time.Second, Wake: changes}.Run(ctx, func(context.Context) error {
+	run.Loop{Name: "record this server's version", Every: time.Second, Wake: seen.Changed}.Run(ctx, func(context.Context) error {
 		if !confirmed && !t.Stopping() {
 			if err := t.confirm(); err != nil {
 				return err
