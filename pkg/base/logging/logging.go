@@ -32,8 +32,9 @@ const (
 
 // Setup configures logrus and routes klog, grpclog and the standard log into it.
 // Call it before any of them is in use. Closing the result closes the log file,
-// if any, and sends later messages to standard error.
-func Setup(cfg config.Log) (io.Closer, error) {
+// if any, and sends later messages to standard error. The warnings are those
+// about the settings, which were read before there was a log.
+func Setup(cfg config.Log, warnings ...string) (io.Closer, error) {
 	if err := routeKlog(cfg); err != nil {
 		return nil, err
 	}
@@ -49,7 +50,14 @@ func Setup(cfg config.Log) (io.Closer, error) {
 		logrus.SetLevel(logrus.DebugLevel)
 	}
 	verbose.Store(cfg.Debug || cfg.Verbosity > 0 || cfg.VModule != "")
-	return setOutput(cfg)
+	output, err := setOutput(cfg)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range warnings {
+		logrus.Warn(warning)
+	}
+	return output, nil
 }
 
 func routeKlog(cfg config.Log) error {

@@ -98,14 +98,11 @@ func Run(ctx context.Context, cfg *config.Node) error {
 	if err := a.preflight(ctx); err != nil {
 		return err
 	}
-	log, err := logging.Setup(cfg.Log)
+	log, err := logging.Setup(cfg.Log, cfg.Warnings...)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	for _, warning := range cfg.Warnings {
-		logrus.Warn(warning)
-	}
 	process.ShieldFromOOM()
 
 	ctx, fail := context.WithCancelCause(ctx)

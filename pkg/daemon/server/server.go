@@ -68,14 +68,11 @@ func Run(ctx context.Context, cfg *config.Server) error {
 	if err != nil {
 		return err
 	}
-	log, err := logging.Setup(cfg.Log)
+	log, err := logging.Setup(cfg.Log, cfg.Warnings...)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	for _, warning := range cfg.Warnings {
-		logrus.Warn(warning)
-	}
 	if !cfg.SharesHost() {
 		process.ShieldFromOOM()
 	}
