@@ -52,6 +52,9 @@ var mutants = map[string]struct {
 	"a new leader overlooks the last leader's order": {[]edit{
 		{"pkg/rollout/restart/order.go", "early(a.Ordered, b.Ordered),", ""},
 	}, "are told to restart at once"},
+	"an order is forgotten when the spec is set back": {[]edit{
+		{"pkg/rollout/upgrade/decide.go", "return !s.pending() && as", "return false && as"},
+	}, "are told to restart at once"},
 	"a server is taken back although the majority needs it": {[]edit{
 		{"pkg/rollout/upgrade/decide.go", "v.checkStop(s.Node, restart.ForTakingBack), ", ""},
 	}, "would cost cluster .* its quorum"},

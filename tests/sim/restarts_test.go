@@ -19,6 +19,8 @@ const (
 	// An order arrives within orderTime or never, and its server's member then stops within stopTime.
 	orderTime = 2 * time.Second
 	stopTime  = 5 * time.Second
+	// upgradeInterval is how soon the leader looks again during an upgrade. That is sooner than an order may arrive.
+	upgradeInterval = 250 * time.Millisecond
 	// trialTime is for how long a new release is not ready.
 	trialTime = 3 * time.Second
 )
@@ -73,6 +75,7 @@ func (s *server) rollOut() time.Duration {
 		}
 		turns := s.upgradeClock.Observe(read.turns, s.now)
 		s.later(partRollOut, func() { s.upgrade(c, read, entries, turns, view.Leader) })
+		return upgradeInterval
 	}
 	return never
 }
@@ -298,6 +301,7 @@ func (w *world) await(state func(*server) bool) *server {
 // At times the spec is set back just then. By chance alone, these hardly ever come so close.
 func (s *server) handOverAtOrder(c *etcd, n int) {
 	s.setVersion(c, n)
+	s.run(time.Duration(n%4) * trialTime) // so that it is not always the first server's order
 	told := s.await(func(s *server) bool { return len(s.orders) > 0 })
 	if told == nil || told.quorum() != c {
 		return

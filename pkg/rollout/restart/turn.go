@@ -18,6 +18,8 @@ type Upgrade struct {
 	Goal string `json:"goal,omitempty"`
 	// Restarting is the Node that was last told to restart.
 	Restarting string `json:"restarting,omitempty"`
+	// As is the version that it was told to run. A leader of the last release leaves it out.
+	As string `json:"as,omitempty"`
 }
 
 // Begun reports whether an upgrade has begun and not ended.

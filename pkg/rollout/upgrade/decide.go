@@ -108,7 +108,8 @@ func (v View) Record(step *Step) (next restart.Upgrade, write bool) {
 	case step.Reason == ReasonSnapshot:
 		next.Goal = v.goal()
 	case step.Restart != "":
-		next.Restarting = step.Restart
+		s, _ := v.server(step.Restart)
+		next.Restarting, next.As = s.Node, s.Target
 		return next, true
 	}
 	return next, next != v.Turns.Upgrade
@@ -135,6 +136,7 @@ func (v View) awaitRestart() *Step {
 		unready = cmp.Or(unready, unhealthyMember)
 	}
 	switch {
+	case unready == "" && v.orderMayArrive(s):
 	case unready == "":
 		return nil
 	case s.OnTrial && s.Staged.Quorate == s.Target && release.Older(s.Target, s.Running.Quorate) && !release.Older(s.Target, v.MinVersion.Quorate) && s.pending():
@@ -143,6 +145,13 @@ func (v View) awaitRestart() *Step {
 		return say(ReasonUnhealthy, "%s has not become healthy after its restart: %s; read its log", s.Node, unready)
 	}
 	return say(ReasonRestarting, "waiting for %s to be healthy again", s.Node)
+}
+
+// orderMayArrive reports whether the last order may still restart a server that the spec no longer asks to change.
+// One that is still to change needs no such wait, as it goes first.
+func (v View) orderMayArrive(s Server) bool {
+	as := v.Turns.Upgrade.As
+	return !s.pending() && as != "" && as != s.Running.Quorate && v.Turns.UpgradeAge < restart.TurnTime
 }
 
 func (v View) checkTargets(pending []Server) *Step {

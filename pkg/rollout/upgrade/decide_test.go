@@ -57,6 +57,20 @@ func TestAReleaseThatNeverBecomesReadyCanBeTakenBack(t *testing.T) {
 	require.Equal(t, "c", v.Next().Restart)
 }
 
+func TestAnOrderOutlastsTheSpecThatItCameFrom(t *testing.T) {
+	v := newView()
+	v.Turns.Upgrade, _ = v.Record(v.Next())
+	v.Servers[2].Target = minimum.Quorate
+	v.Turns.Upgrade.Goal = v.goal()
+	require.Equal(t, Step{Reason: ReasonRestarting, Message: "waiting for c to be healthy again"}, *v.Next())
+
+	late := v
+	late.Turns.UpgradeAge = restart.TurnTime
+	require.Equal(t, "b", late.Next().Restart)
+	v.Turns.Upgrade.As = ""
+	require.Equal(t, "b", v.Next().Restart, "after a leader of the last release")
+}
+
 func TestTakingBackKeepsTheQuorum(t *testing.T) {
 	const up, lagging, down = quorum.Healthy, quorum.Lagging, quorum.Silent
 	for name, c := range map[string]struct {
