@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/labels"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
@@ -62,7 +61,7 @@ func (c *Controller) roll(ctx context.Context, spec api.Spec, list model.Roster,
 }
 
 func (c *Controller) oldestKubelet(list model.Roster) (oldest upgrade.Kubelet) {
-	nodes, _ := c.Kube.Nodes.Cache().List(labels.Everything()) // a cache does not fail
+	nodes := c.Kube.AllNodes()
 	for _, node := range nodes {
 		version := node.Status.NodeInfo.KubeletVersion
 		if _, isServer := (cluster.Observed{Roster: list}).Server(node.Name); !isServer && version != "" && (oldest.Node == "" || release.Older(version, oldest.Version)) {

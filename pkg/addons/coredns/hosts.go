@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"quorate.dev/quorate/pkg/base/run"
@@ -33,7 +32,7 @@ func KeepHosts(ctx context.Context, clients *kube.Clients) {
 	var writtenAt time.Time
 	watched.Pause(ctx, checkInterval, nil)
 	run.Loop{Name: "give CoreDNS the Nodes' names", Every: checkInterval}.Run(ctx, func(ctx context.Context) error {
-		nodes, _ := clients.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+		nodes := clients.AllNodes()
 		text := hostsFile(nodes)
 		if !clients.Nodes.Informer().HasSynced() || text == written && time.Since(writtenAt) < rewriteInterval {
 			return nil

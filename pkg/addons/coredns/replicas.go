@@ -11,7 +11,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -46,7 +45,7 @@ func KeepSpread(ctx context.Context, set applier.Set) {
 		if len(found) == 0 || !owns(set, found[0]) {
 			return nil
 		}
-		nodes, _ := clients.Nodes.Cache().List(labels.Everything()) // reading a cache does not fail
+		nodes := clients.AllNodes()
 		next := decide(found[0], pods.All(), nodes)
 		if next.spread {
 			evictions = pacer{}

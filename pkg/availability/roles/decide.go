@@ -54,8 +54,8 @@ func (id identity) lostTo(self string, verdict liveness.Verdict, roster model.Ro
 	return node != "" && (verdict.IsDown(node) || (lists(self) && !lists(node)))
 }
 
-// A sighting is what a server has seen of a Lease.
-type sighting struct {
+// A seenLease is what a server has seen of a Lease.
+type seenLease struct {
 	holder identity
 	// version is the Lease's resourceVersion, and since is when this server first saw that.
 	version  string
@@ -67,7 +67,7 @@ type sighting struct {
 }
 
 // after adds the next look, which has all but since and disproved.
-func (s sighting) after(next sighting, now time.Time) sighting {
+func (s seenLease) after(next seenLease, now time.Time) seenLease {
 	first := s.since.IsZero()
 	if next.since = s.since; first || next.version != s.version {
 		next.since = now
@@ -76,7 +76,7 @@ func (s sighting) after(next sighting, now time.Time) sighting {
 	return next
 }
 
-func (s sighting) expiry() time.Time { return s.since.Add(s.duration) }
+func (s seenLease) expiry() time.Time { return s.since.Add(s.duration) }
 
 // A cause is why a role begins or ends on a server. It completes a sentence in the log.
 type cause string
@@ -97,7 +97,7 @@ const (
 )
 
 // mayTake says why self may take the Lease, if it may. A holder that is not fenced keeps it until it expires.
-func mayTake(self identity, s sighting, record claim, now time.Time) cause {
+func mayTake(self identity, s seenLease, record claim, now time.Time) cause {
 	switch {
 	case s.holder == "" || s.holder == self:
 		return vacant

@@ -42,26 +42,26 @@ func TestWhenALeaseMayBeTaken(t *testing.T) {
 		"an unfenced holder is down":       {holder: upstreamOnB, verdict: down, roster: all, age: 14 * time.Second},
 		"an unfenced holder's has expired": {holder: upstreamOnB, roster: all, age: 15 * time.Second, want: expired},
 	} {
-		seen := sighting{}.after(sighting{holder: c.holder, duration: leaseDuration, lost: c.holder.lostTo("a", c.verdict, c.roster)}, start)
+		seen := seenLease{}.after(seenLease{holder: c.holder, duration: leaseDuration, lost: c.holder.lostTo("a", c.verdict, c.roster)}, start)
 		require.Equal(t, c.want, mayTake(onA, seen, c.record, start.Add(c.age)), name)
 	}
 }
 
 func TestOnlyARenewalPutsOffTheExpiry(t *testing.T) {
-	look := sighting{holder: onB, version: "1", duration: leaseDuration}
-	seen := sighting{}.after(look, start).after(look, start.Add(time.Second))
+	look := seenLease{holder: onB, version: "1", duration: leaseDuration}
+	seen := seenLease{}.after(look, start).after(look, start.Add(time.Second))
 	require.Equal(t, start.Add(leaseDuration), seen.expiry())
 	look.version = "2"
 	require.Equal(t, start.Add(time.Minute+leaseDuration), seen.after(look, start.Add(time.Minute)).expiry())
 }
 
 func TestAServerThatTookTheLeaseWhileItCountedAsDownKeepsIt(t *testing.T) {
-	seen := sighting{}.after(sighting{holder: earlierOnA}, start)
+	seen := seenLease{}.after(seenLease{holder: earlierOnA}, start)
 	for i, c := range []struct {
 		lost bool
 		want cause
 	}{{true, none}, {true, none}, {false, none}, {true, serverLost}} {
-		seen = seen.after(sighting{holder: onB, duration: leaseDuration, lost: c.lost}, start)
+		seen = seen.after(seenLease{holder: onB, duration: leaseDuration, lost: c.lost}, start)
 		require.Equal(t, c.want, mayTake(onA, seen, claim{Holder: onB}, start), i)
 	}
 }

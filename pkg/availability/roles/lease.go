@@ -59,7 +59,7 @@ func (c *candidate) writeLease(ctx context.Context, holder identity) (err error)
 func (c *candidate) noteLease(now *coordinationv1.Lease) {
 	c.lease = lease(*now)
 	holder := c.lease.holder()
-	c.seen = c.seen.after(sighting{
+	c.seen = c.seen.after(seenLease{
 		holder: holder, version: now.ResourceVersion, lost: holder.lostTo(c.Node, c.Verdict.Get(), c.Known()),
 		duration: time.Duration(ptr.Deref(now.Spec.LeaseDurationSeconds, 0)) * time.Second,
 	}, time.Now())

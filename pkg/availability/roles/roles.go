@@ -58,7 +58,7 @@ type Role struct {
 	Values
 	record cluster.Record[claim]
 	// seen lasts from one child to the next, which never overlap.
-	seen sighting
+	seen seenLease
 }
 
 // New returns a Role that has seen nothing yet.
