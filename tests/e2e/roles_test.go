@@ -71,8 +71,8 @@ func TestTheControllerManagerAndTheSchedulerMoveAtOnce(t *testing.T) {
 
 	harness.Step(t, "at a planned stop", func(t *testing.T) {
 		for _, s := range []*harness.Server{b, c} {
-			s.WaitLog(t, `lock="kube-system/`+harness.ControllerManager)
-			s.WaitLog(t, `lock="kube-system/`+harness.Scheduler)
+			s.WaitLog(t, harness.ControllerManager+" stands by")
+			s.WaitLog(t, harness.Scheduler+" stands by")
 		}
 		began := time.Now()
 		a.Stop(t)

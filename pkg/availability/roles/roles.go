@@ -115,6 +115,7 @@ func (c *candidate) listen() {
 		if _, err = c.conn.Read(signs); err == nil {
 			first := c.heard.Get().IsZero()
 			if c.heard.Set(time.Now()); first {
+				logrus.Infof("%s stands by on this server", c.Name)
 				c.wake.Fire()
 			}
 		}
