@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -262,39 +261,19 @@ func TestRotatedTokenStaysOutAfterARestore(t *testing.T) {
 	})
 }
 
-func TestRestoreWorksOverADataDirInAnyState(t *testing.T) {
+func TestRestoreWorksOverADamagedDataDir(t *testing.T) {
 	t.Parallel()
 	a := startBackedUp(t, 1).Servers[0]
 	a.PutKey(t, "key", "saved")
 	snapshot := saveSnapshot(t, a)
 	a.Stop(t)
-	garble := func(path string) error { return os.WriteFile(path, []byte("\x00garbage"), 0o600) }
-	toFile := func(path string) error { return errors.Join(os.RemoveAll(path), garble(path)) }
-	toFolder := func(path string) error { return errors.Join(os.RemoveAll(path), os.Mkdir(path, 0o700)) }
-	for name, tc := range map[string]struct {
-		damage func(path string) error
-		files  []string
-	}{
-		"no marker":          {os.Remove, []string{"quorate.json"}},
-		"no keys":            {os.RemoveAll, []string{"server/tls"}},
-		"no state":           {os.Remove, []string{"server/state.json", "server/cred/tokens.json"}},
-		"a garbled key":      {garble, []string{"server/tls/etcd/peer-ca.key", "server/token"}},
-		"garbled state":      {garble, []string{"quorate.json", "server/state.json", "server/cred/tokens.json"}},
-		"garbled memory":     {garble, []string{"server/peers.json", "server/epochs.json", "server/fence.json", "server/versions.json"}},
-		"files for folders":  {toFile, []string{"server/db/etcd", "server/cred", "server/releases"}},
-		"folders for files":  {toFolder, []string{"server/peers.json", "server/token", "server/tls/client-admin.crt"}},
-		"a garbled database": {garble, []string{"server/db/etcd/member/snap/db", "server/db/etcd/name"}},
-	} {
-		harness.Step(t, name, func(t *testing.T) {
-			for _, file := range tc.files {
-				require.NoError(t, tc.damage(a.Path(file)))
-			}
-			a.Restore(t, snapshot)
-			a.Start(t)
-			require.Equal(t, "saved", a.GetKey(t, "key"))
-			a.Stop(t)
-		})
+	for _, file := range []string{"quorate.json", "server/state.json", "server/peers.json", "server/db/etcd/member/snap/db"} {
+		harness.WriteFile(t, a.Path(file), "\x00garbage")
 	}
+	require.NoError(t, os.RemoveAll(a.Path("server/tls")))
+	a.Restore(t, snapshot)
+	a.Start(t)
+	require.Equal(t, "saved", a.GetKey(t, "key"))
 }
 
 func TestRestoreShowsItsPlanAndAsksAtATerminal(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,7 +70,7 @@ type rig struct {
 	objects clienttesting.ObjectTracker
 	changed func()
 	log     []string
-	refuse  error
+	refuse  atomic.Bool
 }
 
 func newRig(t *testing.T) *rig {
@@ -103,10 +104,11 @@ func fullSlice() *discoveryv1.EndpointSlice {
 }
 
 func (r *rig) Delete(_ context.Context, key string, _ ...clientv3.OpOption) (*clientv3.DeleteResponse, error) {
-	if r.refuse == nil {
-		r.log = append(r.log, key)
+	if r.refuse.Load() {
+		return nil, errors.New("etcd has no leader yet")
 	}
-	return nil, r.refuse
+	r.log = append(r.log, key)
+	return &clientv3.DeleteResponse{}, nil
 }
 
 func (r *rig) requireListed(t *testing.T, want ...string) {
@@ -136,10 +138,10 @@ func TestTheLeaderKeepsADeadServerOut(t *testing.T) {
 		synctest.Wait()
 		require.Empty(t, r.api.Actions(), "nothing is asked while all is well")
 
-		r.refuse = errors.New("etcd has no leader yet")
+		r.refuse.Store(true)
 		r.Verdict.Set(liveness.Verdict{Down: []string{"b"}})
 		synctest.Wait()
-		r.refuse = nil
+		r.refuse.Store(false)
 		time.Sleep(retryPause)
 		synctest.Wait()
 		r.requireListed(t, ipA, ipC)
