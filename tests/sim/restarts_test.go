@@ -64,11 +64,11 @@ func (s *server) rollOut() time.Duration {
 	underway := restart.Underway{Upgrade: read.turns.Upgrade.Begun(), Rotation: read.ring.phasesLeft > 0}
 	view.Ledger.Declaration = underway.Declare(read.spec, view.Ledger.Size)
 	c.declared = new(view.Ledger.Declaration)
-	switch work := underway.Next(view.Progress()); {
-	case work == restart.Rotating:
+	switch underway.Next(view.Progress()) {
+	case restart.Rotating:
 		turns := s.rotationClock.Observe(read.turns, s.now)
 		s.later(partRollOut, func() { s.rotate(c, read, turns, view.Leader) })
-	case work == restart.Upgrading:
+	case restart.Upgrading:
 		entries, _ := rollout.ToUpgrade(read.wanted(), s.list(c), view.Ledger) // only spec.members can be refused
 		if !underway.Upgrade && !rollout.WantsOtherVersion(read.wanted(), entries) {
 			break

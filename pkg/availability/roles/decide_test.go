@@ -67,7 +67,7 @@ func TestAServerThatTookTheLeaseWhileItCountedAsDownKeepsIt(t *testing.T) {
 }
 
 func TestWhenATermEnds(t *testing.T) {
-	ago := func(seconds time.Duration) time.Time { return start.Add(-seconds * time.Second) }
+	ago := func(seconds int) time.Time { return start.Add(-time.Duration(seconds) * time.Second) }
 	for name, c := range map[string]struct {
 		term
 		want cause

@@ -50,7 +50,8 @@ type Watcher struct {
 func (w Watcher) Run(ctx context.Context, tell func(State)) {
 	var late time.Duration
 	for state := Unheard; ; {
-		began, next := time.Now(), state
+		var next State
+		began := time.Now()
 		if state == Answering {
 			next = w.insist(ctx, late)
 		} else {
