@@ -15,12 +15,19 @@ import (
 	"quorate.dev/quorate/tests/lab"
 )
 
+const onlyIP = "10.43.0.81"
+
 // besideWeb is a LoadBalancer for the Deployment web, and two Pods that must not be replaced early.
 const besideWeb = `---
 apiVersion: v1
 kind: Service
 metadata: {name: front}
 spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 8000, targetPort: 8080}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: only}
+spec: {clusterIP: ` + onlyIP + `, selector: {app: only}, ports: [{port: 80, targetPort: 8080}]}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -118,6 +125,7 @@ func TestADeadHostIsNoOutage(t *testing.T) {
 	})
 
 	harness.Step(t, "traffic leaves a server without power before Kubernetes misses it", func(t *testing.T) {
+		d.Background(t, "bash", "-c", `while sleep 0.05; do timeout 0.05 bash -c ': </dev/tcp/`+onlyIP+`/80'; done`)
 		a.MakeLeader(t)
 		n.PowerOff(t, a)
 		b.WaitNode(t, a.Name, harness.Tainted(harness.TaintSilent, true))
@@ -126,6 +134,7 @@ func TestADeadHostIsNoOutage(t *testing.T) {
 		require.NoError(t, b.NodeIs(t, a.Name, harness.Tainted(corev1.TaintNodeUnreachable, false))(t.Context()))
 		harness.Eventually(t, "an Event says so", eventsName(harness.ReasonHostSilent, a.Name))
 		harness.Eventually(t, "and so does status", b.Exits(1, []string{"status"}, "Fell silent: a. Traffic"))
+		d.WaitLog(t, "unanswered attempts to connect through a Service")
 	})
 
 	harness.Step(t, "its stateless Pod runs elsewhere, and the others stay", func(t *testing.T) {

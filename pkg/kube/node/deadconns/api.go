@@ -1,8 +1,4 @@
-// Package apiconns ends the connections that this host's Pods have, through the kubernetes Service, to a dead server.
-//
-// kube-proxy steers only new connections. A client with an idle watch would wait 45 s before it tried another server.
-// Two observers must agree: the cluster has taken the address out of the Service, and this host gets no answer from it.
-package apiconns
+package deadconns
 
 import (
 	"context"
@@ -14,11 +10,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
-	"quorate.dev/quorate/pkg/base/hostprobe"
-	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/kube"
 )
@@ -31,35 +23,11 @@ const (
 	hostPatience = 500 * time.Millisecond
 	// processPatience is how long an API server has to answer if its host does.
 	processPatience = 2 * time.Second
-
-	// A kube-proxy that is late sends clients to the dead server again. So the search is repeated, with pauses that double.
-	firstPause, lastPause = 250 * time.Millisecond, 4 * time.Second
 )
 
-// A Closer ends those connections.
-type Closer struct {
-	client       kubernetes.Interface
-	probe        func(context.Context, netip.AddrPort) error
-	alive        func(ctx context.Context, address string) error
-	endAllTo     func(server netip.AddrPort) (int, error)
-	cannotEndLog logging.Once
-}
-
-// New returns a Closer for the Service at an address. config must be allowed to watch EndpointSlices.
-func New(config *rest.Config, service netip.AddrPort) (*Closer, error) {
-	client, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	alive, err := kube.AliveCheck(config)
-	return &Closer{
-		client: client, probe: hostprobe.Probe, alive: alive,
-		endAllTo: func(server netip.AddrPort) (int, error) { return endConnections(service, server) },
-	}, err
-}
-
-// Run follows the Service until ctx ends.
-func (c *Closer) Run(ctx context.Context) {
+// followAPI ends the connections that lead through the kubernetes Service to a dead server. A client with an idle watch
+// would wait 45 s. Two observers must agree: the cluster has taken the address out of the Service, and this host gets no answer from it.
+func (c *Closer) followAPI(ctx context.Context) {
 	var listed watched.Value[[]netip.AddrPort]
 	kube.APIEndpoints(c.client).Follow(ctx, &discoveryv1.EndpointSlice{}, func(change kube.Change[*discoveryv1.EndpointSlice]) {
 		if change.Exists {
@@ -102,7 +70,10 @@ func (c *Closer) afterLeaving(ctx context.Context, server netip.AddrPort, isBack
 	if c.hostAnswers(ctx, server) && !c.isFrozen(ctx, server) {
 		return
 	}
-	for pause := firstPause; ctx.Err() == nil && !isBack(); pause *= 2 {
+	for range searches(ctx) {
+		if isBack() {
+			return
+		}
 		ended, err := c.endAllTo(server)
 		if ended > 0 {
 			logrus.Infof("Ended %d of the Pods' connections to the Kubernetes API at %s, which does not answer", ended, server)
@@ -110,10 +81,6 @@ func (c *Closer) afterLeaving(ctx context.Context, server netip.AddrPort, isBack
 		if err != nil {
 			c.cannotEndLog.Warnf("Pods may wait for the Kubernetes API at %s until their own timeouts: %v", server, err)
 		}
-		if pause > lastPause {
-			return
-		}
-		watched.Pause(ctx, pause, nil)
 	}
 }
 

@@ -1,4 +1,4 @@
-package apiconns
+package deadconns
 
 import (
 	"encoding/binary"
