@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -60,6 +61,7 @@ var deadHostAims = []struct {
 
 // A tally holds the trials of one side under one fault.
 type tally struct {
+	mu      sync.Mutex
 	figures map[string]*samples
 	// later counts the probes that failed after their outage had ended.
 	later, probes int
@@ -67,11 +69,14 @@ type tally struct {
 
 func (y *tally) add(t *testing.T, figure string, d time.Duration) {
 	t.Logf("%s: %s", figure, d.Round(time.Millisecond))
+	y.mu.Lock()
+	defer y.mu.Unlock()
 	y.figures[figure] = cmp.Or(y.figures[figure], &samples{})
 	y.figures[figure].addTime(d)
 }
 
-func (y *tally) trial(t *testing.T, kind side, f fault) {
+// trial calls idle if it comes to wait only for Kubernetes's five-minute timer.
+func (y *tally) trial(t *testing.T, kind side, f fault, idle func()) {
 	s := startSite(t, kind)
 	p := startProbers(t, s)
 	p.awaitQuiet(t)
@@ -81,26 +86,35 @@ func (y *tally) trial(t *testing.T, kind side, f fault) {
 	require.Equal(t, s.victim.Name, leader.Name)
 	require.NoError(t, runsControllers(t, s.via, s.victim)(t.Context()))
 
-	var scheduled, elsewhere time.Duration
-	var measuring errgroup.Group
+	var scheduled time.Duration
+	var scheduling errgroup.Group
 	began, done := time.Now(), make(chan struct{})
-	measuring.Go(func() (err error) {
+	scheduling.Go(func() (err error) {
 		scheduled, err = s.longestScheduling(t.Context(), done)
 		return err
 	})
-	if f != hostStopped {
-		measuring.Go(func() (err error) {
-			elsewhere, err = s.untilReplaced(t.Context(), began)
-			return err
-		})
-	}
 	s.inflict(t, f)
 	close(done)
-	require.NoError(t, measuring.Wait())
+	var elsewhere time.Duration
+	var replaced bool
+	if f != hostStopped {
+		elsewhere, replaced = s.untilReplaced(began, time.Minute)
+	}
+	require.NoError(t, scheduling.Wait())
 	if y.add(t, figureScheduled, scheduled); f == hostStopped {
 		return
 	}
+	y.addOutages(t, p, began)
+	if !replaced {
+		p.stop(t)
+		idle()
+		elsewhere, replaced = s.untilReplaced(began, 10*time.Minute)
+	}
+	require.True(t, replaced, "the Deployment web has ready Pods on %v", s.hostsOf("app=web"))
 	y.add(t, figureElsewhere, elsewhere)
+}
+
+func (y *tally) addOutages(t *testing.T, p *probers, began time.Time) {
 	p.awaitQuiet(t)
 	all, err := p.since(t.Context(), began)
 	require.NoError(t, err)
@@ -115,17 +129,15 @@ func (y *tally) trial(t *testing.T, kind side, f fault) {
 	}
 }
 
-// untilReplaced returns how long after began the Deployment web had all its Pods ready on other hosts.
-func (s *site) untilReplaced(ctx context.Context, began time.Time) (time.Duration, error) {
-	for ; ; time.Sleep(probeInterval) {
+// untilReplaced returns how long after began the Deployment web had all its Pods ready on other hosts, if that is within limit.
+func (s *site) untilReplaced(began time.Time, limit time.Duration) (time.Duration, bool) {
+	for ; time.Since(began) < limit; time.Sleep(probeInterval) {
 		hosts := slices.DeleteFunc(s.hostsOf("app=web"), func(name string) bool { return name == s.victim.Name })
 		if len(hosts) == webPods {
-			return time.Since(began), nil
-		}
-		if ctx.Err() != nil || time.Since(began) > 10*time.Minute {
-			return 0, fmt.Errorf("the Deployment web has ready Pods only on %v", hosts)
+			return time.Since(began), true
 		}
 	}
+	return 0, false
 }
 
 // chosen returns the comma-separated values of a variable.
@@ -140,26 +152,42 @@ func chosen[T ~string](t *testing.T, variable string, known, usual []T) (values 
 	return values
 }
 
+// runTrials begins each trial when the one before has ended or is idle. A side has the machine to itself.
+func runTrials(t *testing.T, kind side, faults []fault) map[fault]*tally {
+	tallies := map[fault]*tally{}
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, f := range faults {
+		y := &tally{figures: map[string]*samples{}}
+		tallies[f] = y
+		for i := range countOr(3) {
+			next, idle := context.WithCancel(t.Context())
+			running.Go(func() {
+				defer idle()
+				t.Run(fmt.Sprintf("%s,%s,%d", f, kind, i+1), func(t *testing.T) { y.trial(t, kind, f, idle) })
+			})
+			<-next.Done()
+		}
+	}
+	return tallies
+}
+
 // TestDeadHost gives each trial a new cluster. TRIALS, FAULTS and SIDES shorten it.
 func TestDeadHost(t *testing.T) {
-	faults := []fault{hostKilled, hostFrozen, hostCutOff, hostStopped}
+	all := []fault{hostKilled, hostFrozen, hostCutOff, hostStopped}
+	faults := chosen(t, "FAULTS", all, all)
 	sides := chosen(t, "SIDES", []side{sideQuorate, sideStock, sideRelease}, []side{sideQuorate, sideStock})
-	for _, f := range chosen(t, "FAULTS", faults, faults) {
-		tallies := map[side]*tally{}
-		for _, kind := range sides {
-			tallies[kind] = &tally{figures: map[string]*samples{}}
-		}
-		for i := range countOr(3) {
-			for _, kind := range sides {
-				t.Run(fmt.Sprintf("%s,%s,%d", f, kind, i+1), func(t *testing.T) { tallies[kind].trial(t, kind, f) })
-			}
-		}
-		baselines := slices.DeleteFunc(slices.Clone(sides), func(kind side) bool { return kind == sideQuorate })
+	tallies := map[side]map[fault]*tally{}
+	for _, kind := range sides {
+		tallies[kind] = runTrials(t, kind, faults)
+	}
+	baselines := slices.DeleteFunc(slices.Clone(sides), func(kind side) bool { return kind == sideQuorate })
+	for _, f := range faults {
 		for _, kind := range baselines {
-			reportDeadHost(t, fmt.Sprintf("A server %s, beside %s", f, kind), f, tallies[sideQuorate], tallies[kind])
+			reportDeadHost(t, fmt.Sprintf("A server %s, beside %s", f, kind), f, tallies[sideQuorate][f], tallies[kind][f])
 		}
 		if len(baselines) == 0 {
-			reportDeadHost(t, fmt.Sprint("A server ", f), f, tallies[sideQuorate], nil)
+			reportDeadHost(t, fmt.Sprint("A server ", f), f, tallies[sideQuorate][f], nil)
 		}
 	}
 }

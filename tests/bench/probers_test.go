@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +31,8 @@ const (
 	probeInterval, probeTimeout = 50 * time.Millisecond, time.Second
 	// errorFree is how long no request must fail for an outage to be over.
 	errorFree = 10 * time.Second
+	// maxDeployments fit on the agent, which takes 110 Pods. Stock's API server takes a minute to stop, long after its controllers.
+	maxDeployments = 100
 )
 
 // What is probed. All but the LoadBalancer are targets of `app probe`.
@@ -47,7 +50,8 @@ type probe struct {
 
 // probers ask all targets, from a Pod on the agent and from outside the cluster.
 type probers struct {
-	site *site
+	site    *site
+	stopped atomic.Bool
 
 	mu      sync.Mutex
 	outside []probe
@@ -61,10 +65,17 @@ func startProbers(t *testing.T, s *site) *probers {
 	var pending sync.WaitGroup
 	t.Cleanup(pending.Wait)
 	harness.Repeat(t, probeInterval, func(context.Context) error {
-		pending.Go(p.askBalancer)
+		if !p.stopped.Load() {
+			pending.Go(p.askBalancer)
+		}
 		return nil
 	})
 	return p
+}
+
+func (p *probers) stop(t *testing.T) {
+	p.stopped.Store(true)
+	require.NoError(t, p.site.kube.CoreV1().Pods(metav1.NamespaceDefault).Delete(t.Context(), "prober", metav1.DeleteOptions{}))
 }
 
 // askBalancer picks one of the addresses that the LoadBalancer has at this moment.
@@ -138,8 +149,8 @@ func errorsEnd(fault time.Time, probes []probe) (length time.Duration, later []p
 
 func TestAnOutageEndsWithItsLastError(t *testing.T) {
 	fault := time.Now()
-	at := func(seconds time.Duration, failure string) probe {
-		return probe{fault.Add(seconds * time.Second), failure}
+	at := func(seconds int, failure string) probe {
+		return probe{fault.Add(time.Duration(seconds) * time.Second), failure}
 	}
 	length, later := errorsEnd(fault, []probe{at(1, "lost"), at(2, ""), at(9, "lost"), at(12, "lost"), at(13, ""), at(30, "late"), at(31, "late")})
 	require.Equal(t, 12*time.Second, length)
@@ -151,7 +162,7 @@ func TestAnOutageEndsWithItsLastError(t *testing.T) {
 func (s *site) longestScheduling(ctx context.Context, done <-chan struct{}) (longest time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	for i, last := 0, false; !last; i++ {
+	for i, last := 0, false; !last && i < maxDeployments; i++ {
 		select {
 		case <-done:
 			last = true
