@@ -15,8 +15,6 @@ import (
 	"quorate.dev/quorate/tests/lab"
 )
 
-const onlyIP = "10.43.0.81"
-
 // besideWeb is a LoadBalancer for the Deployment web, and two Pods that must not be replaced early.
 const besideWeb = `---
 apiVersion: v1
@@ -27,7 +25,7 @@ spec: {type: LoadBalancer, selector: {app: web}, ports: [{port: 8000, targetPort
 apiVersion: v1
 kind: Service
 metadata: {name: only}
-spec: {clusterIP: ` + onlyIP + `, selector: {app: only}, ports: [{port: 80, targetPort: 8080}]}
+spec: {type: NodePort, selector: {app: only}, ports: [{port: 80, targetPort: 8080, nodePort: 30081}]}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -125,7 +123,8 @@ func TestADeadHostIsNoOutage(t *testing.T) {
 	})
 
 	harness.Step(t, "traffic leaves a server without power before Kubernetes misses it", func(t *testing.T) {
-		d.Background(t, "bash", "-c", `while sleep 0.05; do timeout 0.05 bash -c ': </dev/tcp/`+onlyIP+`/80'; done`)
+		harness.Eventually(t, "the agent reaches the StatefulSet's Pod", b.Exits(0, []string{"kubectl", "exec", client.Name, "--", "/app", "ask", "http://" + d.Addr(30081)}))
+		d.Background(t, "bash", "-c", `while sleep 0.05; do timeout 0.05 bash -c ': </dev/tcp/`+d.IP.String()+`/30081'; done`)
 		a.MakeLeader(t)
 		n.PowerOff(t, a)
 		b.WaitNode(t, a.Name, harness.Tainted(harness.TaintSilent, true))
