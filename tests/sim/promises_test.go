@@ -101,7 +101,8 @@ func (s *server) checkRestartsAlone() {
 	}
 	c := s.member.cluster
 	voters := c.members.Voters()
-	if _, votes := voters.ByID(s.member.id); !votes {
+	// A member of a cluster that its server has left, as after a restore elsewhere, is about to stop anyway.
+	if _, votes := voters.ByID(s.member.id); !votes || s.peers.Peers.ClusterID != c.id {
 		return
 	}
 	for _, h := range s.hosts {
