@@ -84,9 +84,9 @@ func (n *Network) end(t *testing.T, s *harness.Server) {
 	h := n.hosts[s]
 	if s.Running() {
 		_, _ = h.signal(syscall.SIGSTOP) // or a program could act on the death of another
-		// A command such as nft would end by itself, but now it is stopped, and would count as left behind.
+		// Kill checks that these end without their server, which a stopped command such as nft cannot.
 		for _, child := range s.Children() {
-			_ = child.Kill() // fails only if it has just ended
+			_ = syscall.Kill(child.PID, syscall.SIGCONT) // fails only if it has just ended
 		}
 		s.Kill(t)
 	}
