@@ -109,7 +109,7 @@ func TestTheControllerManagerAndTheSchedulerMoveAtOnce(t *testing.T) {
 	harness.Step(t, "when the program alone is frozen", func(t *testing.T) {
 		s, _ := active(t, a, harness.Scheduler)
 		frozen := s.WaitChild(t, harness.Scheduler)
-		require.NoError(t, syscall.Kill(frozen.PID, syscall.SIGSTOP))
+		require.NoError(t, frozen.Signal(syscall.SIGSTOP))
 		schedules(t, a, "frozen", time.Now())
 		harness.Eventually(t, "it is killed", frozen.Gone)
 		require.NotEqual(t, frozen.PID, s.WaitChild(t, harness.Scheduler).PID)

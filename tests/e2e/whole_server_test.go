@@ -78,7 +78,7 @@ func TestHealthCoversTheWholeServer(t *testing.T) {
 
 	scheduler := a.WaitChild(t, "kube-scheduler")
 	harness.Step(t, "a crash loop and a frozen program show everywhere", func(t *testing.T) {
-		require.NoError(t, syscall.Kill(scheduler.PID, syscall.SIGSTOP))
+		require.NoError(t, scheduler.Signal(syscall.SIGSTOP))
 		require.NoError(t, os.Remove(policy))
 		require.NoError(t, b.WaitChild(t, "kube-apiserver").Kill())
 
@@ -97,7 +97,7 @@ func TestHealthCoversTheWholeServer(t *testing.T) {
 
 	harness.Step(t, "the problems end with their causes", func(t *testing.T) {
 		writePolicy(t)
-		require.NoError(t, syscall.Kill(scheduler.PID, syscall.SIGCONT))
+		require.NoError(t, scheduler.Signal(syscall.SIGCONT))
 		harness.Eventually(t, "all is well", c.Exits(0, status))
 		harness.Eventually(t, "EtcdCluster agrees", published(`^$`))
 		harness.Eventually(t, "so does Prometheus", prometheus.Finds(`absent(ALERTS{alertname="QuorateProgramIsFailing"})`))

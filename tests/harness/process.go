@@ -95,11 +95,14 @@ func (c Child) Gone(context.Context) error {
 }
 
 // Kill sends the child SIGKILL.
-func (c Child) Kill() error {
+func (c Child) Kill() error { return c.Signal(syscall.SIGKILL) }
+
+// Signal sends the child a signal, unless it has ended: its PID may then be another process's.
+func (c Child) Signal(sig syscall.Signal) error {
 	if c.Gone(context.Background()) == nil {
 		return fmt.Errorf("%s has already ended", c.Name)
 	}
-	return syscall.Kill(c.PID, syscall.SIGKILL)
+	return syscall.Kill(c.PID, sig)
 }
 
 // Invocation returns the child's arguments and environment, as `ps e` would show them.

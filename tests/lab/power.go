@@ -86,7 +86,7 @@ func (n *Network) end(t *testing.T, s *harness.Server) {
 		_, _ = h.signal(syscall.SIGSTOP) // or a program could act on the death of another
 		// Kill checks that these end without their server, which a stopped command such as nft cannot.
 		for _, child := range s.Children() {
-			_ = syscall.Kill(child.PID, syscall.SIGCONT) // fails only if it has just ended
+			_ = child.Signal(syscall.SIGCONT) // fails only if it has just ended
 		}
 		s.Kill(t)
 	}

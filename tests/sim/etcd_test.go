@@ -145,8 +145,13 @@ func (s *server) replicate() {
 
 // takesCalls reports whether a server's member lets clients in.
 func (s *server) takesCalls() bool {
+	return s.member != nil && s.member.ready && s.checked && !s.hasLeft(s.member.cluster)
+}
+
+// hasLeft reports whether a server now belongs to another cluster than c, as after a restore elsewhere.
+func (s *server) hasLeft(c *etcd) bool {
 	known := s.peers.Peers.ClusterID
-	return s.member != nil && s.member.ready && s.checked && (known == 0 || known == s.member.cluster.id)
+	return known != 0 && known != c.id
 }
 
 // quorum returns the cluster that answers through a server's etcd proxy, or nil.

@@ -101,9 +101,8 @@ func (s *server) checkRestartsAlone() {
 	}
 	c := s.member.cluster
 	voters := c.members.Voters()
-	// A member of a cluster that its server has left, as after a restore elsewhere, is about to stop anyway.
-	known := s.peers.Peers.ClusterID
-	if _, votes := voters.ByID(s.member.id); !votes || (known != 0 && known != c.id) {
+	// A member of a cluster that its server has left is about to stop anyway.
+	if _, votes := voters.ByID(s.member.id); !votes || s.hasLeft(c) {
 		return
 	}
 	for _, h := range s.hosts {
