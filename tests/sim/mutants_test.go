@@ -12,11 +12,16 @@ import (
 // An edit replaces text in one of the product's files.
 type edit struct{ file, old, new string }
 
-// mutants are the product with one safeguard taken out, and what the simulation must then find.
-var mutants = map[string]struct {
+// A mutant is the product with one safeguard taken out, and what the simulation must then find.
+type mutant struct {
 	edits   []edit
 	finding string
-}{
+}
+
+// mutants are by the folder of the simulation that finds them.
+var mutants = map[string]map[string]mutant{".": ofServers, "./pair": ofTwoVoters}
+
+var ofServers = map[string]mutant{
 	"one observer's opinion moves traffic": {[]edit{
 		{"pkg/availability/liveness/decide.go", "return lost >= minObservers", "return lost >= 1"},
 	}, "which no two hosts have lost"},
@@ -75,11 +80,17 @@ func (e edit) apply(t *testing.T) (path, text string) {
 
 // Only `make sim` plays the mutants. This notices in every run when one has lost its text.
 func TestEveryMutantStillApplies(t *testing.T) {
-	for name, mutant := range mutants {
-		t.Run(name, func(t *testing.T) {
-			for _, e := range mutant.edits {
-				e.apply(t)
-			}
-		})
+	eachMutant(t, func(t *testing.T, _ string, m mutant) {
+		for _, e := range m.edits {
+			e.apply(t)
+		}
+	})
+}
+
+func eachMutant(t *testing.T, test func(t *testing.T, folder string, m mutant)) {
+	for folder, some := range mutants {
+		for name, m := range some {
+			t.Run(name, func(t *testing.T) { test(t, folder, m) })
+		}
 	}
 }
