@@ -87,7 +87,7 @@ all)
 	[[ ! -e bin/times/failed ]] || exit 1
 	timed unit unit
 	timed race race
-	timed simulation go_test ./tests/sim
+	timed simulation go_test ./tests/sim/...
 	# These mostly wait, so two sets share the cores. The tests with Pods would starve a third.
 	timed e2e with_binary ./tests/e2e &
 	timed install in_lab -p 1 -parallel 1 ./tests/{install,release}
@@ -98,7 +98,7 @@ all)
 	[[ ! -e bin/times/failed ]]
 	;;
 unit) unit ;;
-sim) SEED=${SEED:-$((RANDOM * 32768 + RANDOM + 1))} go_test -count=1 -timeout 0 -tags mutants -v ./tests/sim ;;
+sim) SEED=${SEED:-$((RANDOM * 32768 + RANDOM + 1))} go_test -count=1 -timeout 0 -tags mutants -v ./tests/sim/... ;;
 release) build_released && with_binary -v ./tests/release ;;
 e2e) with_binary ./tests/e2e ;;
 pods) pods ;;

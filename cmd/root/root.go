@@ -26,6 +26,7 @@ import (
 	"quorate.dev/quorate/cmd/takeover"
 	"quorate.dev/quorate/cmd/token"
 	"quorate.dev/quorate/cmd/volume"
+	"quorate.dev/quorate/cmd/witness"
 	"quorate.dev/quorate/pkg/backup/drill"
 	"quorate.dev/quorate/pkg/base/config"
 	"quorate.dev/quorate/pkg/base/datadir"
@@ -52,6 +53,7 @@ func newApp(stdout io.Writer, installer string) *cli.App {
 		Commands: []*cli.Command{
 			server.Command(),
 			agent.Command(),
+			witness.Command(),
 			status.Command(),
 			member.Command(),
 			snapshot.Command(),

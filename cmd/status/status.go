@@ -78,6 +78,11 @@ func show(w io.Writer, r health.Report, colour bool) {
 		out.WriteString(paint(headline.text))
 	}
 	fmt.Fprintf(&out, "\nCluster %s, epoch %d, leader %s%s\n", r.ClusterID, r.Epoch, cmp.Or(r.Leader, "none"), strings.TrimSuffix(", quorate "+r.Version, ", quorate "))
+	if r.Witness.S3 {
+		out.WriteString("Witness in S3\n")
+	} else if r.Witness.Name != "" {
+		fmt.Fprintf(&out, "Witness %s\n", r.Witness.Name)
+	}
 	for _, vip := range r.APIVIPs {
 		fmt.Fprintf(&out, "API address %s, held by %s\n", vip.Address, cmp.Or(vip.Node, "no server"))
 	}

@@ -8,7 +8,9 @@ import (
 	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/types"
 
+	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/run"
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
@@ -32,6 +34,9 @@ const RolloutKey = Prefix + "rollout"
 // Servers holds each server's entry, by Node name.
 var Servers = Table[model.Server](Prefix + "servers/")
 
+// Outvoted holds, by Node name, the member that the other of two voters has gone on without, until that Node has another.
+var Outvoted = Table[quorum.ID](Prefix + "outvoted/")
+
 // quorate's records.
 var (
 	// LedgerRecord holds the step in flight and the removals.
@@ -40,9 +45,18 @@ var (
 	BootstrapRecord = Record[Bootstrap](Prefix + "bootstrap")
 	// EpochRecord holds the epoch.
 	EpochRecord = Record[uint64](Prefix + "epoch")
-	// PulseRecord is written only to keep entries flowing to a learner.
+	// SpecRecord holds EtcdCluster's spec.
+	SpecRecord = Record[SavedSpec](Prefix + "spec")
+	// PulseRecord is written only for the sake of an entry: to keep those flowing to a learner, and before two voters pair.
 	PulseRecord = Record[quorum.ID](Prefix + "pulse")
 )
+
+// SavedSpec is a copy of the spec that outlives the object and its CRD.
+type SavedSpec struct {
+	// UID is that of the object that it was copied from.
+	UID  types.UID `json:"uid"`
+	Spec api.Spec  `json:"spec"`
+}
 
 // Bootstrap is the cluster's secrets, sealed.
 type Bootstrap struct {

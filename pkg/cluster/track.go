@@ -31,6 +31,16 @@ type Observed struct {
 	Serving bool
 }
 
+// Revision returns the latest that a member has shown, or zero without a quorum.
+func (s Observed) Revision() (revision int64) {
+	for _, answer := range s.Probes {
+		if s.Serving {
+			revision = max(revision, answer.Header.GetRevision())
+		}
+	}
+	return revision
+}
+
 // ServerOf finds the server that runs a member.
 func (s Observed) ServerOf(id quorum.ID) (model.Server, bool) {
 	m, _ := s.Members.ByID(id)

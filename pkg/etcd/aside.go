@@ -21,7 +21,7 @@ import (
 const asidePrefix = "etcd-backup-"
 
 // labels are the small files that describe a member's data.
-var labels = []string{nameFile, tombstoneMark, unservedMark, supersededMark, corruptMark, agreedFile, ownFile}
+var labels = []string{nameFile, tombstoneMark, unservedMark, supersededMark, corruptMark, agreedFile, ownFile, pairingFile}
 
 // Workspace is the folder for staged, scratch and former data, on the disk that holds the member's.
 // It is server/db, or the member's own folder if that is a mount point or a link.

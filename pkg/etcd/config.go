@@ -44,6 +44,8 @@ type Options struct {
 	Current func(cluster quorum.ID) bool
 	// Stopping reports whether the server has begun to stop, so that the leader stops counting on its vote.
 	Stopping func() bool
+	// Witness, if set, tells probes how the member stands with the witness.
+	Witness func() quorum.Witnessed
 
 	Name string
 	// Join is the member list, this member included, for the first start of a

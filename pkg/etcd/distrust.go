@@ -63,8 +63,7 @@ func (m *Member) Durable() uint64 { return m.durable.Load() }
 
 // Acknowledged returns how far another member has acknowledged committed entries. Only the leader knows; for others it is zero.
 func (m *Member) Acknowledged(id quorum.ID) uint64 {
-	// This is the only way in which etcd shows raft's state. It is that of the member that was started last.
-	status, _ := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	status := raftStatus()
 	if quorum.ID(status.ID) != m.ID() {
 		return 0
 	}
@@ -75,4 +74,10 @@ func (m *Member) Acknowledged(id quorum.ID) uint64 {
 func (m *Member) Isolate() {
 	m.server.PauseSending()
 	m.gate.turnAway(forever)
+}
+
+// raftStatus is the only way in which etcd shows raft's state. It is that of the member that was started last.
+func raftStatus() raft.Status {
+	status, _ := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status
 }

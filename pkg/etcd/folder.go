@@ -25,6 +25,8 @@ const (
 	agreedFile  = "agreed"
 	// ownFile holds the DatabaseID of the last database that was not another member's copy.
 	ownFile = "own"
+	// pairingFile says which witness the member and the other of two voters have agreed on.
+	pairingFile = "pairing.json"
 )
 
 // Folder is the member's folder, server/db/etcd: its log, its database and its name.
@@ -85,3 +87,6 @@ func (f Folder) received() (n uint64) {
 
 // ClearRemoved takes the mark off a member that turns out not to have been removed.
 func (f Folder) ClearRemoved() error { return datadir.Remove(f.Tombstone()) }
+
+// Pairing is the file that holds the member's last pairing.
+func (f Folder) Pairing() string { return f.file(pairingFile) }

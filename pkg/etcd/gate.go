@@ -35,6 +35,8 @@ const (
 	durableHeader  = "quorate-durable"
 	// This marks a member that asks all to slow their large writes.
 	overfullHeader = "quorate-overfull"
+	// This carries Options.Witness.
+	witnessHeader = "quorate-witness"
 )
 
 // gate stands before every gRPC call into the member. It holds writes during a hand-over,
@@ -43,6 +45,7 @@ const (
 type gate struct {
 	calls, writes tally
 	stopping      func() bool
+	witness       func() quorum.Witnessed
 	throttle      throttle
 	fence         fence.Fence
 	tenure        tenure
@@ -197,6 +200,9 @@ func (g *gate) status(ctx context.Context, req any, handle grpc.UnaryHandler) (a
 		return nil, proxy.ErrElsewhere
 	}
 	header := metadata.Pairs(durableHeader, strconv.FormatUint(g.member.Durable(), 10))
+	if g.witness != nil {
+		header.Set(witnessHeader, string(g.witness()))
+	}
 	if g.member.Impaired() {
 		header.Set(impairedHeader, "true")
 	}

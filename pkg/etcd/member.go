@@ -65,7 +65,7 @@ func Start(o Options) (*Member, error) {
 	maxLogFiles := int(cfg.MaxWalFiles)
 	cfg.MaxWalFiles = 0 // boundLog deletes them, and etcd would exit over a file that has just gone
 	g := newGate()
-	g.stopping = o.Stopping
+	g.stopping, g.witness = o.Stopping, o.Witness
 	// Unlike chained interceptors, these run before etcd's own, which can panic too.
 	cfg.GRPCAdditionalServerOptions = append(proxy.ServerTuning(), grpc.UnaryInterceptor(g.unary), grpc.StreamInterceptor(g.stream))
 	e, err := embed.StartEtcd(cfg)

@@ -161,6 +161,7 @@ func (p *Pool) probe(ctx context.Context, listed quorum.Member, settled uint64) 
 	}
 	conn.meter.Answered(time.Since(began))
 	m.Applied, m.Leaving, m.Impaired = status.RaftAppliedIndex, len(header.Get(leavingHeader)) > 0, len(header.Get(impairedHeader)) > 0
+	m.Witness = quorum.Witnessed(strings.Join(header.Get(witnessHeader), ""))
 	switch {
 	case status.Leader == 0:
 		m.Health = quorum.Leaderless

@@ -15,6 +15,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/identity"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/state"
+	"quorate.dev/quorate/pkg/cluster/witness"
 	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
@@ -81,7 +82,7 @@ func copyOf(source cluster.Sealed, now time.Time) (cluster.Sealed, error) {
 // With the agents' Nodes in it, the copy's Pod network would be routed to the source's Pods.
 func belongsToSource(key string) bool {
 	return slices.Contains([]string{
-		string(cluster.EpochRecord),
+		string(cluster.EpochRecord), string(witness.Entry),
 		"/registry/services/endpoints/default/kubernetes", "/registry/endpointslices/default/kubernetes",
 		"/registry/configmaps/kube-system/extension-apiserver-authentication",
 	}, key) || slices.ContainsFunc([]string{

@@ -29,7 +29,11 @@ func (h *host) checkReset(ctx context.Context, own identity.Stored, past resetpl
 	if kept.Term, kept.Index, err = h.folder.LogEnd(); err != nil {
 		return past, err
 	}
-	return h.checkLoss(past, kept, h.withStores(ctx, own, past.Heard))
+	evidence := h.withStores(ctx, own, past.Heard)
+	if err := h.closePairing(ctx, own, known.ClusterID); err != nil {
+		evidence.Unread = append(evidence.Unread, err)
+	}
+	return h.checkLoss(past, kept, evidence)
 }
 
 // checkRestore refuses a restore of the latest state out of a store, if this data dir, another store or a server goes

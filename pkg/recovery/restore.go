@@ -54,6 +54,12 @@ func (h *host) restore(ctx context.Context) error {
 		return err
 	}
 
+	if own != nil && !h.cfg.Restore.Copy {
+		// A restore drops the latest writes in any case, so this is no reason to refuse it.
+		if err := h.closePairing(ctx, *own, remembered[0].Peers.ClusterID); err != nil {
+			h.say("Warning: %v. Make sure that it stays off until this server runs.", err)
+		}
+	}
 	h.say("Restored %d keys, as of %s.", found.Keys, found.Point)
 	db := database{found.Path(), found.Revision}
 	if src.encryption.Stage == encryption.Off && src.sealed.Settings.SecretsEncryption {

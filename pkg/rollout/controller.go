@@ -63,13 +63,13 @@ type Controller struct {
 	// snapshotFailure stays on show until the next try.
 	snapshotFailure error
 	snapshotTried   time.Time
-	// saved is what this leader knows specRecord to hold.
-	saved savedSpec
+	// saved is what this leader knows cluster.SpecRecord to hold.
+	saved cluster.SavedSpec
 	// read is the object as this leader last read it, and watched the resource version that the watch last showed.
 	read    lastRead
 	watched watched.Value[string]
 	// deleted is the final spec of the last EtcdCluster whose deletion this server saw.
-	deleted watched.Value[savedSpec]
+	deleted watched.Value[cluster.SavedSpec]
 }
 
 // Run reconciles whenever this server leads, until ctx ends.
@@ -106,7 +106,7 @@ func (c *Controller) lead(ctx context.Context, changed watched.Trigger) {
 func (c *Controller) forget() {
 	c.Members.Declare(nil)
 	c.Progress.Set(nil)
-	c.restarting, c.saved, c.read = restart.Timer[string]{}, savedSpec{}, lastRead{}
+	c.restarting, c.saved, c.read = restart.Timer[string]{}, cluster.SavedSpec{}, lastRead{}
 }
 
 // observe returns the records and the servers. While no version is to change, the watched copies do, and nothing is written.

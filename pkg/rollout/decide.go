@@ -6,6 +6,7 @@ import (
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/health"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/quorum"
@@ -80,7 +81,7 @@ func describe(list model.Roster, view quorum.View) (all []api.Server) {
 // specToRestore returns the spec for an EtcdCluster that is missing, and whether that is known to be
 // all of its last one. deleted is the last deletion that this server saw, and followed the size and
 // pause that the members have been following. The result starts no change that was not asked for.
-func specToRestore(saved, deleted savedSpec, followed quorum.Declaration) (spec api.Spec, complete bool) {
+func specToRestore(saved, deleted cluster.SavedSpec, followed quorum.Declaration) (spec api.Spec, complete bool) {
 	if saved.UID != "" && deleted.UID == saved.UID {
 		return deleted.Spec, true
 	}

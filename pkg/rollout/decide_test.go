@@ -7,6 +7,7 @@ import (
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/base/release"
+	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
@@ -15,28 +16,28 @@ func TestSpecToRestore(t *testing.T) {
 	type followed = quorum.Declaration
 	three := api.Spec{Size: 3, Version: "v0.2.0"}
 	for name, c := range map[string]struct {
-		saved, deleted savedSpec
+		saved, deleted cluster.SavedSpec
 		followed       followed
 		want           api.Spec
 		complete       bool
 	}{
 		"a new cluster":  {complete: true},
-		"the saved copy": {saved: savedSpec{"a", three}, followed: followed{Size: 3}, want: three, complete: true},
+		"the saved copy": {saved: cluster.SavedSpec{"a", three}, followed: followed{Size: 3}, want: three, complete: true},
 		"an edit just before the deletion": {
-			saved: savedSpec{"a", three}, deleted: savedSpec{"a", api.Spec{Size: 3, Paused: true}}, followed: followed{Size: 3},
+			saved: cluster.SavedSpec{"a", three}, deleted: cluster.SavedSpec{"a", api.Spec{Size: 3, Paused: true}}, followed: followed{Size: 3},
 			want: api.Spec{Size: 3, Paused: true}, complete: true,
 		},
 		"the deletion of an earlier object": {
-			saved: savedSpec{"b", three}, deleted: savedSpec{"a", api.Spec{Size: 1}}, followed: followed{Size: 3},
+			saved: cluster.SavedSpec{"b", three}, deleted: cluster.SavedSpec{"a", api.Spec{Size: 1}}, followed: followed{Size: 3},
 			want: three, complete: true,
 		},
 		"no copy yet": {followed: followed{Size: 3}, want: api.Spec{Size: 3}},
 		"an earlier release has grown the cluster since": {
-			saved: savedSpec{"a", three}, followed: followed{Size: 5}, want: api.Spec{Size: 5, Version: "v0.2.0", Paused: true},
+			saved: cluster.SavedSpec{"a", three}, followed: followed{Size: 5}, want: api.Spec{Size: 5, Version: "v0.2.0", Paused: true},
 		},
-		"an earlier release has cleared the size since": {saved: savedSpec{"a", api.Spec{Size: 1}}},
+		"an earlier release has cleared the size since": {saved: cluster.SavedSpec{"a", api.Spec{Size: 1}}},
 		"a reset has paused it": {
-			saved: savedSpec{"a", api.Spec{Size: 3}}, followed: followed{Size: 3, Paused: true}, want: api.Spec{Size: 3, Paused: true},
+			saved: cluster.SavedSpec{"a", api.Spec{Size: 3}}, followed: followed{Size: 3, Paused: true}, want: api.Spec{Size: 3, Paused: true},
 		},
 	} {
 		spec, complete := specToRestore(c.saved, c.deleted, c.followed)

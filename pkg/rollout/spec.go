@@ -13,20 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	api "quorate.dev/quorate/pkg/apis/quorate/v1alpha1"
 	"quorate.dev/quorate/pkg/cluster"
 )
-
-// savedSpec is a copy of the spec that outlives the object and its CRD.
-type savedSpec struct {
-	// UID is that of the object that it was copied from.
-	UID  types.UID `json:"uid"`
-	Spec api.Spec  `json:"spec"`
-}
-
-var specRecord = cluster.Record[savedSpec](cluster.Prefix + "spec")
 
 // rereadInterval bounds how late a change is noticed while the watch is stuck.
 const rereadInterval = 10 * time.Second
@@ -54,7 +44,7 @@ func (c *Controller) ensure(ctx context.Context) (api.EtcdCluster, error) {
 	if err != nil {
 		return object, err
 	}
-	if err := c.save(ctx, savedSpec{object.UID, object.Spec}); err != nil {
+	if err := c.save(ctx, cluster.SavedSpec{UID: object.UID, Spec: object.Spec}); err != nil {
 		return object, err
 	}
 	c.read = lastRead{object, time.Now()}
@@ -66,13 +56,13 @@ func decode(fields *unstructured.Unstructured) (object api.EtcdCluster, err erro
 	return object, err
 }
 
-func (c *Controller) save(ctx context.Context, current savedSpec) error {
+func (c *Controller) save(ctx context.Context, current cluster.SavedSpec) error {
 	if equality.Semantic.DeepEqual(current, c.saved) {
 		return nil
 	}
-	stored, err := specRecord.Get(ctx, c.Cluster.Etcd)
+	stored, err := cluster.SpecRecord.Get(ctx, c.Cluster.Etcd)
 	if err == nil && !equality.Semantic.DeepEqual(current, stored.Value) {
-		err = specRecord.Swap(ctx, c.Cluster.Etcd, stored.Revision, current)
+		err = cluster.SpecRecord.Swap(ctx, c.Cluster.Etcd, stored.Revision, current)
 	}
 	if err == nil {
 		c.saved = current
@@ -90,13 +80,13 @@ func (c *Controller) note(last *unstructured.Unstructured, exists bool) {
 		return
 	}
 	if object, err := decode(last); err == nil {
-		c.deleted.Set(savedSpec{object.UID, object.Spec})
+		c.deleted.Set(cluster.SavedSpec{UID: object.UID, Spec: object.Spec})
 	}
 }
 
 // create fails with NotFound until the CRD has been deployed.
 func (c *Controller) create(ctx context.Context) (*unstructured.Unstructured, error) {
-	saved, err := specRecord.Get(ctx, c.Cluster.Etcd)
+	saved, err := cluster.SpecRecord.Get(ctx, c.Cluster.Etcd)
 	if err != nil {
 		return nil, err
 	}

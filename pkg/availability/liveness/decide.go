@@ -100,6 +100,21 @@ func (o Opinion) server(node string) hostprobe.State {
 	return o.Servers[node]
 }
 
+// WitnessOpinion is the second opinion that a server has gained by winning the witness against others at some times.
+// It agrees with the server's own findings, but only on a silence that began about then.
+func WitnessOpinion(won map[string]time.Time, hosts, servers map[string]Finding) Opinion {
+	agree := func(findings map[string]Finding) States {
+		states := States{}
+		for node, at := range won {
+			if f := findings[node]; f.State == hostprobe.Silent && f.Since.Before(at.Add(opinionLife)) {
+				states[node] = hostprobe.Silent
+			}
+		}
+		return states
+	}
+	return Opinion{Observer: "the witness", Hosts: agree(hosts), Servers: agree(servers)} // no Node has that name
+}
+
 // AgentsToObserve picks those that a cluster with a number of servers needs, out of the agents that have offered.
 // It takes two, as one may be the host that dies.
 func AgentsToObserve(servers int, offered []string, hosts States) []string {

@@ -52,3 +52,16 @@ func TestAgentsObserveOnlyForFewServers(t *testing.T) {
 	require.Equal(t, []string{"b", "c"}, AgentsToObserve(2, offered, hosts))
 	require.Empty(t, AgentsToObserve(3, offered, hosts))
 }
+
+func TestWinningTheWitnessIsASecondOpinion(t *testing.T) {
+	won := time.Unix(100, 0)
+	verdict := func(host hostprobe.State, since time.Duration, against string) Verdict {
+		hosts, servers := map[string]Finding{"b": {host, won.Add(since)}}, map[string]Finding{"b": {hostprobe.Silent, won.Add(since)}}
+		own := Opinion{Observer: "a", Hosts: States{"b": host}, Servers: States{"b": hostprobe.Silent}}
+		return Judge(own, []Heard{{Opinion: WitnessOpinion(map[string]time.Time{against: won}, hosts, servers)}})
+	}
+	require.Equal(t, Verdict{Down: []string{"b"}, Silent: []string{"b"}}, verdict(hostprobe.Silent, time.Second, "b"))
+	require.Equal(t, Verdict{Down: []string{"b"}}, verdict(hostprobe.Answering, -time.Second, "b"), "only its server has stopped")
+	require.Zero(t, verdict(hostprobe.Silent, time.Hour, "b"), "it has been back since")
+	require.Zero(t, verdict(hostprobe.Silent, time.Second, "c"))
+}

@@ -50,6 +50,8 @@ type Server struct {
 	heard map[string]received
 	// offers holds when each agent last offered to observe.
 	offers map[string]time.Time
+	// outvoted holds when this server last won the witness against each other.
+	outvoted map[string]time.Time
 }
 
 type received struct {
@@ -59,10 +61,18 @@ type received struct {
 
 // NewServer returns one that has heard nothing yet.
 func NewServer(v Values) *Server {
-	s := &Server{Values: v, changed: watched.NewTrigger(), heard: map[string]received{}, offers: map[string]time.Time{}}
+	s := &Server{Values: v, changed: watched.NewTrigger(), heard: map[string]received{}, offers: map[string]time.Time{}, outvoted: map[string]time.Time{}}
 	s.hosts, s.servers = newProbes(s.changed, hostprobe.Watch), newProbes(s.changed, s.watchServer)
 	s.own.Set(Opinion{Observer: v.Node})
 	return s
+}
+
+// Outvoted notes that this server has won the witness against another.
+func (s *Server) Outvoted(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outvoted[node] = time.Now()
+	s.changed.Fire()
 }
 
 // Findings returns what this server's own probes say of each host's kernel.
@@ -99,7 +109,7 @@ func (s *Server) judge() {
 	s.mu.Lock()
 	maps.DeleteFunc(s.heard, func(_ string, r received) bool { return time.Since(r.at) > opinionLife })
 	maps.DeleteFunc(s.offers, func(_ string, at time.Time) bool { return time.Since(at) > 2*offerInterval })
-	var others []Heard
+	others := []Heard{{Opinion: WitnessOpinion(s.outvoted, s.hosts.found(), s.servers.found())}}
 	for _, r := range s.heard {
 		others = append(others, Heard{r.Opinion, time.Since(r.at)})
 	}

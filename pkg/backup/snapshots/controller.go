@@ -1,6 +1,6 @@
 // Package snapshots decides which backups a server keeps, and shows how far they are.
 //
-// A voter keeps its folder, and the leader S3 as well. The leader renews the two
+// A voter or a standby keeps its folder, and the leader S3 as well. The leader renews the two
 // snapshot Leases, from S3 if there is one and else from its folder.
 package snapshots
 
@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +52,9 @@ type Values struct {
 	APIReady func() bool
 	// ReadableBefore returns the revision before which backups may hold Secrets in the clear, or zero.
 	ReadableBefore func() int64
+	// IsStandby reports whether the server waits for a member. Probed returns the last revision that a voter has shown, or zero without a quorum.
+	IsStandby func() bool
+	Probed    func() int64
 }
 
 // Controller is the snapshot controller.
@@ -83,13 +85,15 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { c.keep(ctx, 0, c.votes) })
+	loops.Go(func() { c.keep(ctx, 0, c.folderSource) })
 	if c.Settings.S3.Enabled {
-		loops.Go(func() { c.keep(ctx, 1, func(m *etcd.Member) bool { return c.votes(m) && m.Leads() }) })
+		loops.Go(func() { c.keep(ctx, 1, c.s3Source) })
 	}
 	for watched.Pause(ctx, backup.ClockInterval, nil) {
 		if m := c.Member.Get(); c.votes(m) && m.CaughtUp() {
 			c.clock.Tell(m.Revision(), time.Now())
+		} else if revision := c.Probed(); c.IsStandby() && revision > 0 {
+			c.clock.Tell(revision, time.Now())
 		}
 		c.followEncryption()
 	}
@@ -103,27 +107,39 @@ func (c *Controller) votes(m *etcd.Member) bool {
 	return listed && !self.Learner
 }
 
-// keep runs the Scheduler of one store whenever the server's member is fit to.
-func (c *Controller) keep(ctx context.Context, store int, fit func(*etcd.Member) bool) {
-	fitMember := func() (*etcd.Member, <-chan struct{}) {
-		m, changed := c.Member.Watch()
-		if !fit(m) {
-			m = nil
-		}
-		return m, changed
+// folderSource and s3Source return nil while this server does not keep that store.
+func (c *Controller) folderSource() (source, <-chan struct{}) {
+	m, changed := c.Member.Watch()
+	if id := c.Cluster.Known().ClusterID; c.IsStandby() && c.Cluster.Current(id) {
+		return remote{streamed{c.Etcd}, c, id}, changed
+	} else if c.votes(m) {
+		return own{m, streamed{c.Etcd}}, changed
 	}
-	run.While(ctx, fitMember, func(ctx context.Context, m *etcd.Member) {
+	return nil, changed
+}
+
+func (c *Controller) s3Source() (source, <-chan struct{}) {
+	m, changed := c.Member.Watch()
+	if c.votes(m) && m.Leads() {
+		return own{m, streamed{c.Etcd}}, changed
+	}
+	return nil, changed
+}
+
+// keep runs the Scheduler of one store whenever it has a source.
+func (c *Controller) keep(ctx context.Context, store int, sources run.Source[source]) {
+	run.While(ctx, sources, func(ctx context.Context, from source) {
 		run.Loop{Name: "back up", Every: time.Second}.Run(ctx, func(ctx context.Context) error {
 			writers, err := c.writers()
 			if len(writers) <= store || (err != nil && store > 0) {
 				return err
 			}
-			scheduler := backup.NewScheduler(writers[store], source{m, c.Etcd}, &c.clock)
+			scheduler := backup.NewScheduler(writers[store], from, &c.clock)
 			c.schedulers[store].Set(scheduler)
 			defer c.schedulers[store].Set(nil)
 			var drills sync.WaitGroup
 			defer drills.Wait()
-			schedule := drill.Schedule{Scheduler: scheduler, Member: m, Etcd: c.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
+			schedule := drill.Schedule{Scheduler: scheduler, Member: from, Etcd: c.Etcd, Turn: &c.drilling, Last: &c.drills[store]}
 			schedule.Job = drill.Job{Dir: c.Dir, Settings: c.Settings, Timeline: scheduler.Timeline, S3: store > 0}
 			drills.Go(func() { schedule.Run(ctx) })
 			scheduler.Run(ctx)
@@ -152,7 +168,7 @@ func (c *Controller) Save(ctx context.Context, name string) error {
 	if err := reserve.CheckCopies(c.Dir, c.Dir.DB(), 1); err != nil {
 		return err
 	}
-	image, err := backup.Capture(ctx, c.Dir.DB(), source{client: c.Etcd}.Snapshot)
+	image, err := backup.Capture(ctx, c.Dir.DB(), streamed{c.Etcd}.Snapshot)
 	if err != nil {
 		return err
 	}
@@ -176,15 +192,6 @@ func (c *Controller) MarkSuspect(ctx context.Context, m *etcd.Member, since time
 		err = errors.Join(err, w.MarkSuspect(ctx, since, until, wroteDeltas))
 	}
 	return err
-}
-
-type source struct {
-	*etcd.Member
-	client *clientv3.Client
-}
-
-func (s source) Snapshot(ctx context.Context) (io.ReadCloser, error) {
-	return etcd.OpenSnapshot(ctx, s.client)
 }
 
 // Rescan has the stores looked at again, after a command has changed them.

@@ -29,6 +29,15 @@ var lookups = map[string]minio.BucketLookupType{"dns": minio.BucketLookupDNS, "p
 
 // NewS3 returns the Store in a bucket's folder. It sends nothing yet.
 func NewS3(c config.S3) (Store, error) {
+	s, err := newS3(c, 3)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// newS3 sends each request up to so many times.
+func newS3(c config.S3, tries int) (*s3, error) {
 	transport, err := minio.DefaultTransport(!c.Insecure)
 	if err != nil {
 		return nil, err
@@ -49,7 +58,7 @@ func NewS3(c config.S3) (Store, error) {
 	}
 	keys := findKeys(c, config.ThisHost(), transport.Proxy)
 	client, err := minio.New(c.Endpoint, &minio.Options{
-		Creds: keys, Secure: !c.Insecure, Region: c.Region, BucketLookup: lookups[c.Lookup], Transport: transport, MaxRetries: 3,
+		Creds: keys, Secure: !c.Insecure, Region: c.Region, BucketLookup: lookups[c.Lookup], Transport: transport, MaxRetries: tries,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the S3 endpoint: %w; correct --etcd-s3-endpoint", err)

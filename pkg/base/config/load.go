@@ -86,6 +86,22 @@ func LoadAgent(args []string, host Host) (*Node, error) {
 	return &d.Node, d.problems.Err()
 }
 
+// Witness is everything `quorate witness` was told.
+type Witness struct {
+	Node
+	// Port is where the servers call it.
+	Port uint16
+}
+
+// LoadWitness is LoadServer for `quorate witness`.
+func LoadWitness(args []string, host Host) (*Witness, error) {
+	d, err := load(witnessTable, args, host)
+	if d == nil {
+		return nil, err
+	}
+	return &Witness{d.Node, d.ServerPort}, d.problems.Err()
+}
+
 // load parses each setting of t on its own, from its strongest source, and completes the Node.
 // It returns either a draft, which may have problems, or an error.
 func load(t table, args []string, host Host) (*draft, error) {

@@ -154,7 +154,7 @@ type Flag struct {
 // FlagsOf lists the flags of a command whose settings this package reads.
 func FlagsOf(command string) []Flag {
 	var flags []Flag
-	for _, s := range map[string]table{"server": serverTable, "agent": agentTable}[command] {
+	for _, s := range map[string]table{"server": serverTable, "agent": agentTable, "witness": witnessTable}[command] {
 		if !s.foreign {
 			flags = append(flags, Flag{
 				Name: s.name, Aliases: s.aliases, Env: "QUORATE_" + s.envSuffix(), Arg: s.arg,

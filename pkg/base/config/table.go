@@ -15,18 +15,28 @@ const (
 
 var serverTable = slices.Concat(nodeSettings, serverSettings, backupSettings, k3sSettings)
 
-var agentTable = slices.Concat(nodeSettings, k3sSettings, serverOnly())
+var agentTable = slices.Concat(nodeSettings, k3sSettings,
+	slices.Concat(serverSettings, backupSettings).refused("only servers have this setting; remove it, or run `quorate server`"))
 
-// serverOnly lets an agent name the settings that it cannot take.
-func serverOnly() (t table) {
-	for _, s := range slices.Concat(serverSettings, backupSettings) {
+var witnessTable = func() table {
+	names := []string{configFlag, dataDirFlag, "debug", "log", "alsologtostderr", "token", "token-file", "server", "node-name", "node-ip", "supervisor-port"}
+	isOwn := func(s setting) bool { return slices.Contains(names, s.name) }
+	own := slices.DeleteFunc(slices.Clone(serverTable), func(s setting) bool { return !isOwn(s) })
+	own.find("supervisor-port").help = "port on which the servers call this witness"
+	own.find("node-name").help = "name by which spec.witness knows this witness (default: the host name)"
+	own.find("node-ip").help = "address at which the servers call this witness (default: that of the default route)"
+	own.find("token").help = "the cluster's agent token"
+	return slices.Concat(own, slices.DeleteFunc(slices.Clone(serverTable), isOwn).refused("a witness does not have this setting; remove it"))
+}()
+
+// refused lets a command name the settings that it cannot take.
+func (t table) refused(why string) (out table) {
+	for _, s := range t {
 		s.foreign, s.def = true, ""
-		s.set = func(*draft, string) error {
-			return errors.New("only servers have this setting; remove it, or run `quorate server`")
-		}
-		t = append(t, s)
+		s.set = func(*draft, string) error { return errors.New(why) }
+		out = append(out, s)
 	}
-	return t
+	return out
 }
 
 // nodeSettings fill [Node].

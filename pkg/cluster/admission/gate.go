@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -74,8 +75,22 @@ func (g *Gate) RenewAgent(ctx context.Context, r serverapi.NodeRequest) error {
 		if !bound {
 			return serverapi.Errorf(http.StatusUnauthorized, "this node's Node was deleted; restart the agent to join again")
 		}
-		return g.bind(ctx, s, r, own.Value.Since)
+		err := g.bind(ctx, s, r, own.Value.Since)
+		if serverapi.HasStatus(err, http.StatusConflict) {
+			return cmp.Or(g.leave(ctx, s, r, own.Value), err)
+		}
+		return err
 	})
+}
+
+// leave frees the addresses that an agent no longer has. Two agents that have swapped theirs would otherwise wait for each other.
+func (g *Gate) leave(ctx context.Context, s *snapshot, r serverapi.NodeRequest, own registry.Agent) error {
+	kept := slices.DeleteFunc(slices.Clone(own.IPs), func(ip netip.Addr) bool { return !slices.Contains(r.IPs, ip) })
+	if len(kept) == len(own.IPs) {
+		return nil
+	}
+	own.IPs, own.Left = kept, true
+	return s.records.Change().PutAgent(r.Node, own).Commit(ctx, g.cluster.Etcd)
 }
 
 func checkAgent(r serverapi.NodeRequest) func(View) *Refusal {

@@ -59,7 +59,7 @@ func (g *Gate) snapshot(records registry.Records, members quorum.Members) *snaps
 	}
 	for _, node := range slices.Sorted(maps.Keys(records.Agents)) {
 		stored := records.Agents[node].Value
-		agent := Agent{Node: node, Digest: stored.Digest, IPs: stored.IPs, Unrecorded: len(stored.IPs) == 0}
+		agent := Agent{Node: node, Digest: stored.Digest, IPs: stored.IPs, Unrecorded: len(stored.IPs) == 0 && !stored.Left}
 		if agent.Unrecorded {
 			agent.IPs = s.shownIPs(node)
 		}

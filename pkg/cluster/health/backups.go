@@ -22,7 +22,7 @@ type Backups struct {
 	Readable []Readable `json:"readable,omitempty"`
 }
 
-// Store is a voter's folder, or S3.
+// Store is a voter's or a standby's folder, or S3.
 type Store struct {
 	// Node is that of the server that writes it.
 	Node string `json:"node"`

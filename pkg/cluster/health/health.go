@@ -40,7 +40,8 @@ type Observation struct {
 	// ServerProblems are what the servers that answered say of themselves.
 	ServerProblems []api.ServerProblem
 	// VIPs holds each server's account of each --api-vip address, the most trusted first.
-	VIPs []api.VIP
+	VIPs    []api.VIP
+	Witness api.WitnessSpec
 }
 
 // Member is what is known of one member.
@@ -99,7 +100,7 @@ func FencedReport(cluster quorum.ID, epoch uint64, explanation string) Report {
 func Assess(o Observation) Report {
 	r := Report{Verdict: Healthy, Known: o.Servers, Retired: o.Retired, NoSpace: o.NoSpace, Backups: o.Backups}
 	r.ClusterID, r.Epoch, r.Drills = o.Cluster.String(), int64(o.Epoch), o.Backups.drills()
-	r.APIVIPs = holders(o.VIPs)
+	r.APIVIPs, r.Witness = holders(o.VIPs), o.Witness
 	o.Members = slices.SortedFunc(slices.Values(o.Members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	r.ServerProblems = slices.SortedStableFunc(slices.Values(o.ServerProblems), func(a, b api.ServerProblem) int { return cmp.Compare(a.Node, b.Node) })
 	var unready []string
@@ -136,7 +137,7 @@ func Assess(o Observation) Report {
 	if o.Progress != nil {
 		o.Progress.fill(&r.Status)
 	}
-	r.Problems = o.problems(r)
+	r.Problems, r.Notes = o.problems(r), o.witnessNotes(r)
 	r.OnlyServers = len(r.Problems) == 0 && len(r.ServerProblems) > 0 && !slices.ContainsFunc(r.ServerProblems, concernsEtcd)
 	if r.Problems = append(r.Problems, serverProblems(r.ServerProblems, tolerance >= 0)...); tolerance < 0 {
 		r.Verdict = NoQuorum

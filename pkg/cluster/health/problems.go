@@ -31,8 +31,10 @@ func (o Observation) problems(r Report) (problems []Problem) {
 			"Another cluster with the same keys runs at %s. This one was reset twice, or was reset or restored while other servers went on.", strings.Join(o.Rivals, ", "))
 	}
 	if r.Probed.Tolerance() < 0 {
-		// The others are likely well, and only cannot be reached. A reset is no advice for that.
-		if slices.ContainsFunc(o.ServerProblems, func(p api.ServerProblem) bool { return p.Reason == api.ProblemCAsOutdated }) {
+		// The others are likely well and only cannot be reached, or have later writes. A reset is no advice for that.
+		if slices.ContainsFunc(o.ServerProblems, func(p api.ServerProblem) bool {
+			return p.Reason == api.ProblemCAsOutdated || p.Reason == api.ProblemOutvoted || p.Reason == api.ProblemMoveRefused
+		}) {
 			return problems
 		}
 		return append(problems, quorumProblem(r.Probed, nil))
@@ -104,4 +106,18 @@ func quorumProblem(members quorum.Members, logs []Log) Problem {
 		What: fmt.Sprintf("No quorum: %d of %d voters answer, and %d must reach each other.", len(voters)-len(down), len(voters), quorum.Majority(len(voters))),
 		Next: next,
 	}
+}
+
+// witnessNotes says why two healthy voters can take no failure, unless a problem does.
+func (o Observation) witnessNotes(r Report) []Problem {
+	switch {
+	case r.Voters != 2 || r.Probed.Tolerance() != 0 || slices.ContainsFunc(o.ServerProblems, concernsEtcd):
+		return nil
+	case o.Witness == api.WitnessSpec{}:
+		return []Problem{{
+			What: "with two voters and no witness, the loss of either stops etcd",
+			Next: `join a third server, or name an agent or a ` + "`quorate witness`: `" + `quorate kubectl patch etcdcluster/default --type=merge -p '{"spec": {"witness": {"name": "NAME"}}}'` + "`",
+		}}
+	}
+	return []Problem{{What: "the two voters have yet to agree on their witness", Next: "wait a moment"}}
 }

@@ -34,6 +34,16 @@ func serverProblems(found []api.ServerProblem, quorum bool) (problems []Problem)
 			next = fmt.Sprintf("check the network of %s: `ip -s link`, and its cable or switch port", p.Node)
 		case api.ProblemVIPUnusable:
 			next = fmt.Sprintf("correct that, or --api-vip on %s; the server keeps trying", p.Node)
+		case api.ProblemWitnessUnusable:
+			next = "start the witness and open its port 9345 to the servers, or correct spec.witness; with S3, check the bucket and --etcd-s3 on both servers"
+		case api.ProblemCannotGoOnAlone:
+			next = fmt.Sprintf("start %s, or the witness if only that is missing; if %[1]s is lost for good, stop %s and run `quorate server --cluster-reset` there", p.Subject, p.Node)
+		case api.ProblemOutvoted:
+			next = fmt.Sprintf("start %s, and %s rejoins by itself; if it is lost for good, restore its latest backup, or see docs/two-servers.md", p.Subject, p.Node)
+		case api.ProblemAlone:
+			next = fmt.Sprintf("start %s, and it rejoins by itself; if it is gone for good, `kubectl delete node %[1]s` and join another server", p.Subject)
+		case api.ProblemMoveRefused:
+			next = "if these servers are copies, stop them, or make a separate cluster with `quorate server --cluster-reset --cluster-reset-copy`; otherwise see docs/membership.md"
 		case api.ProblemContentsDiffer:
 			next = "bring back any voter that is down; if no majority agrees then, `quorate member remove` each member that you do not trust, and restart its server"
 		case api.ProblemEventsRefused:
@@ -53,5 +63,7 @@ func (o Observation) explained(node string) bool {
 }
 
 func concernsEtcd(p api.ServerProblem) bool {
-	return p.Reason == api.ProblemContentsDiffer || p.Reason == api.ProblemEventsRefused
+	return slices.Contains([]api.ProblemReason{
+		api.ProblemContentsDiffer, api.ProblemEventsRefused, api.ProblemWitnessUnusable, api.ProblemCannotGoOnAlone, api.ProblemOutvoted, api.ProblemAlone,
+	}, p.Reason)
 }

@@ -2,7 +2,10 @@
 package model
 
 import (
+	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/etcd/quorum"
@@ -60,6 +63,17 @@ func (s Roster) URLs(except string) (urls []string) {
 	for _, e := range s.Servers {
 		if e.Node != except {
 			urls = append(urls, e.URL)
+		}
+	}
+	return urls
+}
+
+// NamedURLs returns the servers' URLs with their node names in place of their addresses, where a resolver may know
+// them at new ones. Servers that share a host have no names of their own.
+func (s Roster) NamedURLs() (urls []string) {
+	for _, e := range s.Servers {
+		if address, err := netip.ParseAddrPort(strings.TrimPrefix(e.URL, "https://")); err == nil && !address.Addr().IsLoopback() {
+			urls = append(urls, fmt.Sprintf("https://%s:%d", e.Node, address.Port()))
 		}
 	}
 	return urls

@@ -49,6 +49,8 @@ type Agent struct {
 	Since  time.Time `json:"since"`
 	// IPs are the addresses in its certificate. Releases before 481f58b recorded none.
 	IPs []netip.Addr `json:"ips,omitempty"`
+	// Left is set once it has asked for other addresses, and was refused. It then holds only those of IPs that it has kept.
+	Left bool `json:"left,omitempty"`
 }
 
 // AgentRecord returns the record of the agent with a node name.

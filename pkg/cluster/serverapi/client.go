@@ -40,9 +40,7 @@ func (c *Client) Within(cluster func() quorum.ID) *Client {
 
 // NewCertificateClient returns a client that trusts a server CA, and presents a certificate from etcd's peer CA.
 func NewCertificateClient(serverCA []byte, cert tls.Certificate) *Client {
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(serverCA)
-	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots, Certificates: []tls.Certificate{cert}})}
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: poolOf(serverCA), Certificates: []tls.Certificate{cert}})}
 }
 
 // NewClient returns a client with the credentials of the server that owns dir.
@@ -61,6 +59,24 @@ func NewNodeClient(dir datadir.Dir, node, password string) (*Client, error) {
 		return nil, err
 	}
 	return &Client{http: newHTTPClient(&tls.Config{RootCAs: roots}), caller: Caller{node, password}}, nil
+}
+
+// NewPasswordClient returns a client that trusts a server CA, and presents a token.
+func NewPasswordClient(serverCA []byte, tok token.Token) *Client {
+	return &Client{http: newHTTPClient(&tls.Config{RootCAs: poolOf(serverCA)}), caller: Caller{string(tok.User), tok.Password}}
+}
+
+func poolOf(cas []byte) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(cas)
+	return pool
+}
+
+// Trusting returns a client with the same credentials, for a host that serves a certificate of its own.
+func (c *Client) Trusting(certificate []byte) *Client {
+	config := c.http.Transport.(*http.Transport).TLSClientConfig.Clone()
+	config.RootCAs = poolOf(certificate)
+	return &Client{http: newHTTPClient(config)}
 }
 
 // NewTokenClient fetches the CA of the server at url and returns a client that
@@ -86,9 +102,7 @@ func NewTokenClient(ctx context.Context, url string, tok token.Token) (*Client, 
 
 // Certificate returns that of the server API at HOST:PORT, if it is from serverCA. It sends no request.
 func Certificate(ctx context.Context, address string, serverCA []byte) (*x509.Certificate, error) {
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(serverCA)
-	dialer := tls.Dialer{Config: &tls.Config{RootCAs: roots, ServerName: pki.ServerAPIName}}
+	dialer := tls.Dialer{Config: &tls.Config{RootCAs: poolOf(serverCA), ServerName: pki.ServerAPIName}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err

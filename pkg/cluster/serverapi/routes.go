@@ -68,6 +68,8 @@ type Description struct {
 	Problems []api.ServerProblem `json:"problems,omitempty"`
 	// VIPs are the server's --api-vip addresses, with their holders as it last read them.
 	VIPs []api.VIP `json:"vips,omitempty"`
+	// Witness is the one that the server is to use.
+	Witness api.WitnessSpec `json:"witness,omitzero"`
 	// CrashLoop is the server's status text while it waits for its API server and one of its programs keeps crashing.
 	CrashLoop string `json:"crashLoop,omitempty"`
 }

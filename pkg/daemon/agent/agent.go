@@ -54,6 +54,8 @@ type state struct {
 	CAHashes []string `json:"caHashes,omitempty"`
 	// Addons are those that run, as a server last said. It is nil until one has.
 	Addons []config.Addon `json:"addons,omitzero"`
+	// Witness is set if a server last said that this agent is the witness.
+	Witness bool `json:"witness,omitempty"`
 }
 
 func (s state) urls() []string { return model.Roster{Servers: s.Servers}.URLs("") }
@@ -154,6 +156,7 @@ func (a *agent) run(ctx context.Context, claim *datadir.Claim, network *process.
 			a.watch(ctx)
 		}
 	})
+	network.Run(a.beWitness)
 	confirmed, err := a.establish(ctx, claim)
 	if err != nil {
 		return err

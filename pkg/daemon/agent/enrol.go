@@ -14,6 +14,7 @@ import (
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/join"
+	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/nodecert"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/pki/token"
@@ -168,7 +169,7 @@ var errNoServer = errors.New("no server answers")
 
 // call calls a route with the node's password, on one server after another until one answers.
 func call[In, Out any](ctx context.Context, a *agent, route serverapi.Route[In, Out], in In) (out Out, err error) {
-	return callOn(ctx, a, a.serverURLs(), route, in)
+	return callOn(ctx, a, append(a.serverURLs(), model.Roster{Servers: a.state.Get().Servers}.NamedURLs()...), route, in)
 }
 
 func callOn[In, Out any](ctx context.Context, a *agent, urls []string, route serverapi.Route[In, Out], in In) (out Out, err error) {

@@ -38,6 +38,11 @@ func (a *agent) sync(ctx context.Context) (soon bool, err error) {
 		return a.orders.Soon, err
 	}
 	a.orders, a.hasOrders = orders, true
+	if orders.Witness != a.state.Get().Witness {
+		if err := a.update(func(s *state) { s.Witness = orders.Witness }); err != nil {
+			return orders.Soon, err
+		}
+	}
 	switch {
 	case orders.Trust != "" && orders.Trust != a.trust:
 		err = a.renew(ctx)

@@ -10,12 +10,12 @@ import (
 
 // wireAvailability watches the other hosts, and moves what a dead one did.
 func (p *parts) wireAvailability() {
-	watcher := liveness.NewServer(liveness.Values{Node: p.cfg.Name, API: p.cluster.API, Roster: p.cluster.Known, Nodes: p.kube.AllNodes, Verdict: &p.verdict})
-	p.add(feature{tier: networkTier, run: loops{watcher.Run}, serve: routesOf(watcher.Serve)})
+	p.hosts = liveness.NewServer(liveness.Values{Node: p.cfg.Name, API: p.cluster.API, Roster: p.cluster.Known, Nodes: p.kube.AllNodes, Verdict: &p.verdict})
+	p.add(feature{tier: networkTier, run: loops{p.hosts.Run}, serve: routesOf(p.hosts.Serve)})
 
 	pods := &workloads.Controller{Values: workloads.Values{
 		Node: p.cfg.Name, Kube: p.kube, Nodes: p.kube.AllNodes, Event: p.kube.NodeEvent,
-		Findings: watcher.Findings, Changed: watcher.Changed,
+		Findings: p.hosts.Findings, Changed: p.hosts.Changed,
 		Verdict: func() liveness.Verdict {
 			if !p.cluster.Known().AllFailOver() { // a leader of an earlier release would never undo it
 				return liveness.Verdict{}

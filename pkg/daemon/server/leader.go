@@ -25,7 +25,7 @@ func (p *parts) memberFigures() selfcheck.Member {
 
 // wireLeader reports the cluster's health, and changes its members while this server leads.
 func (p *parts) wireLeader(ctx context.Context) {
-	p.status = status.Register(ctx, status.Values{Cluster: p.cluster, Kube: p.kube, Thresholds: p.cfg.Heartbeat, APIReady: p.apiReady, Describe: p.describe})
+	p.status = status.Register(ctx, status.Values{Node: p.cfg.Name, Cluster: p.cluster, Kube: p.kube, Thresholds: p.cfg.Heartbeat, APIReady: p.apiReady, Describe: p.describe})
 	p.add(feature{tier: controllersTier, run: loops{p.status.Run, p.status.Heartbeat}, metrics: p.status})
 
 	p.leader = leader.Register(ctx, p.cluster, p.kube, leader.Repair{NotReady: p.status.NotReady, SteadyAfter: p.cfg.Heartbeat.Unknown})

@@ -28,6 +28,7 @@ func (p *parts) wireChecks() {
 	watcher := failover.New(&c.Local, &c.Seen, c.API)
 	p.add(feature{tier: networkTier, run: loops{watcher.Run}, serve: routesOf(watcher.Serve)})
 
+	p.wireWitness(watcher)
 	p.hashes = hashcheck.New(hashcheck.Values{
 		Local: &c.Local, Seen: &c.Seen, API: c.API, Pool: c.Pool, Folder: folder, Interval: p.cfg.HashCheckInterval,
 		GiveUp: p.giveUpCorrupt, Suspect: p.markSuspect, Event: p.kube.NodeEvent,
@@ -44,7 +45,8 @@ func (p *parts) wireMember() {
 		Self: p.self, Etcd: p.etcdOptions(), Cluster: p.cluster, Submit: p.leader.Submit, Leave: p.cfg.Disable.Etcd, StaysOut: p.stored.StayOut,
 		CheckLog: p.logs.Check,
 	}
-	v.Etcd.Current, v.Etcd.Stopping = p.cluster.Current, p.stopping.Load
+	v.Etcd.Current = func(id quorum.ID) bool { return p.cluster.Current(id) && !p.moved.Holds() }
+	v.Etcd.Stopping, v.Etcd.Witness = p.stopping.Load, p.pair.Standing
 	if p.id.Founding {
 		v.Founded = state.Open(p.dir).Founded
 	}

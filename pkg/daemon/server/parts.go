@@ -18,7 +18,9 @@ import (
 	"quorate.dev/quorate/pkg/membership/leader"
 	"quorate.dev/quorate/pkg/membership/logcheck"
 	"quorate.dev/quorate/pkg/membership/metadata"
+	"quorate.dev/quorate/pkg/membership/moved"
 	"quorate.dev/quorate/pkg/membership/own"
+	"quorate.dev/quorate/pkg/membership/pair"
 	"quorate.dev/quorate/pkg/membership/selfcheck"
 	"quorate.dev/quorate/pkg/membership/status"
 	"quorate.dev/quorate/pkg/recovery/migrate/fence"
@@ -40,6 +42,9 @@ type parts struct {
 	checker    *selfcheck.Checker
 	hashes     *hashcheck.Checker
 	logs       *logcheck.Guard
+	moved      *moved.Finder
+	pair       *pair.Keeper
+	hosts      *liveness.Server
 	status     *status.Controller
 	leader     *leader.Controller
 	member     *own.Member
@@ -95,6 +100,7 @@ func (p *parts) wire(ctx context.Context) error {
 	p.wireRecovery()
 	p.wireSelfCheck()
 	p.wireChecks()
+	p.wireMoved()
 	p.wireLeader(ctx)
 	p.wireMember()
 	p.wireMetadata(ctx)

@@ -18,12 +18,14 @@ type crashLoopError struct{ error }
 
 // ready returns nil if the server can take traffic, and otherwise why not.
 func (p *parts) ready() error {
-	state := p.member.State.Get()
+	state, refusals := p.member.State.Get(), append(p.moved.Problems(), p.pair.Refusals()...)
 	switch {
 	case p.stopping.Load():
 		return errors.New("stopping")
 	case p.leftOut():
 		return identity.ErrLeftOut
+	case len(refusals) > 0 && !p.cluster.Seen.Get().Serving:
+		return errors.New(refusals[0].Message)
 	case !state.Settled():
 		return errors.New(state.Text)
 	case !p.hasQuorum():

@@ -12,6 +12,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/identity"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 	"quorate.dev/quorate/pkg/etcd"
+	"quorate.dev/quorate/pkg/membership/own/ownplan"
 	"quorate.dev/quorate/pkg/recovery/k3s"
 	"quorate.dev/quorate/pkg/recovery/migrate/fence"
 	"quorate.dev/quorate/pkg/recovery/reach"
@@ -25,6 +26,8 @@ func (p *parts) wireRecovery() {
 		Kube: p.kube, Settings: p.cfg.Backup, Dir: p.dir, Node: p.cfg.Name,
 		Fingerprint: identity.Fingerprint(p.id.Secrets.Authorities), APIReady: p.apiReady,
 		ReadableBefore: func() int64 { return p.encryption.Record().ReadableBefore() },
+		IsStandby:      func() bool { return p.member.State.Get().Phase == ownplan.Standby },
+		Probed:         func() int64 { return p.cluster.Seen.Get().Revision() },
 	})
 	p.add(feature{
 		tier: backupsTier, serve: routesOf(p.serveBackups),

@@ -37,6 +37,7 @@ func (p *parts) routes(ctx context.Context) *serverapi.Mux {
 }
 
 func (p *parts) report(ctx context.Context) health.Report {
+	p.pair.Recheck(ctx)
 	report := p.status.Report(ctx)
 	for _, f := range p.features {
 		if f.report != nil {

@@ -46,7 +46,18 @@ type Member struct {
 	Unreachable bool `json:"unreachable,omitempty"`
 	// NotReady is set once its Lease has lapsed for both thresholds.
 	NotReady bool `json:"notReady,omitempty"`
+	// Witness says whether it could go on without the other of two voters.
+	Witness Witnessed `json:"witness,omitempty"`
 }
+
+// Witnessed is how a voter stands with the witness. The zero value means that it has none that it can use.
+type Witnessed string
+
+// A voter is Paired if it could go on alone now, and Pairing if it will be in a moment.
+const (
+	Pairing Witnessed = "Pairing"
+	Paired  Witnessed = "Paired"
+)
 
 // Progress is how far a learner has come.
 type Progress struct {
@@ -134,8 +145,17 @@ func (m Member) Dependable() bool { return m.Health == Healthy && !m.Leaving }
 
 // Tolerance returns how many more voters can fail. Below zero, quorum is lost.
 func (ms Members) Tolerance() int {
+	if ms.Paired() {
+		return 1
+	}
 	voters := ms.Voters()
 	return len(voters.Filter(func(m Member) bool { return m.Health == Healthy })) - Majority(len(voters))
+}
+
+// Paired reports whether there are two voters, and either could go on without the other.
+func (ms Members) Paired() bool {
+	voters := ms.Voters()
+	return len(voters) == 2 && !slices.ContainsFunc(voters, func(m Member) bool { return !m.Dependable() || m.Witness != Paired })
 }
 
 // Majority returns the votes that a cluster of so many voters needs.

@@ -33,9 +33,16 @@ type leadership struct {
 	Term   uint64    `json:"term"`
 }
 
+// A pulse answers a beat.
+type pulse struct {
+	leadership
+	// Stopped is set if the server runs no member.
+	Stopped bool `json:"stopped,omitempty"`
+}
+
 var (
 	// beat says, after beatInterval, who leads.
-	beat = serverapi.Route[serverapi.None, leadership]{Path: "/v1/leader/beat", Access: model.Servers}
+	beat = serverapi.Route[serverapi.None, pulse]{Path: "/v1/leader/beat", Access: model.Servers}
 	// ask returns the server's Report of a leadership, or the zero value if it has not lost that leader.
 	ask = serverapi.Route[leadership, Report]{Path: "/v1/leader/lost", Access: model.Servers}
 )
@@ -63,12 +70,13 @@ func New(local *watched.Value[*etcd.Member], seen *watched.Value[cluster.Observe
 
 // Serve adds the routes that the other voters call.
 func (w *Watcher) Serve(mux *serverapi.Mux) {
-	beat.Serve(mux, func(ctx context.Context, _ serverapi.None) (l leadership, err error) {
+	beat.Serve(mux, func(ctx context.Context, _ serverapi.None) (p pulse, err error) {
 		watched.Pause(ctx, beatInterval, nil)
-		if m := w.local.Get(); m != nil {
-			l.Term, l.Leader = m.Leadership()
+		m := w.local.Get()
+		if p.Stopped = m == nil || watched.Closed(m.Stopped()); !p.Stopped {
+			p.Term, p.Leader = m.Leadership()
 		}
-		return l, nil
+		return p, nil
 	})
 	ask.Serve(mux, func(ctx context.Context, l leadership) (Report, error) {
 		ctx, cancel := context.WithTimeout(ctx, askWait)
@@ -125,33 +133,16 @@ func (w *Watcher) follow(ctx context.Context, f following) {
 	defer w.lost.Set(loss{})
 	var parts sync.WaitGroup
 	defer parts.Wait()
-	answers := make(chan answer)
-	parts.Go(func() { w.beat(ctx, f, answers) })
 	parts.Go(func() {
 		run.While(ctx, w.lost.Watch, func(ctx context.Context, own loss) { w.replace(ctx, f, own) })
 	})
-
-	d, step := w.detector.forNewLeader(f.local.ElectionTimeout()), firstTick
-	defer func() { w.detector = d }()
-	for timer := time.NewTimer(step); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case a := <-answers:
-			if a.refused {
-				d = d.afterRefusal()
-				break
-			}
-			d, step = d.afterAnswer(a.took), firstTick
-			timer.Reset(step)
-		case <-timer.C:
-			d, step = d.afterTick(step, f.local.Committed()), tick
-			timer.Reset(step)
-		}
+	leader := target{f.Leader, func(l leadership) bool { return l == f.leadership }}
+	w.detect(ctx, f.local, leader, w.detector.forNewLeader(f.local.ElectionTimeout()), func(d detector) {
+		w.detector = d
 		if was := w.lost.Get() != (loss{}); d.lost() && !was {
 			w.lost.Set(loss{Report{Voter: f.local.ID(), Leader: f.Leader, Term: f.Term, Commit: f.local.Committed()}, d.late})
 		} else if was && !d.lost() {
 			w.lost.Set(loss{})
 		}
-	}
+	})
 }

@@ -103,6 +103,16 @@ func (g *Guard) Check(ctx context.Context, end uint64) error {
 	return fmt.Errorf("%w: %s", etcd.ErrCorrupt, lacking(end, least))
 }
 
+// Compare exchanges records with servers that Check could not reach, and stops a running member that they show to lack entries.
+func (g *Guard) Compare(ctx context.Context, urls []string) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	for _, reply := range route.CallAll(ctx, g.v.API, urls, exchange{Reached: g.merge(nil)}) {
+		g.merge(reply.Reached)
+	}
+	g.checkRunning(g.v.Local.Get())
+}
+
 // Serve adds the route that a starting server calls.
 func (g *Guard) Serve(mux *serverapi.Mux) {
 	route.Serve(mux, func(_ context.Context, theirs exchange) (exchange, error) {

@@ -26,7 +26,7 @@ const (
 func (s *Member) do(ctx context.Context, action ownplan.Action) (r ownplan.Result) {
 	switch a := action.(type) {
 	case ownplan.ReadQuorum:
-		r.Members, r.Ledger, r.Err = s.readQuorum(ctx)
+		r = s.readQuorum(ctx)
 	case ownplan.ReadRegistry:
 		r.Err = s.readRegistry(ctx, a.Cluster)
 	case ownplan.Ask:
@@ -69,13 +69,17 @@ func (s *Member) do(ctx context.Context, action ownplan.Action) (r ownplan.Resul
 	return r
 }
 
-func (s *Member) readQuorum(ctx context.Context) (quorum.Members, quorum.Ledger, error) {
+func (s *Member) readQuorum(ctx context.Context) ownplan.Result {
 	list, err := s.Cluster.Roster(ctx)
 	if err != nil {
-		return nil, quorum.Ledger{}, err
+		return ownplan.Result{Err: err}
 	}
 	ledger, err := cluster.LedgerRecord.Get(ctx, s.Cluster.Etcd)
-	return list.Members, ledger.Value, err
+	if err != nil {
+		return ownplan.Result{Err: err}
+	}
+	outvoted, err := cluster.Outvoted.At(s.Self.Node).Get(ctx, s.Cluster.Etcd)
+	return ownplan.Result{Err: err, Members: list.Members, Ledger: ledger.Value, Outvoted: outvoted.Value}
 }
 
 // readRegistry looks for this server's entry. It shows that the server's name has been

@@ -35,6 +35,8 @@ const voterIndex = "etcd-health"
 
 // Values configures a Controller.
 type Values struct {
+	// Node is this server's.
+	Node       string
 	Cluster    *cluster.Cluster
 	Kube       *kube.Clients
 	Thresholds config.Heartbeat
@@ -94,11 +96,12 @@ func (c *Controller) Report(ctx context.Context) health.Report {
 	go func() {
 		quick, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		descriptions <- maps.Collect(serverapi.Describe.CallAll(quick, c.Cluster.API, list.URLs(""), serverapi.None{}))
+		descriptions <- maps.Collect(serverapi.Describe.CallAll(quick, c.Cluster.API, list.URLs(c.Node), serverapi.None{}))
 	}()
 	seen.Members, seen.Probes = c.Cluster.Pool.Probe(ctx, list.Members, local.Settled())
 	o := c.observe(seen, time.Now())
 	described := <-descriptions
+	include(&o, c.Values.Describe()) // the list may have this server at an address that it has left
 	for _, url := range slices.Sorted(maps.Keys(described)) {
 		include(&o, described[url])
 	}
@@ -112,7 +115,7 @@ func (c *Controller) NotReady(member string) bool {
 }
 
 func include(o *health.Observation, d serverapi.Description) {
-	o.Progress = cmp.Or(d.Progress, o.Progress)
+	o.Progress, o.Witness = cmp.Or(d.Progress, o.Progress), cmp.Or(d.Witness, o.Witness)
 	o.ServerProblems, o.VIPs = append(o.ServerProblems, d.Problems...), append(o.VIPs, d.VIPs...)
 	o.Backups.Off, o.Backups.Stores = o.Backups.Off || d.Backups.Off, append(o.Backups.Stores, d.Backups.Stores...)
 	o.Backups.Readable = append(o.Backups.Readable, d.Backups.Readable...)

@@ -44,8 +44,7 @@ func OfLog(folder etcd.Folder, known model.Roster, running *etcd.Member) (r rese
 		return r, false, fmt.Errorf("read the member's log: %w", err)
 	}
 	if running != nil {
-		// It is zero until the member has applied an entry since its start.
-		applied := running.Progress().Applied
+		applied := running.Applied()
 		if r.Revision = running.Revision(); applied > 0 && applied < r.Index {
 			r.Pending = r.Index - applied
 		}

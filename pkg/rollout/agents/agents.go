@@ -26,6 +26,7 @@ import (
 	"quorate.dev/quorate/pkg/cluster/mirror"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/cluster/witness"
 	"quorate.dev/quorate/pkg/pki/token"
 )
 
@@ -56,6 +57,8 @@ type Orders struct {
 	Start  bool           `json:"start,omitempty"`
 	// Soon asks for the next report without the usual pause.
 	Soon bool `json:"soon,omitempty"`
+	// Witness is set while spec.witness names it.
+	Witness bool `json:"witness,omitempty"`
 }
 
 // TrustDigest identifies the CAs that a node trusts, and by their order which of them issue.
@@ -123,6 +126,7 @@ func (r Routes) sync(ctx context.Context, report Report) (orders Orders, err err
 		return orders, errors.Join(errors.New("it has no etcd quorum in reach"), err)
 	}
 	orders.Trust, orders.Soon = r.Trust()
+	orders.Witness = witness.Declared(records).Name == node
 	if rollout, _ := rolloutRecord.Cached(records); rollout.Turns[node] != "" {
 		orders.Target, orders.Start, orders.Soon = rollout.Target, rollout.Turns[node] == restarting, true
 	}

@@ -12,10 +12,11 @@ import (
 	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
-// members returns a, b, c..., each healthy (+), silent (-), leaving (x) or a learner (l).
+// members returns a, b, c..., each healthy (+), silent (-), leaving (x), a learner (l), paired (P) or pairing (p).
 func members(states string) (all quorum.Members) {
 	for i, state := range states {
 		m := quorum.Member{ID: quorum.ID(i + 1), Name: fmt.Sprintf("%c-00000000", 'a'+i), Leaving: state == 'x', Learner: state == 'l'}
+		m.Witness = map[rune]quorum.Witnessed{'P': quorum.Paired, 'p': quorum.Pairing}[state]
 		if state != '-' {
 			m.Health = quorum.Healthy
 		}
@@ -42,6 +43,11 @@ func TestMayStop(t *testing.T) {
 		{"+--", "z", "fewer than 2", "", "b"},
 		{"+", "a", "join more servers first", "", ""},
 		{"++", "a", "join more servers first", "", ""},
+		{"PP", "a", "", "", ""},
+		{"+P", "a", "", "", ""},
+		{"P+", "a", "a witness that they can reach", "", ""},
+		{"Pp", "a", "yet to agree on the witness", "b", "b"},
+		{"P-", "a", "fewer than 2", "b", "b"},
 		{"+-", "a", "fewer than 2", "b", "b"},
 		{"+++l", "a", "", "d", "d"},
 		{"++l", "a", "only 1 of 2", "c", "c"},

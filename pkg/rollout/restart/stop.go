@@ -64,17 +64,19 @@ type Refusal struct {
 	// Member is the one to wait for, if there is any.
 	Member  quorum.Member
 	Message string
+	// Brief is set if the member is well, and the wait ends by itself in a moment.
+	Brief bool
 }
 
 func (r *Refusal) Error() string { return r.Message }
 
 // MayStop returns nil if a Node's server may stop now. The plain rule is that a majority of
-// the voters stays healthy without it, and that it does not run the last API server that is ready.
+// the voters stays healthy without it, or that the other of two can go on alone, and that it does not run the last API server that is ready.
 func MayStop(c Cluster, node string, o Options) *Refusal {
 	if m, found := c.Members.Find(func(m quorum.Member) bool {
 		return (o.AwaitJoin && m.Learner) || (o.AllHealthy && !m.Dependable())
 	}); found {
-		return &Refusal{m, fmt.Sprintf("member %s is not a healthy voter", m)}
+		return &Refusal{Member: m, Message: fmt.Sprintf("member %s is not a healthy voter", m)}
 	}
 	if refusal := c.checkMajority(node, o); refusal != nil {
 		return refusal
@@ -96,6 +98,12 @@ func (c Cluster) checkMajority(node string, o Options) *Refusal {
 	others := voters.Without(own.ID)
 	down := c.unfit(others)
 	up := len(others) - len(down)
+	if len(voters) == 2 && len(down) == 0 && others[0].Witness == quorum.Paired {
+		return nil
+	}
+	if m, found := voters.Find(func(m quorum.Member) bool { return m.Witness == quorum.Pairing }); found && len(down) == 0 && !o.AllowUnhealthy {
+		return &Refusal{Member: m, Brief: true, Message: fmt.Sprintf("member %s has yet to agree on the witness; wait a moment", m)}
+	}
 	if up >= majority || (o.AllowPause && len(down) == 0) {
 		return nil
 	}
@@ -104,6 +112,9 @@ func (c Cluster) checkMajority(node string, o Options) *Refusal {
 		return nil
 	}
 	remedy := "join more servers first"
+	if len(voters) == 2 {
+		remedy += ", or give these two a witness that they can reach"
+	}
 	if len(down) > 0 {
 		remedy = fmt.Sprintf("bring back %s first", down)
 	}

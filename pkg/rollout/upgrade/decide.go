@@ -187,6 +187,8 @@ func (v View) checkStop(node string, o restart.Options) *Step {
 	refusal := restart.MayStop(restart.Cluster{Members: v.Members}, node, o)
 	if refusal == nil {
 		return nil
+	} else if refusal.Brief {
+		return say(ReasonRestarting, "%s", refusal.Message)
 	}
 	s, _ := v.server(refusal.Member.Node())
 	return unhealthy(cmp.Or(s.Node, refusal.Member.String()), unhealthyMember)

@@ -157,6 +157,24 @@ spec:
                 x-kubernetes-validations:
                 - message: a version looks like v0.2.0
                   rule: self.startsWith('v') && isSemver(self.substring(1))
+              witness:
+                description: Witness lets either of two voters go on without the other.
+                  With any other number it has no effect.
+                properties:
+                  name:
+                    description: Name is that of an agent's Node, or the --node-name
+                      of a `quorate witness`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  s3:
+                    description: S3 keeps the witness's record in the bucket of the
+                      backups.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: a witness is either a name or s3; set the other to null
+                  rule: '!(has(self.name) && has(self.s3) && self.s3)'
             type: object
           status:
             description: Status is the state of etcd, as its leader last wrote it.
@@ -407,6 +425,23 @@ spec:
                   not.
                 format: int32
                 type: integer
+              witness:
+                description: Witness is spec.witness, as the servers follow it.
+                properties:
+                  name:
+                    description: Name is that of an agent's Node, or the --node-name
+                      of a `quorate witness`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  s3:
+                    description: S3 keeps the witness's record in the bucket of the
+                      backups.
+                    type: boolean
+                type: object
+                x-kubernetes-validations:
+                - message: a witness is either a name or s3; set the other to null
+                  rule: '!(has(self.name) && has(self.s3) && self.s3)'
             required:
             - clusterID
             - epoch

@@ -78,6 +78,23 @@ type Spec struct {
 	//
 	// +optional
 	Agents AgentsSpec `json:"agents,omitzero"`
+	// Witness lets either of two voters go on without the other. With any other number it has no effect.
+	//
+	// +optional
+	Witness WitnessSpec `json:"witness,omitzero"`
+}
+
+// WitnessSpec says who breaks the tie between two voters.
+//
+// +kubebuilder:validation:XValidation:rule="!(has(self.name) && has(self.s3) && self.s3)",message="a witness is either a name or s3; set the other to null"
+type WitnessSpec struct {
+	// Name is that of an agent's Node, or the --node-name of a `quorate witness`.
+	//
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name,omitempty"`
+	// S3 keeps the witness's record in the bucket of the backups.
+	S3 bool `json:"s3,omitempty"`
 }
 
 // AgentsSpec says whether and how agents follow the declared version.
@@ -152,6 +169,10 @@ type Status struct {
 	Drills []Drill `json:"drills,omitempty"`
 	// FaultTolerance is how many more voters can fail before quorum is lost.
 	FaultTolerance int32 `json:"faultTolerance"`
+	// Witness is spec.witness, as the servers follow it.
+	//
+	// +optional
+	Witness WitnessSpec `json:"witness,omitzero"`
 	// Members lists every member, with a Node or without.
 	Members []Member `json:"members,omitempty"`
 	// Conditions holds Ready, AllMembersReady, BackupReady and Progressing.
@@ -227,6 +248,14 @@ const (
 	ProblemLossyLink             ProblemReason = "LossyLink"
 	ProblemVIPUnusable           ProblemReason = "VIPUnusable"
 	ProblemCAsOutdated           ProblemReason = "CAsOutdated"
+	// ProblemWitnessUnusable is one of two voters that could not go on alone, and ProblemCannotGoOnAlone one that has to and cannot.
+	ProblemWitnessUnusable ProblemReason = "WitnessUnusable"
+	ProblemCannotGoOnAlone ProblemReason = "CannotGoOnAlone"
+	// ProblemOutvoted is one of two voters that lacks the writes which the other has made alone, and ProblemAlone that other one.
+	ProblemOutvoted ProblemReason = "Outvoted"
+	ProblemAlone    ProblemReason = "Alone"
+	// ProblemMoveRefused is a server that will not go on with the others at their new addresses.
+	ProblemMoveRefused ProblemReason = "MoveRefused"
 	// ProblemContentsDiffer is found by the leader, and not by the server itself.
 	ProblemContentsDiffer ProblemReason = "ContentsDiffer"
 	// ProblemEventsRefused is found by the leader too.

@@ -11,7 +11,7 @@ type Action interface{ action() }
 
 // The actions that ask, and change nothing on this host.
 type (
-	// ReadQuorum reads Members and then Ledger, through a quorum of the cluster that the server belongs to.
+	// ReadQuorum reads Members, and then Ledger and Outvoted, through a quorum of the cluster that the server belongs to.
 	ReadQuorum struct{}
 	// ReadRegistry finds out whether the server may ask for a member of a cluster. If not, its error
 	// is ErrUnregistered, or a refusal for the reason NameTaken.

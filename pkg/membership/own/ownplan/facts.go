@@ -67,6 +67,8 @@ type Result struct {
 	Err     error
 	Members quorum.Members
 	Ledger  quorum.Ledger
+	// Outvoted is the server's last member that the other of two voters has gone on without.
+	Outvoted quorum.ID
 	// Yes answers CheckData and Probe.
 	Yes  bool
 	Path string

@@ -225,6 +225,9 @@ func (s *story) answer(action Action) (r Result) {
 	switch action.(type) {
 	case ReadQuorum:
 		r.Members, r.Ledger = s.members("quorum"), s.ledger()
+		if s.is("ledger", "outvoted") {
+			r.Outvoted = idOf(s.disk.Name)
+		}
 	case ReadRegistry:
 		if s.is("registry", "missing") {
 			r.Err = ErrUnregistered

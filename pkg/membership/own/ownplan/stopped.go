@@ -3,8 +3,6 @@ package ownplan
 import (
 	"fmt"
 	"slices"
-
-	"quorate.dev/quorate/pkg/etcd/quorum"
 )
 
 // afterStop finds out why a member has stopped. Unless a quorum says that it is gone, it is started again.
@@ -24,7 +22,7 @@ func (d *decider) afterStop(m Member) Action {
 		return MarkRemoved{}
 	}
 	d.stopped = nil
-	d.afterRemoval(m, superseded, d.round.quorum.Ledger)
+	d.afterRemoval(m, superseded, d.round.quorum.Result)
 	return d.decide()
 }
 
@@ -41,8 +39,9 @@ func (d *decider) restart(m Member) Action {
 }
 
 // afterRemoval decides whether a server whose member is gone stays out, becomes a standby, or joins again.
-func (d *decider) afterRemoval(m Member, superseded bool, ledger quorum.Ledger) {
-	node := d.config.Node
+func (d *decider) afterRemoval(m Member, superseded bool, read Result) {
+	node, ledger := d.config.Node, read.Ledger
+	_, asked := ledger.Removals[node]
 	ordered := ledger.Ordered(node, m.ID)
 	wasReady := m.Ready && !superseded && !slices.Contains(ledger.Evicted, m.ID)
 	switch {
@@ -57,6 +56,9 @@ func (d *decider) afterRemoval(m Member, superseded bool, ledger quorum.Ledger) 
 		d.info("Member %s has left etcd, for the cluster's size or as it was replaced. This server is now a standby.", m.Name)
 		d.voted = false
 		d.Status = Status{Phase: Standby, Text: "standby; serving through the other servers"}
+	case read.Outvoted == m.ID && !ordered && !asked && !superseded:
+		d.info("The other server has won the witness, and has gone on without member %s; joining again under a new name", m.Name)
+		d.voted = false
 	case d.voted || wasReady || (m.Name == d.asked && ordered):
 		remedy := "restart it with the same flags (systemctl restart quorate)"
 		if ledger.Retires(node) {
