@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs quorate as a systemd or OpenRC service. docs/install.md is the manual.
 #
-#   [VARIABLE=VALUE...] ./install.sh [server|agent] [FLAG...]
+#   [VARIABLE=VALUE...] ./install.sh [server|agent|witness] [FLAG...]
 #
 # The flags, and QUORATE_*, K3S_*, CONTAINERD_* and proxy variables, go to the service.
 # The binary comes from the checkout or unpacked archive that holds this script, or from:
@@ -126,9 +126,9 @@ note_flag() {
 read_words() {
 	role='' token_file='' data_dir='' config_file='' own_log=${QUORATE_LOG:-${K3S_LOG:-}}
 	case $(sed -n 1p "$work/words") in
-	server | agent) ;;
+	server | agent | witness) ;;
 	'' | -*) role=server && [ -z "${QUORATE_URL:-}${K3S_URL:-}" ] || role=implied ;;
-	*) die "the first argument must be server, agent or a flag" ;;
+	*) die "the first argument must be server, agent, witness or a flag" ;;
 	esac
 	{
 		[ -n "$role" ] || read -r role
@@ -160,7 +160,7 @@ read_words() {
 			die "a URL without a command installs an agent, which needs QUORATE_TOKEN or QUORATE_TOKEN_FILE"
 	fi
 	name=quorate
-	[ "$role" = server ] || name=quorate-agent
+	[ "$role" = server ] || name=quorate-$role
 	[ -z "${INSTALL_QUORATE_NAME:-}" ] || name=quorate-$INSTALL_QUORATE_NAME
 }
 
@@ -354,8 +354,8 @@ systemd_text() {
 		TimeoutStartSec=0
 		Restart=always
 		RestartSec=5s
-		ExecStartPre=-/sbin/modprobe -a br_netfilter overlay
 	UNIT
+	[ "$role" = witness ] || say 'ExecStartPre=-/sbin/modprobe -a br_netfilter overlay'
 	printf 'ExecStart=%s %s' "$binary" "$role"
 	while IFS= read -r word; do
 		printf ' \\\n\t%s' "$(unit_quote "$word")"
@@ -626,7 +626,7 @@ each_part() {
 		visit false "$data_dir"/* "$data_dir"/.[!.]*
 	# A data dir of the user's choosing may hold other things too.
 	elif $ours; then
-		visit false "$server" "$data_dir/agent" "$data_dir/data" "$data_dir/quorate.json"
+		visit false "$server" "$data_dir/agent" "$data_dir/witness" "$data_dir/data" "$data_dir/quorate.json"
 	fi
 	visit false /var/lib/kubelet /run/quorate /etc/quorate
 }
@@ -660,6 +660,7 @@ visit() (
 		true,db) visit true "$path/etcd" "$path/snapshots" "$path/export" "$path"/etcd-backup-* "$path"/etcd-next-* ;;
 		true,etcd)
 			visit true "$path/member" "$path/name" "$path/tombstone" "$path/unserved" "$path/superseded" \
+				"$path/corrupt" "$path/agreed" "$path/own" "$path/pairing.json" \
 				"$path"/etcd-backup-* "$path"/etcd-next-* "$path/etcd-tmp"
 			;;
 		esac
@@ -921,7 +922,7 @@ start_service() {
 
 main() {
 	case ${1:-} in -h | --help)
-		say "Usage: [INSTALL_QUORATE_*=...] install.sh [server|agent] [FLAG...]; the top of this script lists the variables"
+		say "Usage: [INSTALL_QUORATE_*=...] install.sh [server|agent|witness] [FLAG...]; the top of this script lists the variables"
 		return
 		;;
 	esac
@@ -955,8 +956,10 @@ main() {
 	[ "$init" = systemd ] || write logrotate_text "/etc/logrotate.d/$name" 644
 	write killall_text "$bin_dir/quorate-killall.sh" 755
 	write uninstall_text "$bin_dir/$name-uninstall.sh" 755
-	make_links
-	have nft || say "Running Pods needs nft, which is missing; install nftables"
+	if [ "$role" != witness ]; then
+		make_links
+		have nft || say "Running Pods needs nft, which is missing; install nftables"
+	fi
 	start_service
 }
 
