@@ -94,6 +94,15 @@ func TestClusterFollowsItsSize(t *testing.T) {
 		a.PatchNode(t, s.Name, harness.Metadata{Labels: map[string]*string{corev1.LabelTopologyZone: &zone}})
 	}
 
+	harness.Step(t, "a standby keeps backups, from which the cluster can be restored", func(t *testing.T) {
+		revision := a.PutKey(t, "key", "on a standby too")
+		d.WaitBackedUp(t, "file://", revision)
+		spare := harness.New(t).Add(t, harness.EtcdOnly)
+		spare.Token = cluster.Token
+		spare.Restore(t, d.Path(snapshotDir), "--cluster-reset-copy")
+		require.Equal(t, "on a standby too", string(harness.ReadDatabase(t, spare.Path(harness.FileMember+"/snap/db"))["key"].GetValue()))
+	})
+
 	harness.Step(t, "planned changes fail no write, and spread over zones", func(t *testing.T) {
 		b.MakeLeader(t)
 		writer := a.StartWriter(t, 10)

@@ -187,6 +187,15 @@ func (c *clients) stop() {
 	c.watching.Wait()
 }
 
+// awaitWrite waits until some write has been acknowledged.
+func (c *clients) awaitWrite(t *testing.T) {
+	harness.Eventually(t, "a write succeeds", func(context.Context) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return harness.Expect(len(c.written) > 0, "none has")
+	})
+}
+
 // verdict ends the work, and checks what the clients and the watcher saw.
 func (c *clients) verdict() error {
 	c.stopWork()

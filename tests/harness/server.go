@@ -31,6 +31,8 @@ const (
 	NoEtcd
 	// Agent is no server: it runs `quorate agent`.
 	Agent
+	// Witness is none either: it runs `quorate witness`.
+	Witness
 )
 
 var roleFlags = map[Role][]string{
@@ -66,9 +68,12 @@ type Server struct {
 
 func (s *Server) args() []string {
 	args := []string{"server", "--node-name", s.Name, "--node-ip", s.IP.String(), "--data-dir", s.DataDir, "--config", s.Config}
-	if s.Role == Agent {
+	switch {
+	case s.Role == Agent:
 		args[0] = "agent"
-	} else if !s.Pods {
+	case s.Role == Witness:
+		args[0] = "witness"
+	case !s.Pods:
 		args = append(args, "--disable-agent")
 	}
 	if s.ClusterInit {
@@ -120,7 +125,7 @@ func (s *Server) WaitReady(t testing.TB) {
 		if s.Notified("READY") != "1" {
 			return fmt.Errorf("no READY=1; its status is %q", s.Notified("STATUS"))
 		}
-		if s.Role == Agent {
+		if s.Role == Agent || s.Role == Witness {
 			return nil
 		}
 		status, body, err := s.Get(ctx, "/readyz")
