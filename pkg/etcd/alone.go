@@ -7,7 +7,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/client/pkg/v3/types"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/schema"
@@ -93,6 +92,7 @@ func (s *Survivor) StandIn(ctx context.Context, p standin.Pair, key string, valu
 	defer cancel()
 	self := s.member.ID()
 	in := &standing{Survivor: s, ctx: ctx, other: p.Other(self), announcement: &pb.PutRequest{Key: []byte(key), Value: value}}
+	s.member.stoodIn.Store(uint64(in.other))
 	err := standin.Run(ctx, in, self, p)
 	if err != nil {
 		go s.member.server.HardStop()
@@ -116,7 +116,7 @@ func (s *standing) Mute() {
 	// etcd connects to its peers anew when it applies a database.
 	for s.member.Applied() < s.Status().GetCommit() && s.Pause(s.ctx) == nil {
 	}
-	s.member.server.CutPeer(types.ID(s.other))
+	s.member.mute(s.other)
 }
 
 func (s *standing) Step(ctx context.Context, m *raftpb.Message) {

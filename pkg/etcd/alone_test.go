@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -69,6 +70,23 @@ func TestASurvivorRefusesAPairThatHasEnded(t *testing.T) {
 	require.ErrorIs(t, survivor.Survivor().StandIn(t.Context(), earlier, "outvoted", nil), standin.ErrVotersChange)
 	require.True(t, watched.Closed(survivor.Stopped()))
 	require.Len(t, survivor.Listed(), 2)
+}
+
+func TestMutingAPeerIsRepeatable(t *testing.T) {
+	r := newRig(t)
+	founder, joined := r.pair()
+	remotes := unexported(reflect.ValueOf(joined.transport()).Elem(), "remotes")
+	require.Equal(t, 1, remotes.Len())
+	for range 2 {
+		joined.mute(founder.ID())
+	}
+	require.Zero(t, remotes.Len())
+	r.until("the leader has lost its quorum", func() bool { return !founder.Leads() })
+	for range 2 {
+		joined.unmute(founder.ID())
+	}
+	r.until("there is a leader again", func() bool { return joined.Leader() != 0 })
+	joined.mute(founder.ID()) // it stops like this
 }
 
 func TestTheLogIsFollowedAcrossItsFiles(t *testing.T) {

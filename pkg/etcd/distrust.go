@@ -64,7 +64,7 @@ func (m *Member) Durable() uint64 { return m.durable.Load() }
 // Acknowledged returns how far another member has acknowledged committed entries. Only the leader knows; for others it is zero.
 func (m *Member) Acknowledged(id quorum.ID) uint64 {
 	status := raftStatus()
-	if quorum.ID(status.ID) != m.ID() {
+	if quorum.ID(status.ID) != m.ID() || quorum.ID(m.stoodIn.Load()) == id {
 		return 0
 	}
 	return min(status.Progress[uint64(id)].Match, status.GetCommit())

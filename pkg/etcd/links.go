@@ -34,12 +34,12 @@ func (m *Member) Links() *Links { return &Links{member: m, open: map[quorum.ID]l
 func (l *Links) Keep(peerURLs map[quorum.ID]string, mute []quorum.ID) {
 	for _, id := range l.muted {
 		if !slices.Contains(mute, id) {
-			l.member.server.MendPeer(types.ID(id))
+			l.member.unmute(id)
 		}
 	}
 	l.muted = mute
 	for _, id := range mute {
-		l.member.server.CutPeer(types.ID(id))
+		l.member.mute(id)
 	}
 	for id, old := range l.open {
 		if peerURLs[id] != old.peerURL {

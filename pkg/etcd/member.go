@@ -37,6 +37,8 @@ type Member struct {
 	// settled is the commit index of about a second ago.
 	settled atomic.Uint64
 	durable atomic.Uint64
+	// stoodIn is the member whose acknowledgements this one has made up, if any.
+	stoodIn atomic.Uint64
 	disk    watched.Value[impair.Disk]
 	network watched.Value[impair.Network]
 	close   sync.Once

@@ -94,6 +94,13 @@ func TestEitherOfTwoServersGoesOnAlone(t *testing.T) {
 		}
 	}
 
+	harness.Step(t, "the server that has just rejoined outlives the other", func(t *testing.T) {
+		a.Kill(t)
+		harness.WaitVoters(t, b)
+		a.Start(t)
+		a.WaitPaired(t)
+	})
+
 	harness.Step(t, "a stale server does not serve, and is not reset unasked", func(t *testing.T) {
 		b.Kill(t)
 		harness.WaitVoters(t, a)
