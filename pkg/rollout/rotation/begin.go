@@ -88,7 +88,7 @@ func (r *Rotation) plan(ctx context.Context, without []string) (plan Plan, serve
 	if servers, urls, err = r.ask(ctx, without, ""); err != nil {
 		return plan, nil, nil, err
 	}
-	plan, err = planFor(servers, len(r.Cluster.Known().Members.Voters()))
+	plan, err = planFor(servers, r.Cluster.Seen.Get().Members)
 	return plan, servers, urls, err
 }
 

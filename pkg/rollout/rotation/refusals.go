@@ -11,6 +11,7 @@ import (
 
 	"quorate.dev/quorate/pkg/base/listing"
 	"quorate.dev/quorate/pkg/cluster/model"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
 	"quorate.dev/quorate/pkg/rollout/agents"
@@ -30,7 +31,7 @@ func checkWithout(nodes []string, list model.Roster, reports map[string]agents.R
 }
 
 // planFor refuses to begin unless every server can take part.
-func planFor(servers []Server, voters int) (plan Plan, err error) {
+func planFor(servers []Server, members quorum.Members) (plan Plan, err error) {
 	for _, s := range servers {
 		if plan.Servers = append(plan.Servers, s.Node); s.Running == "" {
 			return plan, refuse("server %s does not answer; start it, or delete its Node", s.Node)
@@ -41,8 +42,8 @@ func planFor(servers []Server, voters int) (plan Plan, err error) {
 	if !slices.ContainsFunc(servers, func(s Server) bool { return s.Encryption != model.NoAPIServer }) {
 		return plan, refuse("no server runs the Kubernetes API, which a rotation needs; start one that does")
 	}
-	if voters < 3 {
-		plan.Warnings = append(plan.Warnings, "With fewer than three voters, the API pauses whenever one restarts. Pods keep running.")
+	if len(members.Voters()) < 3 && !members.Paired() {
+		plan.Warnings = append(plan.Warnings, "With one voter, or two without a witness, the API pauses whenever one restarts. Pods keep running.")
 	}
 	return plan, nil
 }

@@ -11,6 +11,7 @@ import (
 	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/etcd/quorum"
 	"quorate.dev/quorate/pkg/pki"
 	"quorate.dev/quorate/pkg/pki/keyring"
 	"quorate.dev/quorate/pkg/rollout/agents"
@@ -36,15 +37,20 @@ func TestEveryServerMustTakePart(t *testing.T) {
 	} {
 		servers := newView(2, 2).Servers
 		edit(servers)
-		_, err := planFor(servers, 2)
+		_, err := planFor(servers, nil)
 		requireRefusal(t, err, says)
 	}
-	plan, err := planFor(newView(3, 3).Servers, 3)
+	plan, err := planFor(newView(3, 3).Servers, newView(3, 3).Members)
 	require.NoError(t, err)
 	require.Equal(t, Plan{Servers: []string{"a", "b", "c"}}, plan)
-	plan, err = planFor(newView(3, 2).Servers, 2)
+	two := newView(3, 2)
+	plan, err = planFor(two.Servers, two.Members)
 	require.NoError(t, err)
 	require.Contains(t, plan.Warnings[0], "the API pauses")
+	two.Members[0].Witness, two.Members[1].Witness = quorum.Paired, quorum.Paired
+	plan, err = planFor(two.Servers, two.Members)
+	require.NoError(t, err)
+	require.Empty(t, plan.Warnings)
 }
 
 func TestTheKeyRotatesOnlyIfAllUseIt(t *testing.T) {
