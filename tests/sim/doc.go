@@ -4,7 +4,7 @@
 // registry's rules, the fence's, the order of writes in package state, and the decisions of restart, upgrade and rotation.
 //
 // What is simulated is what they act on, and the loops that gather their facts and carry out their steps. etcd
-// is a member list, some records and a majority rule, not raft; real raft and real timing are left to tests/faults.
+// is a member list, some records and a majority rule, not raft. Package pair has real raft, and tests/faults real timing.
 // A release is a version and a set of keys a digest: nothing is fetched, and no old key is ever refused.
 // Agents, failover, the comparison of contents, defragmenting and the API address are not simulated.
 //
