@@ -25,7 +25,7 @@ func (h *host) closePairing(ctx context.Context, own identity.Stored, cluster qu
 	if err != nil {
 		return err
 	}
-	client := witness.Client{API: api, Bucket: func() (witness.Object, error) {
+	client := witness.Client{API: api, Bucket: func(context.Context) (witness.Object, error) {
 		settings := own.Stores(h.cfg.Backup)
 		if recorded := h.recordedStores(identity.Fingerprint(own.Secrets.Authorities)); !settings.S3.Enabled && len(recorded) > 0 {
 			settings = recorded[0]

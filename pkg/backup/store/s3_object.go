@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+	"golang.org/x/sync/singleflight"
 
 	"quorate.dev/quorate/pkg/base/config"
 )
@@ -23,6 +24,8 @@ const (
 	maxObject = 64 << 10
 	// racers is how many writes at once a check sends.
 	racers = 4
+	// checkTimeout allows for a service that lets each of them wait a second for a lock.
+	checkTimeout = 30 * time.Second
 	// recheckAfter keeps a service that has failed the check from being written to all the time.
 	recheckAfter = time.Minute
 )
@@ -30,12 +33,13 @@ const (
 // ErrUnconditional refuses a service that may let two writers both replace an object.
 var ErrUnconditional = errors.New("the S3 service does not honour conditional writes (If-Match and If-None-Match)")
 
-// An Object is a small file in a bucket that is replaced only if it is unchanged. Its first use checks that the service does that.
+// An Object is a small file in a bucket that is replaced only if it is unchanged.
 type Object struct {
 	s3   *s3
 	name string
 
-	checking sync.Mutex
+	// checks runs one check at a time, which owns the fields below.
+	checks   singleflight.Group
 	passed   bool
 	failedAt time.Time
 }
@@ -46,22 +50,19 @@ func NewObject(c config.S3, name string) (*Object, error) {
 		return nil, errors.New("this server runs without --etcd-s3")
 	}
 	s, err := newS3(c, 1) // a write that was repeated could land twice
-	return &Object{s3: s, name: name}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Object{s3: s, name: name}, nil
 }
 
 // Read returns the contents and their tag, or neither if there is no such object.
 func (o *Object) Read(ctx context.Context) ([]byte, string, error) {
-	if err := o.check(ctx); err != nil {
-		return nil, "", err
-	}
 	return o.read(ctx, o.name)
 }
 
 // Swap writes the object if it still has the tag that Read returned. If it has not, the error wraps fs.ErrExist.
 func (o *Object) Swap(ctx context.Context, tag string, data []byte) error {
-	if err := o.check(ctx); err != nil {
-		return err
-	}
 	return o.swap(ctx, o.name, tag, data)
 }
 
@@ -94,14 +95,24 @@ func (o *Object) swap(ctx context.Context, name, tag string, data []byte) error 
 	return o.s3.explain(name, err)
 }
 
+// Check fails unless the service has been seen to honour the conditions. A check that outlasts ctx goes on, for the next call.
+func (o *Object) Check(ctx context.Context) error {
+	select {
+	case result := <-o.checks.DoChan("", func() (any, error) { return nil, o.check(context.WithoutCancel(ctx)) }):
+		return result.Err
+	case <-ctx.Done():
+		return fmt.Errorf("the S3 service has yet to show that it honours conditional writes: %w", ctx.Err())
+	}
+}
+
 func (o *Object) check(ctx context.Context) error {
-	o.checking.Lock()
-	defer o.checking.Unlock()
 	if o.passed {
 		return nil
 	} else if time.Since(o.failedAt) < recheckAfter {
 		return ErrUnconditional
 	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
 	err := o.tryConditions(ctx, o.name+".check-"+rand.Text())
 	if o.passed = err == nil; errors.Is(err, ErrUnconditional) {
 		o.failedAt = time.Now()

@@ -20,12 +20,14 @@ type Object interface {
 func ObjectName(cluster quorum.ID) string { return "witness/" + cluster.String() + ".json" }
 
 // inBucket relies on no record being written twice, as S3's tags are digests of the contents.
-type inBucket struct{ open func() (Object, error) }
+type inBucket struct {
+	open func(context.Context) (Object, error)
+}
 
 func (b inBucket) Read(ctx context.Context) (record pairing.Record, tag string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	object, err := b.open()
+	object, err := b.open(ctx)
 	if err != nil {
 		return record, "", err
 	}
@@ -39,7 +41,7 @@ func (b inBucket) Read(ctx context.Context) (record pairing.Record, tag string, 
 func (b inBucket) Swap(ctx context.Context, tag string, next pairing.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	object, err := b.open()
+	object, err := b.open(ctx)
 	if err != nil {
 		return err
 	}

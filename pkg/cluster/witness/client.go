@@ -20,7 +20,7 @@ type Client struct {
 	// Trust, if set, returns what to tell a named witness.
 	Trust func() Trust
 	// Bucket returns the object for a witness in S3.
-	Bucket func() (Object, error)
+	Bucket func(context.Context) (Object, error)
 
 	mu sync.Mutex
 	// last is the certificate that pinned trusts. Its connections stay open for the next call.

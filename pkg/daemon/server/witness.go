@@ -37,21 +37,23 @@ func (p *parts) witnessTrust() witness.Trust {
 	}
 }
 
-// witnessBucket keeps the object of the present cluster, whose first use checks the service.
-func (p *parts) witnessBucket() func() (witness.Object, error) {
+// witnessBucket keeps the object of the present cluster, so that the service is checked only once.
+func (p *parts) witnessBucket() func(context.Context) (witness.Object, error) {
 	var mu sync.Mutex
-	objects := map[quorum.ID]witness.Object{}
-	return func() (witness.Object, error) {
+	objects := map[quorum.ID]*store.Object{}
+	of := func(id quorum.ID) (_ *store.Object, err error) {
 		mu.Lock()
 		defer mu.Unlock()
-		id := p.cluster.Known().ClusterID
 		if objects[id] == nil {
-			object, err := store.NewObject(p.cfg.Backup.S3, witness.ObjectName(id))
-			if err != nil {
-				return nil, err
-			}
-			objects[id] = object
+			objects[id], err = store.NewObject(p.cfg.Backup.S3, witness.ObjectName(id))
 		}
-		return objects[id], nil
+		return objects[id], err
+	}
+	return func(ctx context.Context) (witness.Object, error) {
+		object, err := of(p.cluster.Known().ClusterID)
+		if err != nil {
+			return nil, err
+		}
+		return object, object.Check(ctx)
 	}
 }

@@ -73,10 +73,8 @@ func (k *Keeper) followRecords(ctx context.Context) {
 		if records == nil {
 			return nil
 		}
-		if wanted := witness.Wanted(records); wanted != k.wanted.Get() {
-			k.wanted.Set(wanted)
-			k.wake.Fire()
-		}
+		k.wanted.Set(witness.Wanted(records))
+		k.wake.Fire() // also for the ledger's sake: each removal, even a learner's, ends a pairing
 		return k.forgetOutvoted(ctx)
 	})
 }

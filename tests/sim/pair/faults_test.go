@@ -27,6 +27,7 @@ var faults = []struct {
 	{"roll the witness back", (*host).rollWitnessBack},
 	{"change the witness", func(h *host) { h.wanted = append(addresses, pairing.Address{})[h.random.IntN(len(addresses)+1)] }},
 	{"change the size", func(h *host) { h.size = []int{2, 2, 3}[h.random.IntN(3)] }},
+	{"grow, and split as a voter is added", func(h *host) { h.size, h.splitAtPromotion = 5-h.size, true }},
 	{"etcdctl member remove", (*host).removeByHand},
 	{"copy the disk", (*host).copyDisk},
 	{"roll the disk back", (*host).rollBack},
@@ -51,6 +52,18 @@ func (h *host) crashAWhile() {
 func (w *world) sever(a, b *place) {
 	w.cut[[2]*place{a, b}], w.cut[[2]*place{b, a}] = true, !w.oneIn(4)
 	w.after(w.upTo(6*time.Second), &place{}, func() { w.cut[[2]*place{a, b}], w.cut[[2]*place{b, a}] = false, false })
+}
+
+// splitIfPromoting keeps the other of two voters from hearing that a third has been committed.
+func (m *member) splitIfPromoting(committed []*raftpb.Entry) {
+	if !m.splitAtPromotion || m.calm || !m.leads() || !m.pair().Has(m.id) || len(m.members) < 3 ||
+		!slices.ContainsFunc(committed, func(e *raftpb.Entry) bool { return e.GetType() == raftpb.EntryConfChange && e.GetIndex() > m.applied }) {
+		return
+	}
+	if other := m.hostOf(m.pair().Other(m.id)); other != nil {
+		m.splitAtPromotion = false
+		m.sever(&m.place, &other.place)
+	}
 }
 
 // rollWitnessBack may go back as far as an empty disk.

@@ -193,6 +193,7 @@ func (m *member) persist() {
 	for _, e := range ready.Entries {
 		m.tail.Take(e)
 	}
+	m.splitIfPromoting(ready.CommittedEntries)
 	for _, message := range ready.Messages {
 		m.transmit(message)
 	}

@@ -26,6 +26,8 @@ type record struct {
 	// alone holds, for each member, the last entry that the other voter committed without it.
 	alone map[quorum.ID]*raftpb.Entry
 
+	splitAtPromotion bool
+
 	copied diskCopy
 	// upsets counts the claims and the changes of members.
 	upsets int
@@ -91,7 +93,8 @@ func (w *world) checkEnd() {
 	var voters []*member
 	w.require(w.runUntil(2*time.Minute, func() bool {
 		voters = w.settled()
-		return voters != nil && len(voters[0].members) == 2 && voters[0].holds != "" && voters[0].holds == voters[1].holds
+		return voters != nil && len(voters[0].members) == 2 && voters[0].holds != "" && voters[0].holds == voters[1].holds &&
+			voters[0].saved.Pairing.Pair == voters[0].pair()
 	}), "the voters do not pair")
 	dies := w.random.IntN(2)
 	dead, survivor := voters[dies], voters[1-dies]

@@ -197,10 +197,10 @@ func (v *Voter) read(ctx context.Context, a Address) (Record, string, error) {
 	return record, tag, err
 }
 
-// Confirm returns nil if the witness still shows the pairing that the voter holds as open.
+// Confirm returns nil if the voter holds a pairing for the present voters, and the witness still shows that as open.
 func (v *Voter) Confirm(ctx context.Context) error {
 	standing := v.now().standing()
-	if standing.ID == "" {
+	if standing.ID == "" || standing.Pair != v.world.Pair() {
 		return ErrPairing
 	}
 	return v.confirm(ctx, standing)
