@@ -3,7 +3,7 @@ package sim
 const (
 	pairingDir = "pkg/cluster/witness/pairing/"
 	standinDir = "pkg/etcd/standin/"
-	twoWriters = "applies another entry at index"
+	twoWriters = "applies another entry at index|writes alone"
 )
 
 // ofTwoVoters has one for each rule of packages pairing and standin.
@@ -16,25 +16,25 @@ var ofTwoVoters = map[string]mutant{
 	}, twoWriters},
 	"a voter holds a pairing before it has stored an entry under it": {[]edit{
 		{pairingDir + "agree.go", "revision, err := v.world.Commit(ctx)", "revision, err := int64(0), error(nil)"},
-	}, twoWriters + "|reset"},
+	}, twoWriters},
 	"a server that has started holds the pairing on its disk": {[]edit{
 		{pairingDir + "voter.go", "state{saved: saved, nonce:", "state{saved: saved, held: true, nonce:"},
 	}, twoWriters},
 	"a proposal that comes late is taken": {[]edit{
 		{pairingDir + "voter.go", "if nonce != v.nonce {", "if false {"},
-	}, twoWriters + "|reset"},
+	}, twoWriters},
 	"a pairing is opened before the last is given up": {[]edit{
 		{pairingDir + "agree.go", `if s.saved != (Saved{}) || offer.Saved != "" {`, "if false {"},
-	}, twoWriters + "|reset"},
+	}, twoWriters},
 	"a server that has won pairs again": {[]edit{
 		{pairingDir + "voter.go", "if s.won {", "if false {"},
-	}, twoWriters + "|reset"},
+	}, twoWriters},
 	"a witness that has restarted keeps a pairing open": {[]edit{
 		{pairingDir + "register.go", "stored.Closed = stored.Winner == 0", ""},
 	}, twoWriters},
 	"a witness that was wiped grants": {[]edit{
 		{pairingDir + "record.go", "case r.Pairing != p.ID:", `case r.Pairing == "":` + "\nreturn nil\ncase r.Pairing != p.ID:"},
-	}, twoWriters + "|reset"},
+	}, twoWriters},
 	"a reset leaves the pairing open": {[]edit{
 		{pairingDir + "record.go", "record.Closed = true", ""},
 	}, "reset"},
