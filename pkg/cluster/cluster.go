@@ -53,6 +53,9 @@ type Cluster struct {
 	// Records is a copy of quorate's records in etcd, which may be behind. Track keeps it.
 	Records watched.Value[mirror.Copy]
 
+	// sighted holds, as keys, the URLs at which other servers have shown up since a roster was last asked for.
+	sighted sync.Map
+
 	// remembering guards memory, and is held while known and the files are brought up to date with it.
 	remembering sync.Mutex
 	memory      epoch.Memory

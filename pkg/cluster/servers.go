@@ -75,9 +75,19 @@ func (c *Cluster) ServerURLs() []string {
 	return urls
 }
 
-// askServers returns the first list of members and servers that any server has from a quorum.
+// Sight notes the URL at which another server has shown up.
+func (c *Cluster) Sight(url string) { c.sighted.Store(url, true) }
+
+// askServers returns the first list of members and servers that any server has from a quorum. They may all have new addresses.
 func (c *Cluster) askServers(ctx context.Context) (model.Roster, error) {
-	for _, list := range serverapi.GetRoster.CallAll(ctx, c.API, c.ServerURLs(), serverapi.None{}) {
+	urls := append(c.ServerURLs(), c.Known().NamedURLs()...)
+	for key := range c.sighted.Range {
+		if url, _ := key.(string); !slices.Contains(urls, url) {
+			urls = append(urls, url)
+		}
+	}
+	for _, list := range serverapi.GetRoster.CallAll(ctx, c.API, urls, serverapi.None{}) {
+		c.sighted.Clear()
 		return list, nil
 	}
 	return model.Roster{}, errors.New("no server answered")

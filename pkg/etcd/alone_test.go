@@ -86,7 +86,11 @@ func TestMutingAPeerIsRepeatable(t *testing.T) {
 		joined.unmute(founder.ID())
 	}
 	r.until("there is a leader again", func() bool { return joined.Leader() != 0 })
-	joined.mute(founder.ID()) // it stops like this
+	r.until("the founder knows it too", func() bool { return founder.Leader() != 0 })
+	joined.mute(founder.ID())
+	joined.Isolate()
+	joined.unmute(founder.ID())
+	r.until("an isolated member stays so", func() bool { return founder.Leader() == 0 })
 }
 
 func TestTheLogIsFollowedAcrossItsFiles(t *testing.T) {

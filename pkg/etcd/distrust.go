@@ -72,6 +72,9 @@ func (m *Member) Acknowledged(id quorum.ID) uint64 {
 
 // Isolate keeps the member from voting and from serving, for as long as it runs.
 func (m *Member) Isolate() {
+	m.isolating.Lock()
+	defer m.isolating.Unlock()
+	m.isolated = true
 	m.server.PauseSending()
 	m.gate.turnAway(forever)
 }

@@ -39,9 +39,12 @@ type Member struct {
 	durable atomic.Uint64
 	// stoodIn is the member whose acknowledgements this one has made up, if any.
 	stoodIn atomic.Uint64
-	disk    watched.Value[impair.Disk]
-	network watched.Value[impair.Network]
-	close   sync.Once
+	// isolating guards isolated, which keeps unmute from undoing Isolate.
+	isolating sync.Mutex
+	isolated  bool
+	disk      watched.Value[impair.Disk]
+	network   watched.Value[impair.Network]
+	close     sync.Once
 
 	// defragmented is the database as it was last defragmented in this run.
 	defragmented watched.Value[purge]

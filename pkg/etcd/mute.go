@@ -33,7 +33,9 @@ func (m *Member) mute(id quorum.ID) {
 }
 
 func (m *Member) unmute(id quorum.ID) {
-	if peer, ok := m.transport().Get(types.ID(id)).(rafthttp.Pausable); ok {
+	m.isolating.Lock()
+	defer m.isolating.Unlock()
+	if peer, ok := m.transport().Get(types.ID(id)).(rafthttp.Pausable); ok && !m.isolated {
 		peer.Resume()
 	}
 }

@@ -162,3 +162,32 @@ func TestAServerThatWasRolledBackRejoins(t *testing.T) {
 		heals(t, old)
 	})
 }
+
+func TestAStandbysBackupsAreSuspectOnceAVoterIsCorrupt(t *testing.T) {
+	t.Parallel()
+	cluster := harness.New(t)
+	cluster.Flags = []string{"--etcd-hash-check-interval=1s", "--etcd-snapshot-delta-period=200ms"}
+	cluster.Grow(t, harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdOnly)
+	a, b, c := cluster.Three()
+	harness.Eventually(t, "EtcdCluster is there", a.SpecIsMet(t))
+	scale(t, a, 3)
+	waitSize(t, cluster, 3)
+	standby := cluster.Add(t, harness.EtcdOnly)
+	standby.Start(t)
+	a.Declare(t, `{"paused": true}`) // it stays one
+	value := a.PutText(t, "key", "a value for a standby")
+	a.MakeLeader(t)
+	require.Equal(t, value, b.GetKey(t, "key"))
+	b.Stop(t) // without it, nothing is healed before the snapshot is taken
+	c.FlipBit(t, "a value for a standby")
+	harness.Eventually(t, "it is found", a.Exits(1, status, "no majority agrees"))
+	snapshot := strings.Fields(standby.Quorate(t, "etcd-snapshot", "save"))[1]
+
+	b.Start(t)
+	harness.Eventually(t, "the snapshot is marked", standby.Exits(0, []string{"etcd-snapshot", "verify", snapshot}, "may have been corrupt"))
+	standby.WaitBackedUp(t, "file://", a.PutKey(t, "later", "yes"))
+	harness.Eventually(t, "its backups go on from a new one", func(ctx context.Context) error {
+		r, err := standby.Try(ctx, "etcd-snapshot", "verify")
+		return harness.Expect(err == nil && r.Code == 0 && !strings.Contains(r.Stdout, "corrupt"), "%+v, %v", r, err)
+	})
+}

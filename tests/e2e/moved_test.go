@@ -105,6 +105,18 @@ func TestAllServersStartAtNewAddresses(t *testing.T) {
 	})
 }
 
+func TestAServerWithoutAMemberBringsTheOthersTogether(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, harness.EtcdOnly, harness.EtcdOnly, harness.NoEtcd)
+	a, b, c := cluster.Three()
+	write := harness.Put(c.Kube(t))
+	moveAll(t, cluster.Servers, cluster.NextIP(), cluster.NextIP(), c.IP)
+	b.Join, c.Join = "", ""
+	startAll(t, a, b, c)
+	waitListedAtTheirAddresses(t, a, b)
+	c.RequireStored(t, write)
+}
+
 func TestCopiesOfAMajorityDoNotGoOnAtNewAddresses(t *testing.T) {
 	t.Parallel()
 	s3, cluster := harness.StartS3(t), harness.New(t)

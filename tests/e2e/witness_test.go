@@ -313,3 +313,17 @@ func TestTheBucketAsAWitness(t *testing.T) {
 	a.WaitPaired(t)
 	require.Contains(t, a.Quorate(t, "etcd-snapshot", "ls"), "s3://")
 }
+
+func TestACorruptServerDoesNotGoOnAlone(t *testing.T) {
+	t.Parallel()
+	cluster := harness.New(t)
+	cluster.Flags = []string{"--etcd-hash-check-interval=1s"}
+	a, b, _ := startTwo(t, cluster, harness.EtcdOnly)
+	a.NameWitness(t, `{"name": "w"}`)
+	value := a.PutText(t, "key", "a value on two servers")
+	require.Equal(t, value, b.GetKey(t, "key"))
+	b.FlipBit(t, "a value on two servers")
+	harness.Eventually(t, "status counts on neither", a.Exits(1, status, "can take 0 failures", "no majority agrees"))
+	a.Kill(t)
+	takesNoWrite(t, b, "may be the corrupt one")
+}

@@ -209,3 +209,22 @@ func TestInASplitExactlyOneServerWrites(t *testing.T) {
 	loser.RequireStored(t, write)
 	require.Equal(t, pid, loser.PID())
 }
+
+func TestTheServerWhoseDiskHangsIsOutvoted(t *testing.T) {
+	t.Parallel()
+	n := startWithDisks(t, harness.EtcdAndAPI, harness.EtcdOnly)
+	a, b := n.Servers[0], n.Servers[1]
+	w := n.Add(t, harness.Witness).AsWitness(t, a)
+	w.Start(t)
+	a.NameWitness(t, `{"name": "`+w.Name+`"}`)
+	for _, leader := range []*harness.Server{a, b} {
+		leader.MakeLeader(t)
+		a.WaitPaired(t)
+		own := a.Member(t)
+		mend := n.LimitDisk(t, b, lab.Hang)
+		harness.WaitVoters(t, a)
+		mend()
+		a.WaitPaired(t)
+		require.Equal(t, own, a.Member(t))
+	}
+}

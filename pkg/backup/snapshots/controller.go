@@ -182,10 +182,11 @@ func (c *Controller) Save(ctx context.Context, name string) error {
 	return nil
 }
 
-// MarkSuspect marks, in every store, what this server has backed up since its member was last found sound.
-func (c *Controller) MarkSuspect(ctx context.Context, m *etcd.Member, since time.Time) error {
+// MarkSuspect marks, in every store, what this server has backed up since a corrupt member was last found sound.
+// That member is at a revision now.
+func (c *Controller) MarkSuspect(ctx context.Context, revision int64, since time.Time) error {
 	writers, err := c.writers()
-	until := backup.Point{Revision: m.Revision(), Time: time.Now()}
+	until := backup.Point{Revision: revision, Time: time.Now()}
 	for i, w := range writers {
 		ownFolder := i == 0 && !c.Settings.Disabled
 		wroteDeltas := ownFolder || c.schedulers[i].Get() != nil || c.keptUntil[i].Load() > since.UnixMilli()

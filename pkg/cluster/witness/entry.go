@@ -120,7 +120,7 @@ func (r Registrar) checkName(ctx context.Context, old, next pairing.Address) err
 	if _, server := records.Servers[next.Name]; server || agent {
 		return serverapi.Errorf(http.StatusConflict, "the name %q is a Node's; give the witness another --node-name", next.Name)
 	}
-	if old.Name != next.Name || old.URL == next.URL {
+	if old.Name != next.Name || old == next {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)

@@ -65,6 +65,7 @@ func (p *parts) serveBackups(mux *serverapi.Mux) {
 		p.snapshots.Rescan()
 		return none{}, nil
 	})
+	p.serveSuspect(mux)
 	p.serveReach(mux)
 }
 

@@ -21,7 +21,8 @@ func (p *parts) wireWitness(watcher *failover.Watcher) {
 		Node: p.cfg.Name, Cluster: c, Folder: etcd.Folder{Dir: p.dir},
 		Witnesses: &witness.Client{API: c.API, Trust: p.witnessTrust, Bucket: p.witnessBucket()},
 		Watch:     watcher.WatchOther, Stopping: p.stopping.Load, Event: p.kube.NodeEvent,
-		Won: func(node string) { p.hosts.Outvoted(node) },
+		Disputed: func(m *etcd.Member) bool { return p.hashes.Disputed(m) },
+		Won:      func(node string) { p.hosts.Outvoted(node) },
 	})
 	p.add(feature{tier: storeTier, run: loops{p.pair.Run}, describe: p.pair.Describe, serve: func(_ context.Context, mux *serverapi.Mux) {
 		p.pair.Serve(mux)

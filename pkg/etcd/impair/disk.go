@@ -2,6 +2,7 @@
 //
 // A verdict comes only after a fault has lasted, and stays for a while after it has gone, so that
 // leadership and clients do not move back and forth. It never causes a change of membership.
+// Only between two voters with a witness does a stalled disk decide who goes on.
 package impair
 
 import (
@@ -14,6 +15,8 @@ const (
 	slowSync = 200 * time.Millisecond
 	// A disk is slow once slowCount flushes in a row, and all of them for slowTime, have been slow.
 	slowCount, slowTime = 3, 3 * time.Second
+	// stallTime is half of raft's election timeout.
+	stallTime = 500 * time.Millisecond
 	// hungTime is how long one flush must take for the disk to count as hung.
 	hungTime = 5 * time.Second
 	// holdDown is how long a verdict outlasts its cause.
@@ -74,6 +77,11 @@ func (d Disk) HungSince(now time.Time) time.Time {
 		return time.Time{}
 	}
 	return d.pending
+}
+
+// Stalled reports whether the flush under way has taken so long that raft may lose its leader over it.
+func (d Disk) Stalled(now time.Time) bool {
+	return !d.pending.IsZero() && now.Sub(d.pending) >= stallTime
 }
 
 // Impaired reports whether the disk is slow or hung.

@@ -22,14 +22,14 @@ type answer struct {
 // A target is another member's server, and what counts as a sign that it is well.
 type target struct {
 	member quorum.ID
-	well   func(leadership) bool
+	well   func(pulse) bool
 }
 
 func (w *Watcher) beat(ctx context.Context, t target, answers chan<- answer) {
 	for failures := 0; ctx.Err() == nil; {
 		began := time.Now()
 		got, err := w.beatOnce(ctx, t.member)
-		well, refused := err == nil && t.well(got.leadership), got.Stopped || errors.Is(err, syscall.ECONNREFUSED)
+		well, refused := err == nil && t.well(got), got.Stopped || errors.Is(err, syscall.ECONNREFUSED)
 		if well || refused {
 			select {
 			case answers <- answer{refused: refused, took: time.Since(began)}:
@@ -79,11 +79,11 @@ func (w *Watcher) detect(ctx context.Context, local *etcd.Member, t target, d de
 	}
 }
 
-// WatchOther keeps lost true to the other of two voters, until ctx ends. That one is well while it answers and knows a leader.
+// WatchOther keeps lost true to the other of two voters, until ctx ends. That one is well while it answers, knows a leader and can write.
 // A false alarm costs it its member, so it gets twice the time that a leader does.
 func (w *Watcher) WatchOther(ctx context.Context, local *etcd.Member, other quorum.ID, lost *watched.Value[bool]) {
 	defer lost.Set(false)
-	t := target{other, func(l leadership) bool { return l.Leader != 0 }}
+	t := target{other, func(p pulse) bool { return p.Leader != 0 && !p.Stalled }}
 	w.detect(ctx, local, t, detector{electionTimeout: 2 * local.ElectionTimeout(), heard: true}, func(d detector) {
 		if d.lost() != lost.Get() {
 			lost.Set(d.lost())

@@ -38,6 +38,8 @@ type pulse struct {
 	leadership
 	// Stopped is set if the server runs no member.
 	Stopped bool `json:"stopped,omitempty"`
+	// Stalled is set while its disk is. Its raft then stands still, and keeps naming the last leader.
+	Stalled bool `json:"stalled,omitempty"`
 }
 
 var (
@@ -75,6 +77,7 @@ func (w *Watcher) Serve(mux *serverapi.Mux) {
 		m := w.local.Get()
 		if p.Stopped = m == nil || watched.Closed(m.Stopped()); !p.Stopped {
 			p.Term, p.Leader = m.Leadership()
+			p.Stalled = m.Disk().Stalled(time.Now())
 		}
 		return p, nil
 	})
@@ -136,7 +139,7 @@ func (w *Watcher) follow(ctx context.Context, f following) {
 	parts.Go(func() {
 		run.While(ctx, w.lost.Watch, func(ctx context.Context, own loss) { w.replace(ctx, f, own) })
 	})
-	leader := target{f.Leader, func(l leadership) bool { return l == f.leadership }}
+	leader := target{f.Leader, func(p pulse) bool { return p.leadership == f.leadership }}
 	w.detect(ctx, f.local, leader, w.detector.forNewLeader(f.local.ElectionTimeout()), func(d detector) {
 		w.detector = d
 		if was := w.lost.Get() != (loss{}); d.lost() && !was {

@@ -7,11 +7,15 @@ import (
 	"quorate.dev/quorate/pkg/base/watched"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
+	"quorate.dev/quorate/pkg/etcd"
 )
 
 // disputeRoute tells a member that it differs from others, and that no majority can say who is right.
 // It is no verdict, because the last release would take that as one to give up its data.
 var disputeRoute = serverapi.Route[question, serverapi.None]{Path: "/v1/member/dispute", Access: model.Servers}
+
+// Disputed reports whether the server's member differs from others, and may be the corrupt one.
+func (c *Checker) Disputed(m *etcd.Member) bool { return c.disputed.Get() == m }
 
 // watchDisputed takes the removal of a disputed member as the operator's word that it was the corrupt one.
 func (c *Checker) watchDisputed(ctx context.Context) {

@@ -55,7 +55,7 @@ type Finder struct {
 // New returns a Finder that has yet to Run.
 func New(v Values) *Finder {
 	f := &Finder{Values: v}
-	f.search = newSearch(v.Cluster.API, f.sighting)
+	f.search = newSearch(v.Cluster, f.sighting)
 	voters := v.Cluster.Known().Members.Voters()
 	f.held.Store(len(voters) == 1 && voters[0].Node() == v.Self.Node && voters[0].PeerURL != v.PeerURL)
 	return f

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"quorate.dev/quorate/pkg/base/watched"
+	"quorate.dev/quorate/pkg/cluster"
 	"quorate.dev/quorate/pkg/cluster/model"
 	"quorate.dev/quorate/pkg/cluster/serverapi"
 )
@@ -32,9 +33,9 @@ type reply struct {
 
 // A search calls servers, and remembers what they have said.
 type search struct {
-	api  *serverapi.Client
-	self func() Sighting
-	news watched.Trigger
+	cluster *cluster.Cluster
+	self    func() Sighting
+	news    watched.Trigger
 
 	mu sync.Mutex
 	// seen is by the URL that a server gives as its own, and leads holds when each other URL was last mentioned.
@@ -55,8 +56,8 @@ type target struct {
 	failures    int
 }
 
-func newSearch(api *serverapi.Client, self func() Sighting) *search {
-	return &search{api: api, self: self, news: watched.NewTrigger(), seen: map[string]sighted{}, leads: map[string]time.Time{}, targets: map[string]*target{}}
+func newSearch(c *cluster.Cluster, self func() Sighting) *search {
+	return &search{cluster: c, self: self, news: watched.NewTrigger(), seen: map[string]sighted{}, leads: map[string]time.Time{}, targets: map[string]*target{}}
 }
 
 func (s *search) hear(r reply) {
@@ -67,6 +68,7 @@ func (s *search) hear(r reply) {
 			s.news.Fire()
 		}
 		s.seen[r.URL] = sighted{r.Sighting, time.Now()}
+		s.cluster.Sight(r.URL) // a server without a member finds the cluster only so
 	}
 	for _, url := range r.Others {
 		s.leads[url] = time.Now()
@@ -118,7 +120,7 @@ func (s *search) ask(ctx context.Context, urls []string) {
 func (s *search) call(ctx context.Context, url string, t *target) {
 	limited, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	theirs, err := whereabouts.Call(limited, s.api, url, s.self())
+	theirs, err := whereabouts.Call(limited, s.cluster.API, url, s.self())
 	s.hear(theirs)
 	s.mu.Lock()
 	if t.failures++; err == nil {

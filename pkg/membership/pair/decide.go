@@ -17,6 +17,12 @@ const (
 	quietTime = 2 * time.Second
 )
 
+// Why a member leaves it to the other to go on alone.
+var (
+	errDisputed = errors.New("the two members' contents differ, and this one may be the corrupt one")
+	errStalled  = errors.New("this server's disk has stalled")
+)
+
 // An outcome is that of a voter's last attempt to stay paired, or to go on alone.
 type outcome struct {
 	// Other is the zero value unless the member is one of two voters.
@@ -45,7 +51,7 @@ func (o outcome) standing(other quorum.ID, wanted pairing.Address, now time.Time
 		return quorum.Pairing
 	case o.Pairing != "":
 		return quorum.Paired
-	case !errors.Is(o.Err, pairing.ErrUnusable) && now.Sub(o.Since) < pairingTime:
+	case !errors.Is(o.Err, pairing.ErrUnusable) && !errors.Is(o.Err, errDisputed) && now.Sub(o.Since) < pairingTime:
 		return quorum.Pairing
 	}
 	return ""
@@ -65,7 +71,7 @@ func (o outcome) pause(wanted pairing.Address, now time.Time) time.Duration {
 func (o outcome) problems(node string, wanted pairing.Address, now time.Time) []api.ServerProblem {
 	p := api.ServerProblem{Node: node, Subject: o.Other.Node()}
 	switch {
-	case o.Err == nil || o.Other.ID == 0:
+	case o.Err == nil || o.Other.ID == 0, !o.Lost && errors.Is(o.Err, errDisputed): // the leader reports the latter
 		return nil
 	case o.Lost && errors.Is(o.Err, pairing.ErrOutvoted):
 		p.Reason, p.Message = api.ProblemOutvoted, fmt.Sprintf("etcd takes no write, because %s has gone on alone and may hold later ones", p.Subject)

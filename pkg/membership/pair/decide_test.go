@@ -25,6 +25,8 @@ func TestWhatAnOutcomeShows(t *testing.T) {
 		"about to pair":              {outcome{Other: b, Err: pairing.ErrPairing}, time.Second, quorum.Pairing, ""},
 		"never pairing":              {outcome{Other: b, Err: errors.New("b refuses")}, pairingTime, "", api.ProblemWitnessUnusable},
 		"the witness is down":        {outcome{Other: b, Err: pairing.ErrUnusable}, 0, "", api.ProblemWitnessUnusable},
+		"the contents differ":        {outcome{Other: b, Err: errDisputed}, 0, "", ""},
+		"they differ, and b is lost": {outcome{Other: b, Lost: true, Err: errDisputed}, quietTime, "", api.ProblemCannotGoOnAlone},
 		"both are starting":          {outcome{Other: b, Lost: true, Err: pairing.ErrRestarted}, time.Second, quorum.Pairing, ""},
 		"only this one has started":  {outcome{Other: b, Lost: true, Err: pairing.ErrRestarted}, pairingTime, "", api.ProblemCannotGoOnAlone},
 		"the other has gone on":      {outcome{Other: b, Lost: true, Err: pairing.ErrOutvoted}, pairingTime, "", api.ProblemOutvoted},

@@ -39,6 +39,8 @@ type Values struct {
 	// Watch keeps lost true to the other voter until ctx ends.
 	Watch    func(ctx context.Context, local *etcd.Member, other quorum.ID, lost *watched.Value[bool])
 	Stopping func() bool
+	// Disputed reports whether the member's contents differ from the other's.
+	Disputed func(*etcd.Member) bool
 	// Won is told of the Node that this server goes on without.
 	Won   func(node string)
 	Event func(node, reason, message string)
@@ -141,7 +143,9 @@ func (k *Keeper) follow(ctx context.Context, m *etcd.Member) {
 		case now.Other.ID != 0 && (v.Won() || k.lost.Get() || !m.IsReady()):
 			now.Lost, now.Err = true, k.goAlone(ctx, m, v, now.Other)
 		case m.IsReady() && k.Cluster.Records.Get() != nil:
-			now.Pairing, now.Err = k.keep(ctx, v)
+			if now.Pairing, now.Err = k.keep(ctx, v); now.Pairing != "" && k.Disputed(m) {
+				now.Pairing, now.Err = "", errDisputed
+			}
 		}
 		now = now.after(k.last.Get(), time.Now())
 		k.last.Set(now)
@@ -163,13 +167,20 @@ func (k *Keeper) keep(ctx context.Context, v *pairing.Voter) (string, error) {
 		_, _ = k.lost.Await(ctx, func(lost bool) bool { return lost })
 	}()
 	id, err := v.Keep(ctx, k.wanted.Get())
-	if err == nil && id != "" && id != k.last.Get().Pairing {
+	if last := k.last.Get(); err == nil && id != "" && id != last.Pairing && !errors.Is(last.Err, errDisputed) {
 		logrus.Infof("This server could now go on without the other voter, through %s", k.wanted.Get())
 	}
 	return id, err
 }
 
 func (k *Keeper) goAlone(ctx context.Context, m *etcd.Member, v *pairing.Voter, other quorum.Member) error {
+	switch {
+	case v.Won() || v.Saved() == pairing.Saved{}:
+	case k.Disputed(m):
+		return errDisputed
+	case m.Disk().Stalled(time.Now()): // that is why the other has no leader
+		return errStalled
+	}
 	through := v.Saved().Pairing.Witness
 	if err := v.GoAlone(ctx); err != nil {
 		return err

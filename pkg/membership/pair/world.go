@@ -45,6 +45,10 @@ func (k *Keeper) Serve(mux *serverapi.Mux) {
 	})
 	propose.Serve(mux, func(ctx context.Context, p pairing.Proposal) (pairing.Offer, error) {
 		defer k.wake.Fire()
+		// Such a member is trying to go on alone, and would claim the pairing at once.
+		if m := k.Cluster.Local.Get(); p.Pairing.ID != "" && (m == nil || !m.IsReady() || k.lost.Get()) {
+			return pairing.Offer{}, errors.New("its member has yet to reach the other")
+		}
 		if v := k.voter.Get(); v != nil {
 			return v.Propose(ctx, p)
 		}
