@@ -95,9 +95,9 @@ func TestCluster(t *testing.T) {
 		archive.awaitVoters(t, archive)
 	})
 	harness.Step(t, "install a witness, and uninstall it", func(t *testing.T) {
-		git.run(t, buildEnv+"/root/src/install.sh witness --data-dir /srv/witness --server https://$1:9345 --node-ip $2 --token $3",
+		git.run(t, buildEnv+"/root/src/install.sh witness --node-name w --data-dir /srv/witness --server https://$1:9345 --node-ip $2 --token $3",
 			archive.ip, git.ip, archive.run(t, "cat /var/lib/quorate/server/agent-token"))
-		archive.run(t, `kubectl patch etcdcluster/default --type=merge -p '{"spec": {"witness": {"name": "git"}}}'`)
+		archive.run(t, `kubectl patch etcdcluster/default --type=merge -p '{"spec": {"witness": {"name": "w"}}}'`)
 		git.await(t, "the servers know it", "systemctl show --property StatusText quorate-witness | grep 'names this witness'")
 		git.run(t, "test ! -e /usr/local/bin/kubectl; ! grep K10 /etc/systemd/system/quorate-witness.service")
 		git.run(t, "quorate-witness-uninstall.sh --yes; test ! -e /srv/witness")

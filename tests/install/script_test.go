@@ -30,7 +30,7 @@ func testBadInput(t *testing.T, h *host) {
 	for script, phrase := range map[string]string{
 		`"$0" --node-label "$1"`:                                 "control character",
 		`QUORATE_TOKEN=$1 "$0"`:                                  "QUORATE_TOKEN holds a newline",
-		`"$0" sever`:                                             "server, agent or a flag",
+		`"$0" sever`:                                             "server, agent, witness or a flag",
 		`"$0" server --token`:                                    "--token needs a value",
 		`K3S_URL=https://` + hubIP + ` "$0"`:                     "needs QUORATE_TOKEN",
 		`INSTALL_QUORATE_EXEC="server 'a" "$0"`:                  "unmatched quote",
