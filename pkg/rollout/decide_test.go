@@ -22,22 +22,22 @@ func TestSpecToRestore(t *testing.T) {
 		complete       bool
 	}{
 		"a new cluster":  {complete: true},
-		"the saved copy": {saved: cluster.SavedSpec{"a", three}, followed: followed{Size: 3}, want: three, complete: true},
+		"the saved copy": {saved: cluster.SavedSpec{UID: "a", Spec: three}, followed: followed{Size: 3}, want: three, complete: true},
 		"an edit just before the deletion": {
-			saved: cluster.SavedSpec{"a", three}, deleted: cluster.SavedSpec{"a", api.Spec{Size: 3, Paused: true}}, followed: followed{Size: 3},
+			saved: cluster.SavedSpec{UID: "a", Spec: three}, deleted: cluster.SavedSpec{UID: "a", Spec: api.Spec{Size: 3, Paused: true}}, followed: followed{Size: 3},
 			want: api.Spec{Size: 3, Paused: true}, complete: true,
 		},
 		"the deletion of an earlier object": {
-			saved: cluster.SavedSpec{"b", three}, deleted: cluster.SavedSpec{"a", api.Spec{Size: 1}}, followed: followed{Size: 3},
+			saved: cluster.SavedSpec{UID: "b", Spec: three}, deleted: cluster.SavedSpec{UID: "a", Spec: api.Spec{Size: 1}}, followed: followed{Size: 3},
 			want: three, complete: true,
 		},
 		"no copy yet": {followed: followed{Size: 3}, want: api.Spec{Size: 3}},
 		"an earlier release has grown the cluster since": {
-			saved: cluster.SavedSpec{"a", three}, followed: followed{Size: 5}, want: api.Spec{Size: 5, Version: "v0.2.0", Paused: true},
+			saved: cluster.SavedSpec{UID: "a", Spec: three}, followed: followed{Size: 5}, want: api.Spec{Size: 5, Version: "v0.2.0", Paused: true},
 		},
-		"an earlier release has cleared the size since": {saved: cluster.SavedSpec{"a", api.Spec{Size: 1}}},
+		"an earlier release has cleared the size since": {saved: cluster.SavedSpec{UID: "a", Spec: api.Spec{Size: 1}}},
 		"a reset has paused it": {
-			saved: cluster.SavedSpec{"a", api.Spec{Size: 3}}, followed: followed{Size: 3, Paused: true}, want: api.Spec{Size: 3, Paused: true},
+			saved: cluster.SavedSpec{UID: "a", Spec: api.Spec{Size: 3}}, followed: followed{Size: 3, Paused: true}, want: api.Spec{Size: 3, Paused: true},
 		},
 	} {
 		spec, complete := specToRestore(c.saved, c.deleted, c.followed)

@@ -2,9 +2,9 @@
 package model
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"quorate.dev/quorate/pkg/base/release"
@@ -73,7 +73,7 @@ func (s Roster) URLs(except string) (urls []string) {
 func (s Roster) NamedURLs() (urls []string) {
 	for _, e := range s.Servers {
 		if address, err := netip.ParseAddrPort(strings.TrimPrefix(e.URL, "https://")); err == nil && !address.Addr().IsLoopback() {
-			urls = append(urls, fmt.Sprintf("https://%s:%d", e.Node, address.Port()))
+			urls = append(urls, "https://"+e.Node+":"+strconv.Itoa(int(address.Port())))
 		}
 	}
 	return urls

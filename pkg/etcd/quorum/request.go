@@ -2,8 +2,7 @@ package quorum
 
 import (
 	"cmp"
-	"net"
-	"net/url"
+	"regexp"
 )
 
 // judge returns the step that serves r, or why there is none. Both are nil once r is met.
@@ -38,13 +37,13 @@ func (v View) judge(r Request) (*Step, *Refusal) {
 	return nil, nil
 }
 
+var portOfURL = regexp.MustCompile(`:\d+$`)
+
 // move gives a member a new address. The member list does not change size, and if the update commits there was a quorum.
 func (v View) move(m Member, peerURL string) (*Step, *Refusal) {
 	// Members may have swapped addresses, and etcd lists none twice. One that is no longer at its own waits at a port that nobody has.
 	if old, taken := v.Members.Find(func(other Member) bool { return other.PeerURL == peerURL }); taken && old.Health == Silent {
-		if u, err := url.Parse(peerURL); err == nil {
-			m, peerURL = old, "https://"+net.JoinHostPort(u.Hostname(), "0")
-		}
+		m, peerURL = old, portOfURL.ReplaceAllString(peerURL, "")+":0"
 	}
 	return unless(v.checkAddress(peerURL), Step{Action: UpdatePeer, ID: m.ID, Name: m.Name, PeerURL: peerURL})
 }
