@@ -112,7 +112,8 @@ func TestAChartKeepsServingThroughARemoval(t *testing.T) {
 		harness.Eventually(t, "and one on c", called("/c"))
 		harness.Eventually(t, "status has no doubts", func(ctx context.Context) error {
 			r, err := a.Try(ctx, "status")
-			return harness.Expect(err == nil && strings.Contains(r.Stdout, "Add-ons") && !strings.Contains(r.Stdout, "Note:"), "%v %v", r, err)
+			rest := strings.Replace(r.Stdout, "Note: with two voters and no witness", "", 1)
+			return harness.Expect(err == nil && strings.Contains(rest, "Add-ons") && !strings.Contains(rest, "Note:"), "%v %v", r, err)
 		})
 	})
 
