@@ -82,13 +82,7 @@ func (g *Guard) Check(ctx context.Context, end uint64) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	var acknowledged uint64
-	for _, reply := range route.CallAll(ctx, g.v.API, g.v.ServerURLs(), exchange{Member: name, Reached: g.merge(nil)}) {
-		g.merge(reply.Reached)
-		acknowledged = max(acknowledged, reply.Acknowledged)
-	}
+	acknowledged := g.ask(ctx, g.v.ServerURLs(), name)
 	g.mu.Lock()
 	g.checked, g.checkedEnd, g.started = name, end, nil
 	least := max(g.reached[name], acknowledged)
@@ -105,12 +99,19 @@ func (g *Guard) Check(ctx context.Context, end uint64) error {
 
 // Compare exchanges records with servers that Check could not reach, and stops a running member that they show to lack entries.
 func (g *Guard) Compare(ctx context.Context, urls []string) {
+	g.ask(ctx, urls, "")
+	g.checkRunning(g.v.Local.Get())
+}
+
+// ask exchanges records with servers, and returns what a leader among them says that a member has acknowledged.
+func (g *Guard) ask(ctx context.Context, urls []string, member string) (acknowledged uint64) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	for _, reply := range route.CallAll(ctx, g.v.API, urls, exchange{Reached: g.merge(nil)}) {
+	for _, reply := range route.CallAll(ctx, g.v.API, urls, exchange{Member: member, Reached: g.merge(nil)}) {
 		g.merge(reply.Reached)
+		acknowledged = max(acknowledged, reply.Acknowledged)
 	}
-	g.checkRunning(g.v.Local.Get())
+	return acknowledged
 }
 
 // Serve adds the route that a starting server calls.
