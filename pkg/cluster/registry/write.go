@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -64,9 +65,14 @@ func (c *Change) Commit(ctx context.Context, kv clientv3.KV) error {
 	return nil
 }
 
-// ForgetAgent deletes all records of the agent with a node name, whatever they hold.
-func ForgetAgent(ctx context.Context, kv clientv3.KV, node string) error {
-	return new(Change).drop(cluster.AgentsPrefix+node).drop(cluster.AgentReportsPrefix+node).Commit(ctx, kv)
+// ForgetAgent deletes all records of the agent with a node name, whatever they hold,
+// unless it enrolled after the given revision.
+func ForgetAgent(ctx context.Context, kv clientv3.KV, node string, enrolledBy int64) error {
+	change := Change{conditions: []clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(cluster.AgentsPrefix+node), "<", enrolledBy+1)}}
+	if err := change.drop(cluster.AgentsPrefix+node).drop(cluster.AgentReportsPrefix+node).Commit(ctx, kv); !errors.Is(err, cluster.ErrConflict) {
+		return err
+	}
+	return nil
 }
 
 func (c *Change) putDetails(node string, d Details) *Change {

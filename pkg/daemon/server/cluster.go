@@ -44,7 +44,9 @@ func (p *parts) wireCluster(ctx context.Context) error {
 	p.add(feature{tier: controllersTier, try: vitalLoops{p.kube.Run}})
 
 	p.secrets = identity.NewSecretsSync(p.id, p.dir, c.Etcd, p.hasQuorum)
-	p.passwords = admission.RegisterPasswords(ctx, c, p.kube)
+	if p.passwords, err = admission.RegisterPasswords(ctx, c, p.kube); err != nil {
+		return err
+	}
 	p.wireRegistry()
 	return nil
 }
