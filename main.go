@@ -8,6 +8,7 @@ import (
 
 	"quorate.dev/quorate/cmd/root"
 	"quorate.dev/quorate/cmd/upstream"
+	"quorate.dev/quorate/cmd/upstream/early"
 )
 
 // installer is what `quorate takeover` installs the service with.
@@ -16,6 +17,7 @@ import (
 var installer string
 
 func main() {
+	early.Done()
 	if program, args, ok := upstream.Find(os.Args); ok {
 		os.Exit(program.Run(args))
 	}

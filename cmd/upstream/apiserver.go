@@ -87,6 +87,12 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 	config.Aggregator.GenericConfig.BuildHandlerChainFunc = func(api http.Handler, c *genericapiserver.Config) http.Handler {
 		return roles.Fence(api, func(api http.Handler) http.Handler { return usual(api, c) })
 	}
+	generic := config.KubeAPIs.ControlPlane.Generic
+	generic.SkipOpenAPIInstallation = true
+	addHooks := replaceHooks(generic)
+	if err := writeLessWhenIdle(config.KubeAPIs); err != nil {
+		return err
+	}
 	completed, err := config.Complete()
 	if err != nil {
 		return err
@@ -100,10 +106,15 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 	if err != nil {
 		return err
 	}
+	addHooks(chain.GenericAPIServer)
+	if err := serveOpenAPIOnDemand(chain.GenericAPIServer.NextDelegate().(*genericapiserver.GenericAPIServer), generic); err != nil {
+		return err
+	}
 	server, err := chain.PrepareRun()
 	if err != nil {
 		return err
 	}
+	generic.OpenAPIV3Config.Definitions = nil // 8 MB that only the start needs
 	return server.Run(ctx)
 }
 

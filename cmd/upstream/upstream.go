@@ -12,6 +12,7 @@ import (
 
 	"quorate.dev/quorate/pkg/addons/helmchart"
 	"quorate.dev/quorate/pkg/addons/helmrun"
+	"quorate.dev/quorate/pkg/base/idle"
 	"quorate.dev/quorate/pkg/kube/node/nftnames"
 )
 
@@ -19,20 +20,22 @@ import (
 type Program struct {
 	name string
 	main func() int
+	// saving is zero for a program that ends by itself.
+	saving idle.Saving
 }
 
 var programs = []Program{
-	{"kube-apiserver", apiServer},
-	{"kube-controller-manager", controllerManager},
-	{"kube-scheduler", scheduler},
-	{"kubelet", kubelet},
-	{"kube-proxy", kubeProxy},
-	{"ctr", ctr},
-	{"crictl", crictl},
-	{helmchart.Program, helmrun.Main},
-	{nftnames.Program, nftnames.Main},
-	{"kubectl", kubectl},
-	{"etcdctl", etcdctl},
+	{"kube-apiserver", apiServer, idle.Timers},
+	{"kube-controller-manager", controllerManager, idle.Timers},
+	{"kube-scheduler", scheduler, idle.Timers},
+	{"kubelet", kubelet, idle.Threads},
+	{"kube-proxy", kubeProxy, idle.Threads},
+	{"ctr", ctr, 0},
+	{"crictl", crictl, 0},
+	{helmchart.Program, helmrun.Main, 0},
+	{nftnames.Program, nftnames.Main, 0},
+	{"kubectl", kubectl, 0},
+	{"etcdctl", etcdctl, 0},
 }
 
 // Find returns the program that argv names, and the arguments that follow the
@@ -60,5 +63,8 @@ func (p Program) Run(args []string) int {
 	// etcdctl's init switches this on for the whole binary, which would make
 	// kubectl take "del" for "delete" and hide plugins.
 	cobra.EnablePrefixMatching = p.name == "etcdctl"
+	if p.saving != 0 {
+		idle.Save(p.saving)
+	}
 	return p.main()
 }

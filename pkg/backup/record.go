@@ -33,6 +33,8 @@ func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 	changes, stop := k.Source.Watch(saved + 1)
 	defer stop()
 	var pending batch
+	// urgent is set while pending holds more than heartbeats, and waited counts the periods for which those have been put off.
+	urgent, waited := false, 0
 	var flush func() error
 	taken := saved
 	take := func(events []*mvccpb.Event) error {
@@ -45,6 +47,7 @@ func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 			}
 			c.Time, c.Late = k.Clock.stamp(c.Revision, now)
 			c.Events, events, taken = events[:n], events[n:], c.Revision
+			urgent = urgent || !isHeartbeat(c)
 			err := pending.add(c)
 			if err == nil && len(pending.records) >= segmentLimit {
 				err = flush()
@@ -79,7 +82,7 @@ func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 			return nil
 		}
 		k.update(func(s *Status) { s.Saved, s.Checked, s.DeltaError = later(s.Saved, pending.last), time.Now(), "" })
-		pending = batch{}
+		pending, urgent, waited = batch{}, false, 0
 		return nil
 	}
 
@@ -98,7 +101,11 @@ func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 				return saved, err
 			}
 		case <-ticker.C:
-			err = flush()
+			if waited++; urgent || waited >= heartbeatPeriods || taken < k.Source.Revision() || len(pending.records) == 0 {
+				err = flush()
+			} else {
+				k.update(func(s *Status) { s.Checked = time.Now() })
+			}
 		case <-ending:
 			until, ending = k.Source.Revision(), nil
 		case <-reread:

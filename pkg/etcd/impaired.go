@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"context"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -8,13 +9,31 @@ import (
 	"quorate.dev/quorate/pkg/etcd/impair"
 )
 
-// maxHold keeps a held write well inside etcd's own timeout of 7 s.
-const maxHold = 5 * time.Second
+const (
+	// maxHold keeps a held write well inside etcd's own timeout of 7 s.
+	maxHold = 5 * time.Second
+	// readTime is what a read may take beyond its round trips.
+	readTime = 100 * time.Millisecond
+)
 
 func (m *Member) watchDisk() {
-	if err := impair.WatchDisk(m.folder.Etcd(), &m.disk, m.Stopped()); err != nil {
+	count, took := synced()
+	suspect := func() bool {
+		before, tookBefore := count, took
+		count, took = synced()
+		return impair.SlowOnAverage(count-before, took-tookBefore) || !m.raftAnswers()
+	}
+	if err := impair.WatchDisk(m.folder.Etcd(), &m.disk, suspect, m.Stopped()); err != nil {
 		logrus.Warnf("A slow disk under %s will go unnoticed: %v", m.folder.Etcd(), err)
 	}
+}
+
+// raftAnswers reports whether a read through the quorum ends in good time. It passes the goroutine that flushes
+// the log, and so shows a flush that never ends, of which etcd's figures say nothing.
+func (m *Member) raftAnswers() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), readTime+4*m.Network().RoundTrip)
+	defer cancel()
+	return m.CatchUp(ctx) == nil
 }
 
 // Disk returns what is known of the speed of the member's disk.

@@ -7,11 +7,11 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
+	"quorate.dev/quorate/pkg/base/idle"
 	"quorate.dev/quorate/pkg/base/logging"
 	"quorate.dev/quorate/pkg/etcd/internal/raftlog"
 )
@@ -29,27 +29,26 @@ func (m *Member) boundLog(configured raftlog.Limits, maxFiles int) {
 		window.Unread = files[len(files)-1].first
 	}
 	hold := raftlog.Hold{Sent: databasesSent()}
-	var collector garbageCollector
-	defer collector.hurry(false)
+	defer idle.Hurry(false)
 	var trouble logging.Once
-	ticker := time.NewTicker(logInterval)
-	defer ticker.Stop()
-	for tick := 0; ; tick++ {
-		index, logged := m.server.CommittedIndex(), Logged()
+	for tick, last := 0, uint64(0); tick == 0 || m.pause(logInterval); tick++ {
+		index, second := m.server.CommittedIndex(), tick%10 == 0
+		if index == last && !second && !m.gate.throttle.own.Load() {
+			continue
+		}
+		logged := Logged()
 		window.Note(index, logged)
 		m.gate.throttle.own.Store(hold.Overfull(databasesSending(), databasesSent(), logged, time.Now()))
 		limits := window.Limits(configured, m.server.AppliedIndex())
 		m.limitLog(limits)
-		collector.hurry(limits.CatchUp < min(configured.CatchUp, raftlog.CatchUpBytes/largeEntry))
-		if tick%10 == 0 {
+		idle.Hurry(limits.CatchUp < min(configured.CatchUp, raftlog.CatchUpBytes/largeEntry))
+		if m.server.AppliedIndex() >= index {
+			last = index
+		}
+		if second {
 			if err := m.folder.dropLogFiles(cmp.Or(maxFiles, math.MaxInt), m.forgotten.Load()); err != nil {
 				trouble.Warnf("Cannot delete an old file of etcd's log: %v", err)
 			}
-		}
-		select {
-		case <-ticker.C:
-		case <-m.Stopped():
-			return
 		}
 	}
 }
@@ -60,21 +59,6 @@ func (m *Member) boundLog(configured raftlog.Limits, maxFiles int) {
 //go:norace
 func (m *Member) limitLog(limits raftlog.Limits) {
 	m.server.Cfg.SnapshotCount, m.server.Cfg.SnapshotCatchUpEntries = limits.Snapshot, limits.CatchUp
-}
-
-// garbageCollector sets Go's, unless the operator has.
-type garbageCollector struct{ hurried bool }
-
-// hurry is for a heap that is mostly large entries. Go would let it double, though they cost next to nothing to scan.
-func (c *garbageCollector) hurry(hurry bool) {
-	if hurry == c.hurried || os.Getenv("GOGC") != "" {
-		return
-	}
-	percent := 100
-	if c.hurried = hurry; hurry {
-		percent = 25
-	}
-	debug.SetGCPercent(percent)
 }
 
 // A logFile is one file of the write-ahead log, with the index of its first entry.

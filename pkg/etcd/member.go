@@ -97,25 +97,24 @@ func (m *Member) present() bool {
 func (m *Member) monitor() {
 	const samples = 10
 	var history [samples]uint64
-	ticker := time.NewTicker(time.Second / samples)
-	defer ticker.Stop()
-	for i := 0; ; i = (i + 1) % samples {
-		select {
-		case <-ticker.C:
-			m.settled.Store(history[i])
-			history[i] = m.server.CommittedIndex()
-			// etcd raises the commit index just before it saves those entries, and saves them before it raises it again.
-			if before := history[(i+samples-1)%samples]; history[i] > before {
-				m.durable.Store(before)
-			}
-			if m.IsReady() && !m.present() {
-				m.gate.turnAway(forever)
-			}
-		case <-m.server.StoppingNotify():
+	defer m.gate.turnAway(forever)
+	for i := 0; m.pause(time.Second / samples); i = (i + 1) % samples {
+		m.settled.Store(history[i])
+		history[i] = m.server.CommittedIndex()
+		// etcd raises the commit index just before it saves those entries, and saves them before it raises it again.
+		if before := history[(i+samples-1)%samples]; history[i] > before {
+			m.durable.Store(before)
+		}
+		if m.IsReady() && !m.present() {
 			m.gate.turnAway(forever)
-			return
 		}
 	}
+}
+
+// pause waits for a loop's next turn, and reports whether the member still runs.
+func (m *Member) pause(period time.Duration) bool {
+	watched.Pause(context.Background(), watched.Beat(period), m.Stopped())
+	return !watched.Closed(m.Stopped())
 }
 
 // ID returns the member's ID.

@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"quorate.dev/quorate/pkg/base/config"
+	"quorate.dev/quorate/pkg/base/idle"
 	"quorate.dev/quorate/pkg/base/release"
 	"quorate.dev/quorate/pkg/base/watched"
 )
@@ -35,6 +36,7 @@ func Daemon[T any](name, usage string, examples []string, load func([]string, co
 			defer stop()
 			// A second signal then ends the process without waiting for the drain.
 			context.AfterFunc(ctx, stop)
+			idle.Save(idle.Memory)
 			return run(ctx, cfg)
 		},
 	}

@@ -89,7 +89,7 @@ func (c *Controller) Run(ctx context.Context) {
 	if c.Settings.S3.Enabled {
 		loops.Go(func() { c.keep(ctx, 1, c.s3Source) })
 	}
-	for watched.Pause(ctx, backup.ClockInterval, nil) {
+	for watched.Pause(ctx, watched.Beat(backup.ClockInterval), nil) {
 		if m := c.Member.Get(); c.votes(m) && m.CaughtUp() {
 			c.clock.Tell(m.Revision(), time.Now())
 		} else if revision := c.Probed(); c.IsStandby() && revision > 0 {

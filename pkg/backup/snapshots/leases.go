@@ -28,7 +28,7 @@ func (c *Controller) publish(ctx context.Context, _ *etcd.Member) {
 	for _, name := range []string{names.LeaseFullSnapshot, names.LeaseDeltaSnapshot} {
 		kube.Lease(c.Kube, kube.LeaseValues{Name: name}).OnMissing(ctx, func() { missing.Store(true) })
 	}
-	for watched.Pause(ctx, leaseInterval, nil) {
+	for watched.Pause(ctx, watched.Beat(leaseInterval), nil) {
 		if missing.Swap(false) {
 			clear(published)
 		}

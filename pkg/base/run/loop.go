@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -36,7 +37,7 @@ func (l Loop) Run(ctx context.Context, step func(context.Context) error) (done b
 		if l.Wake != nil {
 			wake = l.Wake()
 		}
-		wait, err := l.Every, step(ctx)
+		err := step(ctx)
 		switch {
 		case errors.Is(err, ErrDone):
 			return true
@@ -45,8 +46,9 @@ func (l Loop) Run(ctx context.Context, step func(context.Context) error) (done b
 		case ctx.Err() == nil && !errors.Is(err, ErrConflict) && !apierrors.IsConflict(err):
 			trouble.Warnf("Cannot %s: %v", l.Name, err)
 		}
-		if err != nil && l.Retry > 0 {
-			wait = l.Retry
+		wait := watched.Beat(l.Every)
+		if err != nil {
+			wait = cmp.Or(l.Retry, l.Every)
 		}
 		watched.Pause(ctx, wait, wake)
 	}

@@ -22,7 +22,7 @@ func Follow[T comparable](ctx context.Context, source Source[T], part func(conte
 		term, end := context.WithCancel(ctx)
 		go func() {
 			defer end()
-			for now := value; now == value && watched.Pause(term, recheckInterval, changed); {
+			for now := value; now == value && watched.Pause(term, watched.Beat(recheckInterval), changed); {
 				now, changed = source()
 			}
 		}()

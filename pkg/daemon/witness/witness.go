@@ -27,11 +27,7 @@ import (
 	"quorate.dev/quorate/pkg/pki/token"
 )
 
-const (
-	askTimeout = 4 * time.Second
-	// gcPercent keeps the heap near what the other programs in the binary have put there at their start.
-	gcPercent = 10
-)
+const askTimeout = 4 * time.Second
 
 type daemon struct {
 	cfg     *config.Witness
@@ -67,8 +63,7 @@ func Run(ctx context.Context, cfg *config.Witness) error {
 			return err
 		}
 	}
-	debug.SetGCPercent(gcPercent)
-	debug.FreeOSMemory()
+	debug.FreeOSMemory() // what the binary's other programs have left at their start
 	logrus.Infof("Starting quorate %s as witness %s on %s, with data in %s", version.Quorate, cfg.Name, d.address, claim.Dir)
 
 	ctx, fail := context.WithCancelCause(ctx)

@@ -23,6 +23,11 @@ const (
 	holdDown = 30 * time.Second
 )
 
+// SlowOnAverage reports whether some of etcd's own flushes, which took so long in all, give cause to time the disk.
+func SlowOnAverage(count uint64, took time.Duration) bool {
+	return count > 0 && took/time.Duration(count) >= slowSync/2
+}
+
 // Disk is what is known of a disk from the flushes that were timed.
 type Disk struct {
 	// pending is when the flush under way began, or zero.

@@ -1,0 +1,26 @@
+// Package early spares every command and child some of the work of the other packages' inits.
+//
+// Go runs inits in the order of their import paths, as far as their imports allow. This package imports so little
+// that it comes before Kubernetes's. Only speed depends on that.
+package early
+
+import (
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+
+	"k8s.io/kubectl/pkg/util/i18n"
+)
+
+// gcPercent is what the process began with. The inits would cause five collections of a heap that is still tiny.
+var gcPercent = debug.SetGCPercent(-1)
+
+func init() {
+	if !slices.ContainsFunc(os.Args[:min(2, len(os.Args))], func(arg string) bool { return filepath.Base(arg) == "kubectl" }) {
+		_ = i18n.SetLoadTranslationsFunc(func() error { return nil }) // fails only if they are loaded already
+	}
+}
+
+// Done is for the start of main. It switches the garbage collector on again.
+func Done() { debug.SetGCPercent(gcPercent) }
