@@ -8,7 +8,7 @@ import (
 
 	"quorate.dev/quorate/cmd/root"
 	"quorate.dev/quorate/cmd/upstream"
-	"quorate.dev/quorate/cmd/upstream/early"
+	_ "quorate.dev/quorate/cmd/upstream/early" // its init comes before the others'
 )
 
 // installer is what `quorate takeover` installs the service with.
@@ -17,7 +17,6 @@ import (
 var installer string
 
 func main() {
-	early.Done()
 	if program, args, ok := upstream.Find(os.Args); ok {
 		os.Exit(program.Run(args))
 	}

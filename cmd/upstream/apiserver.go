@@ -88,7 +88,7 @@ func serveAPI(ctx context.Context, settings *options.ServerRunOptions, port uint
 		return roles.Fence(api, func(api http.Handler) http.Handler { return usual(api, c) })
 	}
 	generic := config.KubeAPIs.ControlPlane.Generic
-	generic.SkipOpenAPIInstallation = true
+	buildLessOpenAPI(generic)
 	addHooks := replaceHooks(generic)
 	if err := writeLessWhenIdle(config.KubeAPIs); err != nil {
 		return err

@@ -76,8 +76,9 @@ func (c *Cluster) Track(ctx context.Context) {
 	defer mirroring.Wait()
 	mirroring.Go(func() { c.mirrorRecords(ctx) })
 	for {
-		pause := trackInterval
-		if !t.look(ctx) {
+		confirmed := t.look(ctx)
+		pause := watched.Beat(trackInterval)
+		if !confirmed {
 			pause = 5 * trackGap
 		} else if m := c.Local.Get(); m != nil && m.Network().Unsure {
 			pause = trackInterval / 5

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -86,6 +87,9 @@ func Tune(args []config.Arg) (Tuning, error) {
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop()) // Validate warns of defaults that embedConfig replaces
 	if err := applyArgs(cfg, set, args); err != nil {
 		return Tuning{}, err
+	}
+	if cfg.EnablePprof {
+		runtime.MemProfileRate = cmp.Or(runtime.MemProfileRate, 512<<10) // Go's default, which main has turned off
 	}
 	limitCompactionBatch(cfg)
 	if err := cfg.Validate(); err != nil {

@@ -114,3 +114,35 @@ func TestElectionsOnLongLinks(t *testing.T) {
 		spread(t, stock, 100*time.Millisecond, 0.01)
 	})
 }
+
+// TestRejoinFromAfar runs one side after the other. The last release gets one trial, as that takes a minute.
+func TestRejoinFromAfar(t *testing.T) {
+	requireRoot(t)
+	ready := map[side]*samples{sideQuorate: {}, sideRelease: {}}
+	for kind, count := range map[side]int{sideQuorate: 3, sideRelease: 1} {
+		t.Run(string(kind), func(t *testing.T) {
+			n := lab.NewNetwork(t, false)
+			for _, role := range []harness.Role{harness.EtcdAndAPI, harness.EtcdOnly, harness.EtcdAndAPI} {
+				s := n.Add(t, role)
+				if kind == sideRelease {
+					s.Binary = releasedBinary(t)
+				}
+				s.Start(t)
+			}
+			via, b, c := n.Three()
+			spread(t, n, 100*time.Millisecond, 0)
+			for range count {
+				via.WaitNode(t, c.Name, harness.Describes(c, c.Member(t)))
+				b.MakeLeader(t)
+				via.Quorate(t, "member", "remove", c.Name)
+				c.WaitLog(t, harness.LogRemoved)
+				c.Stop(t)
+				began := time.Now()
+				c.Launch(t)
+				ready[kind].addTime(timeUntil(t, began, "its API is ready", apiReady(t, c)))
+				c.WaitReady(t)
+			}
+		})
+	}
+	compare(t, "At 100 ms round trip, a rejoin until its API is ready, against the last release", ready[sideQuorate], ready[sideRelease], 0.2)
+}

@@ -144,7 +144,7 @@ func TestRemovalAndRejoin(t *testing.T) {
 		stockRejoin.addTime(base.rejoin(etcd, c))
 	}
 
-	compare(t, "Annotation to `removed-node-name`, against two Node updates and a MemberRemove", &annotation, &floor, 3)
+	compare(t, "Annotation to `removed-node-name`, against two Node updates and a MemberRemove", &annotation, &floor, 1.5)
 	compare(t, "Removing the leader under 100 writes/s: longest gap", &gap, &stockGap, 0.1)
 	report(t, row{"The same: failed writes", failures(writes), failures(stockWrites), "none", len(writes.Failed()) == 0})
 	report(t, row{"The same: slowest write", slowest.String(), fmt.Sprint(stockWrites.Slowest().Round(time.Millisecond)), "under 250 ms", slowest.worst() < 250})

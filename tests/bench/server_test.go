@@ -3,7 +3,9 @@
 package bench
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,44 +21,50 @@ import (
 // idleTime lets a server finish starting before its memory is read.
 const idleTime = 15 * time.Second
 
-func TestStartAndIdleMemory(t *testing.T) {
-	cluster := harness.Start(t, harness.Full)
-	a := cluster.Servers[0]
-	start, stockStart, idle, stockIdle := samples{}, samples{}, samples{unit: "MiB"}, samples{unit: "MiB"}
-	// Both have been running when they are killed, so neither finds its leader Leases free.
-	measure := func(i int, memoryNow func()) {
-		if i < 3 {
-			a.WaitLeaseRenewed(t, harness.ControllerManager)
-			time.Sleep(idleTime)
-			memoryNow()
+// hostsOf adds servers that run this build, or else the last release. They are not started.
+func hostsOf(t *testing.T, kind side, roles ...harness.Role) *harness.Cluster {
+	cluster := harness.New(t)
+	for _, role := range roles {
+		if s := cluster.Add(t, role); kind != sideQuorate {
+			s.Binary = releasedBinary(t)
 		}
 	}
-	for i := range 5 {
-		a.Kill(t)
+	return cluster
+}
+
+func TestStart(t *testing.T) {
+	first, again := map[side]*samples{sideQuorate: {}, sideRelease: {}}, map[side]*samples{sideQuorate: {}, sideRelease: {}, sideStock: {}}
+	timeStart := func(t *testing.T, s *harness.Server) time.Duration {
 		began := time.Now()
-		a.Launch(t)
-		start.addTime(timeUntil(t, began, "the API is ready", apiReady(t, a)))
-		measure(i, func() {
-			idle.add(memory("Pss", family(a.PID())...))
-			logMemory(t, a)
+		s.Launch(t)
+		timeUntil(t, began, "it has a kubeconfig", func(context.Context) error {
+			_, err := os.Stat(s.Path(harness.FileKubeconfig))
+			return err
 		})
+		took := timeUntil(t, began, "the API is ready", apiReady(t, s))
+		s.WaitLeaseRenewed(t, harness.ControllerManager)
+		s.WaitChild(t, harness.Scheduler)
+		return took
 	}
-	a.WaitChild(t, harness.ControllerManager)
-	a.WaitChild(t, harness.Scheduler)
-	base := replace(t, cluster)
-	a.WaitLeaseRenewed(t, harness.ControllerManager)
-	for i := range 5 {
-		base.stop()
-		stockStart.addTime(base.start())
-		measure(i, func() {
-			stockIdle.add(memory("Pss", base.pids()...))
-			for key, cmd := range base.running {
-				t.Logf("stock: %s %.0f MiB", key, memory("Pss", cmd.Process.Pid))
-			}
-		})
+	for range trials {
+		for _, kind := range []side{sideQuorate, sideRelease} {
+			t.Run(string(kind), func(t *testing.T) {
+				cluster := hostsOf(t, kind, harness.Full)
+				a := cluster.Servers[0]
+				first[kind].addTime(timeStart(t, a))
+				a.Kill(t)
+				again[kind].addTime(timeStart(t, a))
+				if kind == sideRelease {
+					base := replace(t, cluster)
+					base.stop()
+					again[sideStock].addTime(base.start())
+				}
+			})
+		}
 	}
-	compare(t, "Restart to API ready", &start, &stockStart, 1.1)
-	compare(t, "Idle memory of a server and its children (PSS)", &idle, &stockIdle, 0.9)
+	compare(t, "Restart to API ready, against the last release", again[sideQuorate], again[sideRelease], 0.5)
+	report(t, row{what: "The same, against stock", quorate: again[sideQuorate].String(), baseline: again[sideStock].String()})
+	compare(t, "A first start, against the last release", first[sideQuorate], first[sideRelease], 0.5)
 }
 
 // startFive starts a leader in the given role, and returns a way to remove and rejoin another server n times.

@@ -37,8 +37,8 @@ type stock struct {
 	running map[string]*exec.Cmd
 }
 
-// tuning matches the flags that a cluster does not need, and the one that only quorate's API server has.
-var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provider|metrics-api-socket)`)
+// tuning matches the flags that a cluster does not need, and those that only quorate's programs have.
+var tuning = regexp.MustCompile(`^--(etcd-|shutdown-|profiling|encryption-provider|metrics-api-socket|elected-by-server)`)
 
 // replace stops a quorate cluster, and starts a stock one in its place.
 func replace(t *testing.T, cluster *harness.Cluster) *stock {
@@ -101,6 +101,13 @@ func (s *stock) pids() (pids []int) {
 	return pids
 }
 
+func (s *stock) pidsOn(host *harness.Server) (pids []int) {
+	for _, program := range []string{"etcd", harness.APIServer, harness.ControllerManager, harness.Scheduler} {
+		pids = append(pids, s.running[program+host.Name].Process.Pid)
+	}
+	return pids
+}
+
 func (s *stock) etcd(host *harness.Server, state string) {
 	var peers []string
 	for _, h := range s.hosts {
@@ -125,13 +132,18 @@ func (s *stock) start() time.Duration {
 		harness.WaitVoters(s.t, s.hosts...)
 		return 0
 	}
-	took := s.startAPI(first, began)
+	return s.startControlPlane(first, began)
+}
+
+// startControlPlane starts a host's API server and then its controllers. It returns what startAPI does.
+func (s *stock) startControlPlane(host *harness.Server, began time.Time) time.Duration {
+	took := s.startAPI(host, began)
 	for _, program := range []string{harness.ControllerManager, harness.Scheduler} {
-		if flags := s.flags[program+first.Name]; flags != nil {
-			s.run(program, first, flags...)
+		if flags := s.flags[program+host.Name]; flags != nil {
+			s.run(program, host, flags...)
 		}
 	}
-	first.WaitServing(s.t)
+	host.WaitServing(s.t)
 	return took
 }
 

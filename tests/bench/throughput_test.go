@@ -106,23 +106,19 @@ func TestWriteThroughput(t *testing.T) {
 }
 
 func TestWritesAgainstTheLastRelease(t *testing.T) {
-	start := func(released bool) *contender {
-		cluster := harness.New(t)
-		for _, role := range contenderRoles {
-			s := cluster.Add(t, role)
-			if released {
-				s.Binary = releasedBinary(t)
-			}
+	start := func(kind side) *contender {
+		cluster := hostsOf(t, kind, contenderRoles...)
+		for _, s := range cluster.Servers {
 			s.Start(t)
 		}
 		harness.Eventually(t, "the cluster is complete", cluster.Servers[0].SpecIsMet(t))
 		cluster.Servers[0].WaitServing(t)
 		return contend(t, cluster, false)
 	}
-	own, base := start(false), start(true)
+	own, base := start(sideQuorate), start(sideRelease)
 	takeTurns(t, own, base)
-	compare(t, "API writes, against the last release", &own.rate, &base.rate, 0.97)
-	report(t, row{what: "The same: 99th percentile", quorate: own.p99.String(), baseline: base.p99.String()})
+	compare(t, "API writes, against the last release", &own.rate, &base.rate, 1)
+	compare(t, "The same: 99th percentile", &own.p99, &base.p99, 1)
 	report(t, row{what: "The same: the three servers' CPU for each write", quorate: own.storeCPU.String(), baseline: base.storeCPU.String()})
 }
 

@@ -7,20 +7,17 @@ package early
 import (
 	"os"
 	"path/filepath"
-	"runtime/debug"
+	"runtime"
 	"slices"
 
 	"k8s.io/kubectl/pkg/util/i18n"
 )
 
-// gcPercent is what the process began with. The inits would cause five collections of a heap that is still tiny.
-var gcPercent = debug.SetGCPercent(-1)
-
 func init() {
+	if !slices.Contains(os.Args, "--profiling=true") {
+		runtime.MemProfileRate = 0 // its table takes over 1 MiB
+	}
 	if !slices.ContainsFunc(os.Args[:min(2, len(os.Args))], func(arg string) bool { return filepath.Base(arg) == "kubectl" }) {
 		_ = i18n.SetLoadTranslationsFunc(func() error { return nil }) // fails only if they are loaded already
 	}
 }
-
-// Done is for the start of main. It switches the garbage collector on again.
-func Done() { debug.SetGCPercent(gcPercent) }

@@ -18,6 +18,8 @@ const (
 	largeRoom                               = 128 << 20
 	// hurriedPercent is the bound for a heap that is mostly large values, which cost next to nothing to scan.
 	hurriedPercent = 25
+	// startPercent is the bound for the first startTime. What is made then stays for good, and with it the gaps that garbage leaves.
+	startPercent, startTime = 50, 10 * time.Second
 )
 
 // A load is what a process uses each second: bytes that it allocates, and seconds of CPU.
@@ -35,11 +37,13 @@ func (l load) or(other load) load { return load{max(l.bytes, other.bytes), max(l
 func (l load) atRest() bool { return l.bytes < restRate && l.cpu < restCPU }
 
 // gcPercent says by how much a heap with so many live bytes may grow before the next collection.
-func (l load) gcPercent(live uint64, hurried bool) int {
+func (l load) gcPercent(live uint64, age time.Duration, hurried bool) int {
 	percentOf := func(bytes float64) float64 { return 100 * bytes / float64(max(live, 1)) }
 	most := min(mostPercent, max(largePercent, percentOf(largeRoom)))
 	if hurried {
 		most = hurriedPercent
+	} else if age < startTime {
+		most = startPercent
 	}
 	return int(max(leastPercent, min(most, percentOf(l.bytes*collectEvery.Seconds()))))
 }

@@ -45,18 +45,18 @@ func Hurry(hurry bool) { hurried.Store(hurry) }
 
 // Save watches the process's load from now until it exits.
 func Save(saving Saving) {
-	g := governor{saving: saving, collected: watched.NewTrigger(), mean: load{bytes: largeRoom, cpu: 1}} // a start is hard work
+	g := governor{saving: saving, began: time.Now(), collected: watched.NewTrigger(), mean: load{bytes: largeRoom, cpu: 1}} // a start is hard work
 	g.afterEachCollection()
 	go g.run()
 }
 
 type governor struct {
-	saving    Saving
-	collected watched.Trigger
-	mean      load
-	resting   bool
-	percent   int
-	released  time.Time
+	saving          Saving
+	collected       watched.Trigger
+	mean            load
+	resting         bool
+	percent         int
+	began, released time.Time
 }
 
 // afterEachCollection shows a sudden load long before the next look would, as the heap at rest has little room.
@@ -97,7 +97,7 @@ func (g *governor) adjust(l load, now reading) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	if percent := l.gcPercent(now.live, hurried.Load()); percent != g.percent {
+	if percent := l.gcPercent(now.live, now.time.Sub(g.began), hurried.Load()); percent != g.percent {
 		g.percent = percent
 		debug.SetGCPercent(percent)
 	}

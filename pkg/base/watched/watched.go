@@ -92,13 +92,10 @@ func Pause(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
-// origin is when the process began.
-var origin = time.Now()
-
 // Beat returns how long a loop with a period waits: at most that long, and until a moment at which the process's other
 // loops wake too. Waking costs an idle process more than the work does.
 func Beat(period time.Duration) time.Duration {
-	return period - time.Since(origin)%max(1, min(period, time.Second))
+	return period - time.Duration(time.Now().UnixNano())%max(1, min(period, time.Second))
 }
 
 // Closed reports whether a channel that only ever closes has done so.

@@ -67,7 +67,7 @@ func release(ctx context.Context, c *cluster.Cluster, node string, meant func(mo
 func Sweep(ctx context.Context, c *cluster.Cluster, clients *kube.Clients) {
 	var trouble logging.Once
 	var silentSince map[model.Server]time.Time
-	for watched.Pause(ctx, sweepInterval, nil) {
+	for watched.Pause(ctx, watched.Beat(sweepInterval), nil) {
 		before := silentSince
 		silentSince = map[model.Server]time.Time{}
 		if !clients.Nodes.Informer().HasSynced() {

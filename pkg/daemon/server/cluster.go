@@ -37,6 +37,7 @@ func (p *parts) wireCluster(ctx context.Context) error {
 		return err
 	}
 	rest.Dial = p.balancer.Dial
+	rest.DisableCompression = !p.cfg.Disable.APIServer // its own is on this host
 	if p.kube, err = kube.New(rest, p.cfg.Name); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 // watchForNewCAs finds out whether the reason for having no quorum is that the other servers have moved to other CAs.
 func (p *parts) watchForNewCAs(ctx context.Context) {
 	var trouble logging.Once
-	for watched.Pause(ctx, 2*time.Second, nil) {
+	for watched.Pause(ctx, watched.Beat(2*time.Second), nil) {
 		p.unknownCA.Store(!p.cluster.Seen.Get().Serving && p.id.UnknownCA(ctx, p.cluster.Known().URLs(p.cfg.Name)))
 		if p.leftOut() {
 			trouble.Warnf("This server cannot take part: %v", identity.ErrLeftOut)

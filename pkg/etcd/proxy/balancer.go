@@ -67,7 +67,7 @@ func (b *Balancer) Run(ctx context.Context) {
 		}
 		b.cut(next.cut)
 		b.keepMonitors(ctx, &monitoring, next.monitor)
-		pause, searching := checkInterval, v.health[next.use] != healthy
+		pause, searching := watched.Beat(checkInterval), v.health[next.use] != healthy
 		if searching {
 			pause = searchPause
 		}

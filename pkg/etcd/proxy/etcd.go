@@ -77,7 +77,7 @@ const handshakeTimeout = 5 * time.Second
 // ServerTuning returns the options that all of quorate's gRPC servers share.
 func ServerTuning() []grpc.ServerOption {
 	// Workers keep their stacks, which a goroutine for each call would grow anew. Watches occupy some for good.
-	const workers = 256
+	const workers = 128
 	return []grpc.ServerOption{
 		grpc.StaticStreamWindowSize(Window), grpc.StaticConnWindowSize(4 * Window), grpc.NumStreamWorkers(workers), grpc.ConnectionTimeout(handshakeTimeout),
 	}
@@ -87,6 +87,7 @@ func ServerTuning() []grpc.ServerOption {
 func (e *Etcd) NewServer(opts ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(slices.Concat(opts, ServerTuning()),
 		grpc.UnknownServiceHandler(e.handle),
+		grpc.ReadBufferSize(4<<10), grpc.SharedWriteBuffer(true), // an API server has a connection for each resource
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), // the member enforces its own limit
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

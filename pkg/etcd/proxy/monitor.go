@@ -73,6 +73,7 @@ func (m *monitor) run(ctx context.Context) {
 		if m.check(ctx, remote, patience+slowFactor*slowest) == nil {
 			slowest = max(time.Since(began), time.Duration(float64(slowest)*slowDecay))
 			m.report(healthy)
+			pause = watched.Beat(checkInterval)
 		} else if m.report(unhealthy); !remote || b.searching.Load() {
 			pause = searchPause
 		}

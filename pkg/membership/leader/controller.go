@@ -109,8 +109,8 @@ func (c *Controller) Run(ctx context.Context) {
 		if local != nil {
 			elected = local.LeaderChanged()
 		}
-		pause := idleInterval
 		result, err := c.reconcile(ctx, nil)
+		pause := watched.Beat(idleInterval)
 		if failed := err != nil && !errors.Is(err, errNotLeader); failed || result.retry {
 			pause = retryInterval
 			if failed && ctx.Err() == nil {
