@@ -4,14 +4,16 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"quorate.dev/quorate/pkg/apis/names"
 )
 
-// heartbeatPeriods is how many delta periods may pass before a file is written for heartbeats alone.
-const heartbeatPeriods = 6
+// heartbeatPeriods returns how many delta periods may pass before a file is written for heartbeats alone. They wait no
+// more than a minute, so that after a crash etcd's history still has them.
+func heartbeatPeriods(period time.Duration) int { return int(min(6, time.Minute/period)) }
 
 // isHeartbeat reports whether a change only renews Leases by which Nodes and the control plane show that they are alive.
 // Those are renewed again after any restore.

@@ -37,6 +37,7 @@ func TestWhichChangesAreHeartbeats(t *testing.T) {
 }
 
 func TestHeartbeatsWaitAndOtherWritesDoNot(t *testing.T) {
+	require.LessOrEqual(t, heartbeatPeriods(time.Minute), 1, "etcd's history must outlast the wait")
 	synctest.Test(t, func(t *testing.T) {
 		const period = 10 * time.Second
 		r := newRig(t, func(s *config.Backup) { s.DeltaPeriod = period })
@@ -57,7 +58,7 @@ func TestHeartbeatsWaitAndOtherWritesDoNot(t *testing.T) {
 		time.Sleep(time.Second)
 
 		beat()
-		require.Zero(t, savedAfter(heartbeatPeriods-1))
+		require.Zero(t, savedAfter(5))
 		require.WithinDuration(t, time.Now(), r.Status.Get().Checked, period, "the store is not stuck")
 		require.Equal(t, r.db.Rev(), savedAfter(1))
 

@@ -101,7 +101,7 @@ func (k *Scheduler) record(ctx context.Context, saved int64) (int64, error) {
 				return saved, err
 			}
 		case <-ticker.C:
-			if waited++; urgent || waited >= heartbeatPeriods || taken < k.Source.Revision() || len(pending.records) == 0 {
+			if waited++; urgent || waited >= heartbeatPeriods(k.settings.DeltaPeriod) || taken < k.Source.Revision() || len(pending.records) == 0 {
 				err = flush()
 			} else {
 				k.update(func(s *Status) { s.Checked = time.Now() })

@@ -30,18 +30,25 @@ func (h *host) checkReset(ctx context.Context, own identity.Stored, past resetpl
 		return past, err
 	}
 	evidence := h.withStores(ctx, own, past.Heard)
-	if err := h.closePairing(ctx, own, known.ClusterID); err != nil {
-		evidence.Unread = append(evidence.Unread, err)
+	// Last, as a reset that is refused must leave the other server able to go on alone.
+	if h.cfg.Restore.AcceptLoss || past.CheckLoss(kept, evidence) == nil {
+		if err := h.closePairing(ctx, own, known.ClusterID); err != nil {
+			evidence.Unread = append(evidence.Unread, err)
+		}
 	}
 	return h.checkLoss(past, kept, evidence)
 }
 
-// checkRestore refuses a restore of the latest state out of a store, if this data dir, another store or a server goes
-// further. A time, a revision or one snapshot is the operator's own choice of what to drop.
+// restoresLatest is false for a time, a revision or one snapshot, which are the operator's own choice of what to drop.
+func (h *host) restoresLatest(found backup.Found) bool {
+	return h.cfg.Restore.To == (config.Target{}) && path.Base(h.cfg.Restore.Path) != found.Plan.Base.Name
+}
+
+// checkRestore refuses a restore of the latest state out of a store, if this data dir, another store or a server goes further.
 func (h *host) checkRestore(ctx context.Context, found backup.Found, src source, past resetplan.History) (resetplan.History, error) {
 	request, base := h.cfg.Restore, found.Plan.Base
 	kept := resetplan.Reach{Store: request.Path, Epoch: base.Timeline.Epoch, Cluster: base.Timeline.Cluster, Revision: found.Revision}
-	if request.To != (config.Target{}) || path.Base(request.Path) == base.Name {
+	if !h.restoresLatest(found) {
 		return past.GoOn(kept), nil
 	}
 	own := identity.Stored{Server: state.Server{Settings: src.sealed.Settings}, Secrets: src.newest}

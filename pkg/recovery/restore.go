@@ -55,8 +55,10 @@ func (h *host) restore(ctx context.Context) error {
 	}
 
 	if own != nil && !h.cfg.Restore.Copy {
-		// A restore drops the latest writes in any case, so this is no reason to refuse it.
 		if err := h.closePairing(ctx, *own, remembered[0].Peers.ClusterID); err != nil {
+			if h.restoresLatest(found) && !h.cfg.Restore.AcceptLoss {
+				return past.CheckLoss(resetplan.Reach{}, resetplan.Evidence{Unread: []error{err}})
+			}
 			h.say("Warning: %v. Make sure that it stays off until this server runs.", err)
 		}
 	}

@@ -17,10 +17,10 @@ import (
 	"quorate.dev/quorate/tests/harness"
 )
 
-func requireResetRefused(t *testing.T, s *harness.Server, pattern string) {
+func requireResetRefused(t *testing.T, s *harness.Server, pattern string, flags ...string) {
 	t.Helper()
 	before := harness.Fingerprint(t, s.Path("server/db/etcd"))
-	result := s.RunWith(t, "--cluster-reset")
+	result := s.RunWith(t, append([]string{"--cluster-reset"}, flags...)...)
 	require.NotZero(t, result.Code)
 	require.Regexp(t, pattern, result.Stderr)
 	require.Equal(t, before, harness.Fingerprint(t, s.Path("server/db/etcd")))

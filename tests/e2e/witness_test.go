@@ -111,6 +111,8 @@ func TestEitherOfTwoServersGoesOnAlone(t *testing.T) {
 		takesNoWrite(t, b, "a has gone on alone")
 		b.Stop(t)
 		requireResetRefused(t, b, "witness w says that the other server has gone on alone")
+		// Without --cluster-reset-accept-loss, a restore of the latest state is no way round that.
+		requireResetRefused(t, b, "has gone on alone|goes further", "--cluster-reset-restore-path", b.Path("server/db/snapshots"))
 		b.Launch(t)
 		a.Start(t)
 		a.WaitPaired(t)

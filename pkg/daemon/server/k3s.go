@@ -70,11 +70,13 @@ func (p *parts) startAs(ctx context.Context, program process.Program, minor uint
 	}
 	program.Extra = append(slices.Clone(program.Extra),
 		config.Arg{Name: "emulated-version", Value: fmt.Sprint("1.", minor)}, config.Arg{Name: "endpoint-reconciler-type", Value: "none"},
+		config.Arg{Name: "watch-cache", Value: "false"}, // which would load every object
 		config.Arg{Name: "bind-address", Value: address.IP.String()}, config.Arg{Name: "secure-port", Value: strconv.Itoa(address.Port)})
 	running := process.NewGroup(nil)
 	defer running.Stop()
+	defer running.Kill() // it has no client to drain
 	running.Run(program.Run)
-	return wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, stepTimeout, false, func(ctx context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, stepTimeout, false, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 		defer cancel()
 		return ready(ctx, address.String()) == nil, nil

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"quorate.dev/quorate/pkg/addons/metricsapi"
 	"quorate.dev/quorate/pkg/base/datadir"
 	"quorate.dev/quorate/pkg/base/process"
 	"quorate.dev/quorate/pkg/kube/controlplane"
@@ -57,6 +58,7 @@ func apiServerFlags(address *net.TCPAddr, etcdURL string, found findings, keys *
 		// Wide enough for any stored Service.
 		"service-cluster-ip-range": strings.Join(found.serviceRanges, ","), "service-node-port-range": "1-65535",
 	}
+	flags[metricsapi.SocketFlag] = "" // it then starts as quickly as a server's
 	if found.secretsKeys != nil {
 		config, err := json.Marshal(controlplane.EncryptionConfig(found.secretsKeys, false))
 		if err != nil {
