@@ -9,10 +9,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
-	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -25,9 +23,10 @@ import (
 const (
 	deltaVersion = 1
 	// maxEvent is far above what etcd accepts in a request.
-	maxEvent = 256 << 20
+	maxEvent          = 256 << 20
+	segmentHeaderSize = 38
 	// segmentOverhead is the size of a segment's header and checksum.
-	segmentOverhead = 38 + sha256.Size
+	segmentOverhead = segmentHeaderSize + sha256.Size
 )
 
 var deltaMagic = [4]byte{'Q', 'D', 'L', 'T'}
@@ -64,55 +63,6 @@ type Change struct {
 	Events []*mvccpb.Event
 }
 
-// A batch collects changes for one segment.
-type batch struct {
-	first   int64
-	last    Point
-	records []byte
-}
-
-func (b *batch) add(c Change) error {
-	if len(b.records) == 0 {
-		b.first = c.Revision
-	}
-	b.last = c.Point
-	b.records = binary.AppendUvarint(b.records, uint64(c.Revision))
-	b.records = binary.AppendUvarint(b.records, uint64(c.Time.UnixMilli()))
-	var late byte
-	if c.Late {
-		late = 1
-	}
-	b.records = append(b.records, late)
-	b.records = binary.AppendUvarint(b.records, uint64(len(c.Events)))
-	for _, e := range c.Events {
-		e = &mvccpb.Event{Type: e.Type, Kv: e.Kv} // other watchers share the original, and may add the old value
-		var err error
-		b.records = binary.AppendUvarint(b.records, uint64(proto.Size(e)))
-		if b.records, err = (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend(b.records, e); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-var compressor = sync.OnceValue(func() *zstd.Encoder {
-	e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
-	return e // the options are valid
-})
-
-func (b *batch) seal(cluster quorum.ID, recipients []age.Recipient) (segment, error) {
-	s := segment{segmentHeader{deltaMagic, deltaVersion, len(recipients) > 0, cluster, b.first, b.last.Revision, 0}, compressor().EncodeAll(b.records, nil)}
-	if s.Encrypted {
-		var sealed bytes.Buffer
-		if err := encrypt(&sealed, bytes.NewReader(s.payload), recipients); err != nil {
-			return s, err
-		}
-		s.payload = sealed.Bytes()
-	}
-	s.Length = int64(len(s.payload))
-	return s, nil
-}
-
 func (s segment) appendTo(out []byte) []byte {
 	start := len(out)
 	out, _ = binary.Append(out, binary.BigEndian, s.segmentHeader) // its size is fixed
@@ -121,18 +71,24 @@ func (s segment) appendTo(out []byte) []byte {
 	return append(out, sum[:]...)
 }
 
+func readHeader(r io.Reader) (h segmentHeader, err error) {
+	switch err := binary.Read(r, binary.BigEndian, &h); {
+	case err != nil:
+		return h, cutShort(err, io.ErrUnexpectedEOF)
+	case h.Magic != deltaMagic || h.Length < 0 || h.Length > MaxExpanded:
+		return h, damaged("it is no delta")
+	case h.Version != deltaVersion:
+		return h, damaged("it has format %d and this quorate reads format %d; use a later release", h.Version, deltaVersion)
+	}
+	return h, nil
+}
+
 // readSegment returns io.EOF at the end of a file.
 func readSegment(r io.Reader) (s segment, err error) {
 	hash := sha256.New()
 	hashed := io.TeeReader(r, hash)
-	if err := binary.Read(hashed, binary.BigEndian, &s.segmentHeader); err != nil {
-		return s, cutShort(err, io.ErrUnexpectedEOF)
-	}
-	switch {
-	case s.Magic != deltaMagic || s.Length < 0 || s.Length > MaxExpanded:
-		return s, damaged("it is no delta")
-	case s.Version != deltaVersion:
-		return s, damaged("it has format %d and this quorate reads format %d; use a later release", s.Version, deltaVersion)
+	if s.segmentHeader, err = readHeader(hashed); err != nil {
+		return s, err
 	}
 	var payload bytes.Buffer // grows with what is there, not with what the header claims
 	var sum [sha256.Size]byte
@@ -178,11 +134,16 @@ func (d *deltaReader) read(s segment, take func(Change) error) (err error) {
 			return err
 		}
 	}
-	if err := d.decoder.Reset(payload); err != nil {
+	return d.decode(payload, s.First, s.Last, take)
+}
+
+// decode is read for compressed records.
+func (d *deltaReader) decode(frames io.Reader, first, last int64, take func(Change) error) error {
+	if err := d.decoder.Reset(frames); err != nil {
 		return damaged("%v", err)
 	}
 	d.records.Reset(&bounded{d.decoder, MaxExpanded})
-	for revision := s.First; revision <= s.Last; revision++ {
+	for revision := first; revision <= last; revision++ {
 		c, err := d.next()
 		if errors.Is(err, errTooLarge) {
 			return err
@@ -235,13 +196,14 @@ func (d *deltaReader) next() (c Change, err error) {
 	return c, nil
 }
 
+// The tags of Event.type, Event.kv and KeyValue.key, in the order in which they are written.
+const typeTag, kvTag, keyTag = 1<<3 | byte(protowire.VarintType), 2<<3 | byte(protowire.BytesType), 1<<3 | byte(protowire.BytesType)
+
 // unwanted looks at the key of the next event without decoding its value. If it finds none, the event has to be decoded.
 func (d *deltaReader) unwanted(size int) bool {
 	if d.wants == nil {
 		return false
 	}
-	// The tags of Event.type, Event.kv and KeyValue.key, in the order in which they are written.
-	const typeTag, kvTag, keyTag = 1<<3 | byte(protowire.VarintType), 2<<3 | byte(protowire.BytesType), 1<<3 | byte(protowire.BytesType)
 	event, _ := d.records.Peek(min(size, 1024))
 	event, ok := bytes.CutPrefix(bytes.TrimPrefix(event, []byte{typeTag, byte(mvccpb.Event_DELETE)}), []byte{kvTag})
 	_, n := protowire.ConsumeVarint(event)

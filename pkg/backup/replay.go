@@ -23,24 +23,49 @@ type replay struct {
 }
 
 func (p *replay) apply(ctx context.Context, d Delta, file io.Reader) error {
+	return p.until(ctx, d, func() error { return p.step(file, p.decode) })
+}
+
+// until takes one segment after another, to the end of a delta.
+func (p *replay) until(ctx context.Context, d Delta, next func() error) error {
 	for p.at.Revision < d.Last.Revision && ctx.Err() == nil {
-		switch s, err := readSegment(file); {
-		case errors.Is(err, errChecksum) && s.Last <= p.at.Revision: // not needed, and if its header lies the next shows a gap
-		case err != nil:
-			return cutShort(err, io.EOF)
-		case s.Cluster != p.timeline.Cluster:
-			return damaged("it is of cluster %s, not %s", s.Cluster, p.timeline.Cluster)
-		case s.First > p.at.Revision+1:
-			return damaged("it lacks revisions %d to %d", p.at.Revision+1, s.First-1)
-		case s.Last > p.at.Revision && p.deltas == nil:
-			p.at.Revision = s.Last
-		case s.Last > p.at.Revision:
-			if err := p.deltas.read(s, p.take); err != nil {
-				return err
-			}
+		if err := next(); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()
+}
+
+// step reads and verifies one segment, and uses it if it has anything new.
+func (p *replay) step(file io.Reader, use func(segment) error) error {
+	s, err := readSegment(file)
+	if errors.Is(err, errChecksum) && s.Last <= p.at.Revision {
+		return nil // not needed, and if its header lies the next shows a gap
+	} else if err != nil {
+		return cutShort(err, io.EOF)
+	}
+	if err := p.check(s.segmentHeader); err != nil || s.Last <= p.at.Revision {
+		return err
+	}
+	return use(s)
+}
+
+// check refuses a segment that cannot come next.
+func (p *replay) check(h segmentHeader) error {
+	if h.Cluster != p.timeline.Cluster {
+		return damaged("it is of cluster %s, not %s", h.Cluster, p.timeline.Cluster)
+	} else if h.First > p.at.Revision+1 {
+		return damaged("it lacks revisions %d to %d", p.at.Revision+1, h.First-1)
+	}
+	return nil
+}
+
+func (p *replay) decode(s segment) error {
+	if p.deltas == nil {
+		p.at.Revision = s.Last
+		return nil
+	}
+	return p.deltas.read(s, p.take)
 }
 
 func (p *replay) take(c Change) error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 
 	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/base/config"
@@ -171,11 +172,19 @@ func (r Reader) open(ctx context.Context, s Snapshot, progress *meter) (*offline
 	if err != nil {
 		return nil, r.blame(s.Name, damaged("%v", err))
 	}
-	if s.Revision != 0 && db.Revision() != s.Revision {
+	if err := s.checkRevision(db.Revision()); err != nil {
 		db.Close()
-		return nil, r.blame(s.Name, damaged("it holds revision %d, and its marker says %d", db.Revision(), s.Revision))
+		return nil, r.blame(s.Name, err)
 	}
 	return db, nil
+}
+
+// checkRevision refuses a database that is not the one that the marker places.
+func (s Snapshot) checkRevision(revision int64) error {
+	if s.Revision != 0 && revision != s.Revision {
+		return damaged("it holds revision %d, and its marker says %d", revision, s.Revision)
+	}
+	return nil
 }
 
 func (r Reader) blame(name string, err error) error {
@@ -190,6 +199,19 @@ func (r Reader) read(ctx context.Context, name string, progress *meter, use func
 		if err = use(bufio.NewReaderSize(io.TeeReader(source, progress), 64<<10)); source.failure != nil && errors.Is(err, errDamaged) {
 			err = source.failure
 		}
+	}
+	if err != nil {
+		return r.blame(name, cmp.Or(ctx.Err(), err))
+	}
+	return nil
+}
+
+// readAt is read for a Store that is a Folder, whose files can be read in any order.
+func (r Reader) readAt(ctx context.Context, name string, use func(*os.File, *io.SectionReader) error) error {
+	file, size, err := r.Store.(store.Folder).OpenFile(name)
+	if err == nil {
+		defer func() { _ = file.Close() }()
+		err = use(file, io.NewSectionReader(file, 0, size))
 	}
 	if err != nil {
 		return r.blame(name, cmp.Or(ctx.Err(), err))

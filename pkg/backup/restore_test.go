@@ -312,7 +312,7 @@ func FuzzDelta(f *testing.F) {
 			require.True(t, bytes.HasPrefix(file, s.appendTo(nil)))
 		}
 		// Sealed here, so that the records get past the checksum.
-		s, err := (&batch{2, Point{Revision: 2}, records}).seal(1, nil)
+		s, err := (&batch{2, Point{Revision: 2}, records, []block{{end: len(records)}}}).seal(1, nil)
 		require.NoError(t, err)
 		if err := reader.read(s, func(c Change) error {
 			require.EqualValues(t, 2, c.Events[0].Kv.ModRevision)

@@ -5,19 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
+	"quorate.dev/quorate/pkg/backup/store"
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/etcd/offline"
 )
 
 // A Visitor hears a history, in order.
 type Visitor interface {
 	// Wants picks the keys whose events are passed on. It must not keep key.
 	Wants(key []byte) bool
+	// Scope holds every key that Wants will ever pick. The narrower it is, the less is read.
+	Scope() Scope
 	// Snapshot gives the contents from which the changes go on: at the start, and after each gap, reset or restore.
-	Snapshot(Snapshot, *offline.DB) error
-	// Change gives each revision, even if it has no wanted event.
+	Snapshot(Snapshot, Contents) error
+	// Change gives each revision that has a wanted event, the one before it, and the last before a gap or the end. It may give others.
 	Change(Change) error
 }
 
@@ -41,7 +44,7 @@ func (h History) Scan(ctx context.Context, since, until config.Target, v Visitor
 		return Scanned{}, err
 	}
 	s := scan{Reader: h.reader, visitor: v, since: since, replay: replay{deltas: newDeltaReader(h.reader.Keys), target: until}}
-	s.deltas.wants = v.Wants
+	s.deltas.wants, s.skimmer = v.Wants, skimmer{replay: &s.replay, terms: v.Scope().terms()}
 	defer s.deltas.decoder.Close()
 
 	first := h.chains[0]
@@ -71,6 +74,7 @@ type scan struct {
 	Reader
 	replay
 	Scanned
+	skimmer skimmer
 	visitor Visitor
 	since   config.Target
 }
@@ -118,15 +122,15 @@ func (s *scan) next(c Chain, begun bool) (Snapshot, bool) {
 }
 
 func (s *scan) load(ctx context.Context, snapshot Snapshot) error {
-	db, err := s.open(ctx, snapshot, &meter{})
+	contents, err := s.contents(ctx, snapshot, s.visitor.Wants)
 	if err != nil {
 		return err
 	}
-	defer db.Close()
+	defer contents.close()
 	if s.at = snapshot.Point; snapshot.Suspect {
 		s.Suspects = append(s.Suspects, snapshot.Name)
 	}
-	if err := s.visitor.Snapshot(snapshot, db); err != nil || s.at.Revision != s.target.Revision {
+	if err := s.visitor.Snapshot(snapshot, contents); err != nil || s.at.Revision != s.target.Revision {
 		return err
 	}
 	return errArrived
@@ -141,11 +145,22 @@ func (s *scan) follow(ctx context.Context, c Chain, plan Plan) error {
 			own = s.visitor.Change(change)
 			return own
 		}
-		if err := s.read(ctx, d.Name, &meter{}, func(file io.Reader) error { return s.apply(ctx, d, file) }); own != nil {
+		if err := s.delta(ctx, d); own != nil {
 			return own
 		} else if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// delta reads as little of a file as the scope and the store allow.
+func (s *scan) delta(ctx context.Context, d Delta) error {
+	apply := s.skimmer.stream
+	if len(s.skimmer.terms) == 0 {
+		apply = s.apply
+	} else if _, local := s.Store.(store.Folder); local {
+		return s.readAt(ctx, d.Name, func(_ *os.File, file *io.SectionReader) error { return s.skimmer.seek(ctx, d, file) })
+	}
+	return s.read(ctx, d.Name, &meter{}, func(file io.Reader) error { return apply(ctx, d, file) })
 }

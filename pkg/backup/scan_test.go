@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/etcd/offline"
 )
 
 // follower keeps the keys that it wants, and holds them to the source at each revision that it hears of.
@@ -27,6 +26,8 @@ type follower struct {
 }
 
 func (f *follower) Wants(key []byte) bool { return bytes.HasPrefix(key, f.prefix) }
+
+func (f *follower) Scope() Scope { return Scope{} }
 
 func (f *follower) put(kv *mvccpb.KeyValue) error {
 	if f.Wants(kv.Key) {
@@ -42,7 +43,7 @@ func (f *follower) arrive(revision int64) {
 	f.at = revision
 }
 
-func (f *follower) Snapshot(s Snapshot, db *offline.DB) error {
+func (f *follower) Snapshot(s Snapshot, db Contents) error {
 	require.Greater(f.t, s.Revision, f.at)
 	f.facts, f.starts = map[string]fact{}, append(f.starts, s.Revision)
 	err := db.Each(f.put)

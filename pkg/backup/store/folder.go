@@ -50,6 +50,19 @@ func (f Folder) Open(_ context.Context, name string) (io.ReadCloser, error) {
 	return os.Open(f.path(name))
 }
 
+// OpenFile is Open for a reader that seeks. It also returns the file's size.
+func (f Folder) OpenFile(name string) (*os.File, int64, error) {
+	file, err := os.Open(f.path(name))
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, 0, errors.Join(err, file.Close())
+	}
+	return file, info.Size(), nil
+}
+
 // Delete implements Store.
 func (f Folder) Delete(_ context.Context, name string) error { return datadir.Remove(f.path(name)) }
 

@@ -60,7 +60,8 @@ func (s *Source) follow(ctx context.Context, q objects.Query, since config.Targe
 		}
 		return nil
 	}
-	end, err := s.walk(ctx, since, config.Target{}, &walker{picker: withJobs{matcher}, gap: gap, write: func(w write) error {
+	scope := scopeOf(q, matcher, string(jobPrefix))
+	end, err := s.walk(ctx, since, config.Target{}, &walker{picker: withJobs{matcher}, scope: scope, gap: gap, write: func(w write) error {
 		var o *objects.Object
 		if w.value != nil {
 			if o, _ = s.Decode(w.Ref, w.value); o == nil { // it is reported if it is needed

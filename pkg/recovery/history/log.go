@@ -27,6 +27,7 @@ func (s *Source) Log(ctx context.Context, q LogRequest, entry func(Entry) error,
 	unfinished := map[objects.Ref]Entry{}
 	end, err := s.walk(ctx, q.Since, config.Target{}, &walker{
 		picker: matcher,
+		scope:  scopeOf(q.Query, matcher),
 		gap: func(g Gap) error {
 			if !isAfter(g.To, q.Since) {
 				return nil

@@ -26,7 +26,7 @@ type State struct {
 func (s *Source) At(ctx context.Context, q objects.Query, target config.Target) (state State, err error) {
 	state = State{Values: map[objects.Ref][]byte{}, Matcher: objects.NewMatcher(q), decoder: s.Decoder, revisions: map[objects.Ref]int64{}}
 	target = s.pin(target)
-	state.Point, err = s.walk(ctx, target, target, &walker{picker: state.Matcher, write: func(w write) error {
+	state.Point, err = s.walk(ctx, target, target, &walker{picker: state.Matcher, scope: scopeOf(q, state.Matcher), write: func(w write) error {
 		if state.Values[w.Ref] = w.value; w.value == nil {
 			delete(state.Values, w.Ref)
 		}

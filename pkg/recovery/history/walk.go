@@ -10,7 +10,6 @@ import (
 
 	"quorate.dev/quorate/pkg/backup"
 	"quorate.dev/quorate/pkg/base/config"
-	"quorate.dev/quorate/pkg/etcd/offline"
 	"quorate.dev/quorate/pkg/kube/objects"
 )
 
@@ -53,6 +52,7 @@ type picker interface {
 // A walker turns snapshots and changes into writes.
 type walker struct {
 	picker
+	scope backup.Scope
 	write func(write) error
 	// gap, if set, hears of each gap before the writes that were found in it. The first is the one before the start.
 	gap func(Gap) error
@@ -75,8 +75,11 @@ func (s *Source) walk(ctx context.Context, since, until config.Target, w *walker
 // Wants implements backup.Visitor.
 func (w *walker) Wants(key []byte) bool { return w.Matches(key) || w.Needs(key) }
 
+// Scope implements backup.Visitor.
+func (w *walker) Scope() backup.Scope { return w.scope }
+
 // Snapshot implements backup.Visitor.
-func (w *walker) Snapshot(s backup.Snapshot, db *offline.DB) error {
+func (w *walker) Snapshot(s backup.Snapshot, db backup.Contents) error {
 	gap := Gap{From: w.at, To: s.Point, Cause: "this store lacks those changes"}
 	found := write{at: s.Point, before: w.at, inGap: true}
 	if w.at.Revision == 0 {
