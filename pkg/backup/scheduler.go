@@ -81,6 +81,7 @@ type Scheduler struct {
 
 // NewScheduler returns a Scheduler that has yet to Run.
 func NewScheduler(w Writer, source Source, clock *Clock) *Scheduler {
+	w.Store = store.Paced(w.Store)
 	k := &Scheduler{Writer: w, Source: source, Clock: clock, started: time.Now(), rescan: watched.NewTrigger(), reread: watched.NewTrigger()}
 	k.Status.Set(Status{Store: w.Store.URL(""), Checked: time.Now()})
 	return k

@@ -4,7 +4,6 @@ import (
 	"archive/zip"
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -98,33 +97,16 @@ func Capture(ctx context.Context, scratch string, open func(context.Context) (io
 	}
 	defer func() { _ = stream.Close() }()
 	opened := time.Now()
-	if _, err := io.Copy(file, stream); err != nil {
+	// Hashing as it comes keeps to the stream's pace, and saves a second pass.
+	check := newImageCheck()
+	if _, err := io.Copy(io.MultiWriter(file, check), stream); err != nil {
 		return Image{}, fmt.Errorf("copy etcd's snapshot: %w", err)
 	}
-	if _, err := checkImage(file.Contents()); err != nil {
+	if _, err := check.result(); err != nil {
 		return Image{}, fmt.Errorf("etcd's snapshot is %w", err)
 	}
 	revision, err := offline.Revision(file.Path())
 	return Image{file, Point{revision, opened}}, err
-}
-
-// checkImage returns the size of the database in an image.
-func checkImage(image *io.SectionReader) (int64, error) {
-	size := image.Size() - sha256.Size
-	if size <= 0 || size%512 != 0 {
-		return 0, damaged("it is cut short, or no etcd snapshot")
-	}
-	hash, sum := sha256.New(), make([]byte, sha256.Size)
-	if _, err := io.Copy(hash, io.NewSectionReader(image, 0, size)); err != nil {
-		return 0, err
-	}
-	if _, err := image.ReadAt(sum, size); err != nil {
-		return 0, err
-	}
-	if !bytes.Equal(sum, hash.Sum(nil)) {
-		return 0, errChecksum
-	}
-	return size, nil
 }
 
 // Save stores an image under K3s's name for it, and then places it in the timeline.

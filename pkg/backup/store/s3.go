@@ -23,6 +23,7 @@ import (
 type s3 struct {
 	config.S3
 	client *minio.Client
+	paced  bool
 }
 
 var lookups = map[string]minio.BucketLookupType{"dns": minio.BucketLookupDNS, "path": minio.BucketLookupPath}
@@ -63,7 +64,7 @@ func newS3(c config.S3, tries int) (*s3, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the S3 endpoint: %w; correct --etcd-s3-endpoint", err)
 	}
-	return &s3{c, client}, nil
+	return &s3{S3: c, client: client}, nil
 }
 
 func (s *s3) key(name string) string { return path.Join(s.Folder, name) }

@@ -75,14 +75,17 @@ func (s *s3) putParts(ctx context.Context, key string, contents *io.SectionReade
 	parts := make([]minio.CompletePart, (contents.Size()+partSize-1)/partSize)
 	group, sending := errgroup.WithContext(ctx)
 	group.SetLimit(partsAtOnce)
+	timetable := s.timetable(contents.Size(), time.Now())
 	for i := 0; i < len(parts) && sending.Err() == nil; i++ {
 		group.Go(func() error {
 			offset, hash := int64(i)*partSize, md5.New()
-			size, err := io.Copy(hash, io.NewSectionReader(contents, offset, partSize))
-			if err != nil {
+			size := min(partSize, contents.Size()-offset)
+			// Each part is hashed while the one before it is sent.
+			hashing, body := timetable.From(offset), timetable.From(offset+partSize)
+			if _, err := io.Copy(hash, hashing.Hold(sending, io.NewSectionReader(contents, offset, size))); err != nil {
 				return err
 			}
-			part, err := core.PutObjectPart(sending, s.Bucket, key, upload, i+1, io.NewSectionReader(contents, offset, size), size,
+			part, err := core.PutObjectPart(sending, s.Bucket, key, upload, i+1, body.Hold(sending, io.NewSectionReader(contents, offset, size)), size,
 				minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(hash.Sum(nil))})
 			parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: part.ETag}
 			return err
