@@ -117,7 +117,7 @@ func testHistory(t *testing.T, count int, length int64) {
 		restart.addTime(time.Since(began))
 	}
 	size := fmt.Sprintf("%s objects, %s revisions: ", humanize.Comma(int64(count)), humanize.Comma(length))
-	compare(t, size+"the log of one object, against a restore", &log, &restore, 0.25)
+	compare(t, size+"the log of one object, against a restore", &log, &restore, 0.05)
 	compare(t, size+"history open, against a restore and a start", &open, &restart, 1.5)
 	compare(t, size+"recovering a namespace of 1,000 objects, against kubectl create", &recovery, &create, 1.5)
 	report(t, row{size + "peak memory of log and recover", commands.String(), "", "under 512 MiB", commands.worst() < 512})
