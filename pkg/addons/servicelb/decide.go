@@ -100,9 +100,10 @@ func Decide(v View) (outcomes []Outcome) {
 	holders, offered := map[place]*corev1.Service{}, map[*corev1.Service][]address{}
 	for _, s := range services {
 		offered[s] = v.addressesFor(s)
+		ports, held := portsOf(s), heldBy(s)
 		for _, a := range offered[s] {
-			for _, port := range portsOf(s) {
-				if holders[a.at(port)] == nil && holds(s, a, port) {
+			for _, port := range ports {
+				if holders[a.at(port)] == nil && held[socket{a.ip, port}] {
 					holders[a.at(port)] = s
 				}
 			}
@@ -115,12 +116,17 @@ func Decide(v View) (outcomes []Outcome) {
 }
 
 func (v View) assign(s *corev1.Service, offered []address, holders map[place]*corev1.Service) Outcome {
-	o, ports, withEndpoint := Outcome{Service: s}, portsOf(s), v.nodesWithEndpoint(s)
+	o, ports, listed := Outcome{Service: s}, portsOf(s), map[netip.Addr]bool{}
 	if o.Reason, o.Message = v.refusal(s); o.Reason != "" {
 		return o
 	}
 	if len(offered) == 0 {
 		o.Reason, o.Message = "NoNodes", fmt.Sprintf("No Node can serve it; check the labels %s and %s, and its IP families", LabelEnable, LabelPool)
+	}
+	var withEndpoint map[string]bool
+	local := s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+	if local {
+		withEndpoint = v.nodesWithEndpoint(s)
 	}
 	for _, a := range offered {
 		if i := slices.IndexFunc(ports, func(p Port) bool { return cmp.Or(holders[a.at(p)], s) != s }); i >= 0 {
@@ -136,12 +142,12 @@ func (v View) assign(s *corev1.Service, offered []address, holders map[place]*co
 			ingress.Ports = append(ingress.Ports, corev1.PortStatus{Port: port.Number, Protocol: port.Protocol})
 		}
 		// It keeps its ports on the other Nodes too, as its Pods may move there.
-		if s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && !withEndpoint[a.node] {
+		if local && !withEndpoint[a.node] {
 			continue
 		}
 		// Nodes behind one NAT share their external address.
-		if !slices.ContainsFunc(o.Ingress, func(other corev1.LoadBalancerIngress) bool { return other.IP == ingress.IP }) {
-			o.Ingress = append(o.Ingress, ingress)
+		if !listed[a.ip] {
+			listed[a.ip], o.Ingress = true, append(o.Ingress, ingress)
 		}
 	}
 	return o
@@ -172,10 +178,21 @@ func portsOf(s *corev1.Service) (ports []Port) {
 	return ports
 }
 
-func holds(s *corev1.Service, a address, port Port) bool {
-	return slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) bool {
-		return i.IP == a.ip.String() && slices.ContainsFunc(i.Ports, func(p corev1.PortStatus) bool { return port == Port{p.Protocol, p.Port} })
-	})
+type socket struct {
+	ip   netip.Addr
+	port Port
+}
+
+// heldBy returns what a Service's status lists.
+func heldBy(s *corev1.Service) map[socket]bool {
+	held := make(map[socket]bool, len(s.Status.LoadBalancer.Ingress))
+	for _, ingress := range s.Status.LoadBalancer.Ingress {
+		ip, _ := netip.ParseAddr(ingress.IP) // the zero value matches no Node
+		for _, p := range ingress.Ports {
+			held[socket{ip, Port{p.Protocol, p.Port}}] = true
+		}
+	}
+	return held
 }
 
 // addressesFor puts external addresses first, where clients look. The internal ones are listed too: behind NAT, packets arrive for them.

@@ -88,3 +88,24 @@ func TestDecide(t *testing.T) {
 		require.Equal(t, c.want, strings.Join(got, "; "), name)
 	}
 }
+
+// Allocations stand in for time, which depends on the machine.
+func TestWorkGrowsNoFasterThanTheNodes(t *testing.T) {
+	work := func(nodes int) float64 {
+		v := twoOfEach()
+		model, s := v.Nodes[0], v.Services[0]
+		v.Nodes, v.Services = nil, v.Services[:1]
+		for i := range nodes {
+			node := model.DeepCopy()
+			node.Name, node.Status.Addresses[0].Address = fmt.Sprint(i), fmt.Sprintf("198.19.%d.%d", i/250, 1+i%250)
+			v.Nodes = append(v.Nodes, node)
+		}
+		ingress := Decide(v)[0].Ingress
+		require.Len(t, ingress, nodes)
+		written(s, Manager, "")
+		s.Status.LoadBalancer.Ingress = ingress
+		require.Equal(t, ingress, Decide(v)[0].Ingress)
+		return testing.AllocsPerRun(1, func() { Decide(v) })
+	}
+	require.Less(t, work(1000), 12*work(100))
+}
