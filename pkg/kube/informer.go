@@ -11,9 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
+
+const groupIndex = "group"
 
 // An Informer says which objects to watch and keep a copy of.
 type Informer[T runtime.Object] struct {
@@ -28,6 +31,8 @@ type Informer[T runtime.Object] struct {
 	Trim func(T) T
 	// Same, if set, reports whether an update is of no interest.
 	Same func(old, now T) bool
+	// Groups, if set, returns those under which [Cache.In] finds an object.
+	Groups func(T) []string
 
 	// untyped, if set, takes the place of Client and Resource.
 	untyped func() (dynamic.NamespaceableResourceInterface, error)
@@ -60,7 +65,12 @@ func (i Informer[T]) Follow(ctx context.Context, example T, changed func(Change[
 		object, _ := state.(T)
 		changed(Change[T]{name, object, exists})
 	}
+	indexers := cache.Indexers{}
+	if i.Groups != nil {
+		indexers[groupIndex] = func(object any) ([]string, error) { return i.Groups(object.(T)), nil }
+	}
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		Indexers:      indexers,
 		ListerWatcher: i.listWatch(),
 		ObjectType:    example,
 		Transform: func(object any) (any, error) {
@@ -81,7 +91,7 @@ func (i Informer[T]) Follow(ctx context.Context, example T, changed func(Change[
 	})
 	// It retries by itself while the API or a CRD is away, which others report.
 	go informer.RunWithContext(klog.NewContext(ctx, klog.Logger{}))
-	return Cache[T]{store, informer.HasSynced}
+	return Cache[T]{store.(cache.Indexer), informer.HasSynced}
 }
 
 func (i Informer[T]) listWatch() *cache.ListWatch {
@@ -91,7 +101,7 @@ func (i Informer[T]) listWatch() *cache.ListWatch {
 		}
 	}
 	if i.untyped == nil {
-		return cache.NewFilteredListWatchFromClient(i.Client, i.Resource, i.Only.Namespace, filter)
+		return cache.NewFilteredListWatchFromClient(inProtobuf{i.Client}, i.Resource, i.Only.Namespace, filter)
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
@@ -113,19 +123,41 @@ func (i Informer[T]) listWatch() *cache.ListWatch {
 	}
 }
 
+// inProtobuf asks as the typed clients do. A bare REST client asks for JSON, which costs both sides several times the CPU.
+type inProtobuf struct{ cache.Getter }
+
+func (g inProtobuf) Get() *rest.Request { return g.Getter.Get().UseProtobufAsDefault() }
+
 // A Cache is an Informer's copy. Its objects must not be changed.
 type Cache[T runtime.Object] struct {
-	store cache.Store
+	store cache.Indexer
 	// Synced reports whether it has been filled.
 	Synced cache.InformerSynced
 }
 
 // All returns the objects, sorted by namespace and name, so that equal lists lead to equal decisions.
-func (c Cache[T]) All() []T {
-	keys := c.store.ListKeys()
+func (c Cache[T]) All() []T { return c.sorted(c.store.ListKeys()) }
+
+// In is All for some of the Informer's Groups. Its cost does not depend on the others.
+func (c Cache[T]) In(groups ...string) []T {
+	var keys []string
+	for _, group := range groups {
+		found, _ := c.store.IndexKeys(groupIndex, group) // fails only without Groups
+		keys = append(keys, found...)
+	}
+	return c.sorted(keys)
+}
+
+// Has reports whether an object exists.
+func (c Cache[T]) Has(name cache.ObjectName) bool {
+	_, exists, _ := c.store.GetByKey(name.String())
+	return exists
+}
+
+func (c Cache[T]) sorted(keys []string) []T {
 	slices.Sort(keys)
 	typed := make([]T, 0, len(keys))
-	for _, key := range keys {
+	for _, key := range slices.Compact(keys) {
 		if object, exists, _ := c.store.GetByKey(key); exists { // a store in memory does not fail
 			typed = append(typed, object.(T))
 		}

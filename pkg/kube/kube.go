@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -77,7 +78,9 @@ func New(config *rest.Config, node string) (*Clients, error) {
 			lease: func(o *metav1.ListOptions) { o.LabelSelector = names.LabelMemberLease },
 		},
 	}
-	shared, err := client.NewSharedClientFactory(config, &client.SharedClientFactoryOptions{Mapper: mapper, Scheme: schemes.All})
+	compact := rest.CopyConfig(config)
+	compact.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	shared, err := client.NewSharedClientFactory(compact, &client.SharedClientFactoryOptions{Mapper: mapper, Scheme: schemes.All})
 	if err != nil {
 		return nil, err
 	}
