@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
 	helpers "k8s.io/component-helpers/storage/volume"
 
 	"quorate.dev/quorate/pkg/base/trash"
@@ -39,7 +40,7 @@ func (c *Controller) Answer(ctx context.Context, node string, report Report) ([]
 	for {
 		all, changed := c.copies.Watch()
 		if all != nil && !recorded {
-			recorded, unrecorded = true, c.records().update(ctx, parseRecords(all.records.All()), node, report.Trash)
+			recorded, unrecorded = true, c.records().update(ctx, parseRecords(all.records.In(node)), node, report.Trash)
 		}
 		var tasks []Task
 		for _, j := range c.jobs(all, node, report, refused) {
@@ -78,9 +79,9 @@ func (c *Controller) jobs(all *copies, node string, report Report, refused map[r
 			c.warn(j, err.Error())
 		}
 	}
-	volumes, classes := all.volumes.All(), all.classes.All()
-	for _, claim := range all.claims.All() {
-		if !awaitsVolume(claim, node) || slices.ContainsFunc(volumes, func(v *corev1.PersistentVolume) bool { return v.Name == volumeName(claim) }) {
+	volumes, classes := all.volumes.In(node, anyHost), all.classes.All()
+	for _, claim := range all.claims.In(node) {
+		if !awaitsVolume(claim, node) || all.volumes.Has(cache.ObjectName{Name: volumeName(claim)}) {
 			continue
 		}
 		i := slices.IndexFunc(classes, func(class *storagev1.StorageClass) bool {
@@ -97,7 +98,7 @@ func (c *Controller) jobs(all *copies, node string, report Report, refused map[r
 			add(job{task, volume, volume}, err)
 		}
 	}
-	for _, r := range parseRecords(all.records.All()) {
+	for _, r := range parseRecords(all.records.In(node)) {
 		if r.Purge && r.Node == node && slices.ContainsFunc(report.Trash, func(e trash.Entry) bool { return e.ID == r.ID }) {
 			jobs = append(jobs, job{Task: Task{Volume: r.Volume, Purge: r.ID}, subject: &corev1.ObjectReference{Kind: "Node", Name: node}})
 		}

@@ -39,6 +39,7 @@ type Controller struct {
 	copies watched.Value[*copies]
 }
 
+// copies groups claims, volumes and records by host. Each change wakes every host, which must not look through them all.
 type copies struct {
 	claims  kube.Cache[*corev1.PersistentVolumeClaim]
 	volumes kube.Cache[*corev1.PersistentVolume]
@@ -51,14 +52,16 @@ type copies struct {
 func (c *Controller) Run(ctx context.Context, leads func() bool) {
 	wake, core := watched.NewTrigger(), c.Kube.Watcher.CoreV1().RESTClient()
 	all := &copies{
-		claims:  kube.Informer[*corev1.PersistentVolumeClaim]{Client: core, Resource: "persistentvolumeclaims"}.Start(ctx, &corev1.PersistentVolumeClaim{}, wake.Fire),
-		volumes: kube.Informer[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes"}.Start(ctx, &corev1.PersistentVolume{}, wake.Fire),
+		claims: kube.Informer[*corev1.PersistentVolumeClaim]{
+			Client: core, Resource: "persistentvolumeclaims", Groups: hostsOfClaim,
+		}.Start(ctx, &corev1.PersistentVolumeClaim{}, wake.Fire),
+		volumes: kube.Informer[*corev1.PersistentVolume]{Client: core, Resource: "persistentvolumes", Groups: hostsOfVolume}.Start(ctx, &corev1.PersistentVolume{}, wake.Fire),
 		classes: kube.Informer[*storagev1.StorageClass]{Client: c.Kube.Watcher.StorageV1().RESTClient(), Resource: "storageclasses"}.Start(ctx, &storagev1.StorageClass{}, wake.Fire),
 		config: kube.Informer[*corev1.ConfigMap]{
 			Client: core, Resource: "configmaps", Only: cache.NewObjectName(metav1.NamespaceSystem, configMap),
 		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
 		records: kube.Informer[*corev1.ConfigMap]{
-			Client: core, Resource: "configmaps", Only: cache.ObjectName{Namespace: metav1.NamespaceSystem}, Labels: LabelRecord,
+			Client: core, Resource: "configmaps", Only: cache.ObjectName{Namespace: metav1.NamespaceSystem}, Labels: LabelRecord, Groups: hostsOfRecord,
 		}.Start(ctx, &corev1.ConfigMap{}, wake.Fire),
 	}
 	if !kube.AwaitSync(ctx, all.claims.Synced, all.volumes.Synced, all.classes.Synced, all.config.Synced, all.records.Synced, c.Kube.Nodes.Informer().HasSynced) {

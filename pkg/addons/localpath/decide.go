@@ -95,6 +95,23 @@ func awaitsVolume(claim *corev1.PersistentVolumeClaim, node string) bool {
 		claim.Annotations[helpers.AnnStorageProvisioner] == Provisioner && claim.Annotations[helpers.AnnSelectedNode] == node
 }
 
+// anyHost stands for the Node of a volume that has a folder and does not say where.
+const anyHost = ""
+
+func hostsOfClaim(claim *corev1.PersistentVolumeClaim) []string {
+	if node := claim.Annotations[helpers.AnnSelectedNode]; awaitsVolume(claim, node) {
+		return []string{node}
+	}
+	return nil
+}
+
+func hostsOfVolume(v *corev1.PersistentVolume) []string {
+	if node := v.Annotations[AnnotationNode]; node != anyHost || PathOf(v) != "" {
+		return []string{node}
+	}
+	return nil
+}
+
 func volumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
 
 func checkClaim(claim *corev1.PersistentVolumeClaim) error {
@@ -160,7 +177,7 @@ func expand(pattern string, claim *corev1.PersistentVolumeClaim) (string, error)
 
 func isBelow(path string) bool { return filepath.IsLocal(path) && filepath.Clean(path) != "." }
 
-// Plan returns the volume for a claim, or why it can have none. nodes and volumes are all of the cluster's.
+// Plan returns the volume for a claim, or why it can have none. nodes are all of the cluster's, and volumes all that may be on this host.
 func (h Host) Plan(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, nodes []*corev1.Node, volumes []*corev1.PersistentVolume,
 ) (*corev1.PersistentVolume, Folder, error) {
 	folder, err := h.folderFor(claim, class)

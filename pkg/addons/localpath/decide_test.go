@@ -3,6 +3,7 @@ package localpath
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -49,6 +50,18 @@ func TestPlan(t *testing.T) {
 	require.ErrorContains(t, err, "overlaps volume other", "whose deletion would take the new one's data")
 	_, err = plan(nil, nodeNamed("a", "b"), nodeNamed("b", "b"))
 	require.ErrorContains(t, err, "names another Node")
+}
+
+func TestAHostSeesEveryVolumeThatMayOverlapItsOwn(t *testing.T) {
+	placed, unplaced, remote := volumeAt("placed", "/disk/x"), volumeAt("unplaced", "/disk/x"), &corev1.PersistentVolume{}
+	placed.Annotations = map[string]string{AnnotationNode: "a"}
+	for _, node := range []string{"a", "b"} {
+		for _, v := range []*corev1.PersistentVolume{placed, unplaced, remote} {
+			overlaps := Host{Node: node}.overlapping(Folder{"/disk", "x"}, []*corev1.PersistentVolume{v}) != nil
+			hosts := hostsOfVolume(v)
+			require.Equal(t, overlaps, slices.Contains(hosts, node) || slices.Contains(hosts, anyHost), "%q on %s", v.Name, node)
+		}
+	}
 }
 
 func TestOnlyAVolumesOwnFolderIsDeleted(t *testing.T) {

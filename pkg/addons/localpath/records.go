@@ -55,6 +55,13 @@ func parseRecords(maps []*corev1.ConfigMap) (records []Record) {
 	return records
 }
 
+func hostsOfRecord(m *corev1.ConfigMap) (nodes []string) {
+	for _, r := range parseRecords([]*corev1.ConfigMap{m}) {
+		nodes = append(nodes, r.Node)
+	}
+	return nodes
+}
+
 // Records reads and writes those of a cluster.
 type Records struct{ Core corev1client.ConfigMapsGetter }
 
