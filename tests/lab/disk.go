@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -47,17 +45,13 @@ func (n *Network) LimitDisk(t *testing.T, s *harness.Server, limit DiskLimit) (m
 	require.EqualValues(t, loopMajor, unix.Major(disk.Dev), "the data dir is not on a disk of the test's own")
 	device := fmt.Sprintf("%d:%d", loopMajor, unix.Minor(disk.Dev))
 
-	all := hierarchies()
 	file, on, off := "blkio.throttle."+limit.v1, fmt.Sprint(limit.rate), "0"
-	i := slices.IndexFunc(all, func(h hierarchy) bool { return strings.Contains(h.options, "blkio") })
-	if i < 0 {
-		i = slices.IndexFunc(all, func(h hierarchy) bool { return h.fsType == "cgroup2" })
+	dir, v2 := n.cgroupOf(t, s, "blkio")
+	if v2 {
 		file, on, off = "io.max", fmt.Sprint(limit.v2, "=", limit.rate), limit.v2+"=max"
 	}
-	require.GreaterOrEqual(t, i, 0, "no cgroup controls the disks")
 	set := func(value string) {
-		path := filepath.Join(all[i].own, os.Getenv(insideVariable), n.links[s], file)
-		require.NoError(t, os.WriteFile(path, []byte(device+" "+value), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, file), []byte(device+" "+value), 0o600))
 	}
 	set(on)
 	mend = sync.OnceFunc(func() { set(off) })

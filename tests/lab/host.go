@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -130,6 +131,18 @@ func (n *Network) Tap(t *testing.T) string {
 func (n *Network) Throttle(t *testing.T, s *harness.Server, rate string) {
 	t.Helper()
 	Run(t, `tc qdisc add dev "$1" root tbf rate "$2" burst 16kb latency 50ms`, n.links[s], rate)
+}
+
+// cgroupOf returns the folder of a host's cgroup for a controller, which is named as in cgroup v1.
+func (n *Network) cgroupOf(t *testing.T, s *harness.Server, controller string) (dir string, v2 bool) {
+	t.Helper()
+	all := hierarchies()
+	i := slices.IndexFunc(all, func(h hierarchy) bool { return strings.Contains(h.options, controller) })
+	if v2 = i < 0; v2 {
+		i = slices.IndexFunc(all, func(h hierarchy) bool { return h.fsType == "cgroup2" })
+	}
+	require.GreaterOrEqual(t, i, 0, "no cgroup has the controller %s", controller)
+	return filepath.Join(all[i].own, os.Getenv(insideVariable), n.links[s]), v2
 }
 
 func makeCgroup(t *testing.T, h hierarchy, group string) {

@@ -101,7 +101,16 @@ func (n *Network) end(t *testing.T, s *harness.Server) {
 
 // signal sends a signal to the processes in a host's cgroups, and returns them.
 func (h *host) signal(sig syscall.Signal) (pids []int, err error) {
-	err = filepath.WalkDir(h.group, func(path string, e fs.DirEntry, err error) error {
+	pids, err = processesIn(h.group)
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, sig)
+	}
+	return pids, err
+}
+
+// processesIn returns the processes in a cgroup, and in those below it.
+func processesIn(group string) (pids []int, err error) {
+	err = filepath.WalkDir(group, func(path string, e fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) { // a Pod has just ended
 			return nil
 		}
@@ -109,7 +118,6 @@ func (h *host) signal(sig syscall.Signal) (pids []int, err error) {
 			procs, _ := os.ReadFile(path)
 			for field := range strings.FieldsSeq(string(procs)) {
 				if pid, _ := strconv.Atoi(field); pid > 1 {
-					_ = syscall.Kill(pid, sig)
 					pids = append(pids, pid)
 				}
 			}
