@@ -84,7 +84,14 @@ func (f *fleet) features(t *testing.T) []task {
 		{"Enrolling an agent", func(trial int) time.Duration {
 			_, password := f.a.ReadToken(t, harness.FileAgentToken)
 			joiner := harness.NewJoiner(fmt.Sprint("joiner-", trial), workerIP("198.19", largeFleet+trial))
-			return read(func(ctx context.Context) error { return joiner.Enrol(ctx, f.a, password) })
+			took := read(func(ctx context.Context) error { return joiner.Enrol(ctx, f.a, password) })
+			// A rotation would wait for an agent that never runs, unless its Node is deleted.
+			require.NoError(t, create("/api/v1/nodes", fmt.Sprintf("apiVersion: v1\nkind: Node\nmetadata: {name: %s}", joiner.Node))())
+			f.a.DeleteNode(t, joiner.Node)
+			harness.Eventually(t, "the agent is forgotten", func(context.Context) error {
+				return harness.Expect(f.a.GetKey(t, "/quorate/node-passwords/"+joiner.Node) == "", "it is not")
+			})
+			return took
 		}},
 		{"Annotation to `removed-node-name`", func(int) time.Duration { return timeRemoval(t, f.a, f.c) }},
 		{"Restart to voter, with its API server ready", func(int) time.Duration {

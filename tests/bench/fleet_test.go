@@ -119,7 +119,6 @@ func (f *fleet) grow(t *testing.T, nodes int) {
 		return nil
 	})
 	f.nodes = nodes
-	t.Log("TMP nodes", time.Since(began))
 	storeCopies(t, f.a, "pods", f.model, hadPods, f.pods(), func(i int, pod *corev1.Pod) {
 		node := i / podsPerNode
 		pod.Labels["app"], pod.Spec.NodeName = appName(i/podsPerService), workerName(node)
@@ -132,7 +131,6 @@ func (f *fleet) grow(t *testing.T, nodes int) {
 	for i := range loadBalancers {
 		require.NoError(t, f.createService(t.Context(), fmt.Sprint("entry-", i), corev1.ServiceTypeLoadBalancer, 8000+i, 0))
 	}
-	t.Log("TMP pods", time.Since(began))
 	f.settle(t)
 	t.Logf("grew to %s in %s", f, time.Since(began).Round(time.Second))
 }
