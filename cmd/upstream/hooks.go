@@ -2,9 +2,11 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +28,8 @@ type hook func(genericapiserver.PostStartHookContext, kubernetes.Interface) erro
 // replaceHooks turns off two of upstream's hooks, which sleep for a second and then make their calls one by one.
 // It returns a function that adds ours under the same names, which /readyz shows.
 func replaceHooks(c *genericapiserver.Config) func(*genericapiserver.GenericAPIServer) {
-	hooks := map[string]hook{}
+	// Upstream makes that namespace in the background, and only the sleep has let clients count on it.
+	hooks := map[string]hook{"quorate/default-namespace": ensureDefaultNamespace}
 	if !c.DisabledPostStartHooks.Has(rbacrest.PostStartHookName) && c.MergedResourceConfig.AnyResourceForGroupEnabled(rbacv1.GroupName) {
 		hooks[rbacrest.PostStartHookName] = ensureRBAC
 	}
@@ -60,16 +63,26 @@ func (h hook) run(ctx genericapiserver.PostStartHookContext) error {
 	return nil
 }
 
-func ensurePriorityClasses(ctx genericapiserver.PostStartHookContext, client kubernetes.Interface) error {
-	classes := client.SchedulingV1().PriorityClasses()
+func ensurePriorityClasses(ctx genericapiserver.PostStartHookContext, client kubernetes.Interface) (err error) {
 	for _, class := range schedulingapi.SystemPriorityClasses() {
-		_, err := classes.Get(ctx, class.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			_, err = classes.Create(ctx, class, metav1.CreateOptions{})
-		}
-		if err != nil {
-			return err
-		}
+		err = errors.Join(err, ensure(ctx, client.SchedulingV1().PriorityClasses(), class))
 	}
-	return nil
+	return err
+}
+
+func ensureDefaultNamespace(ctx genericapiserver.PostStartHookContext, client kubernetes.Interface) error {
+	return ensure(ctx, client.CoreV1().Namespaces(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: metav1.NamespaceDefault}})
+}
+
+// ensure creates an object that is missing. It reads first, as a start must work while etcd takes no writes.
+func ensure[T metav1.Object](ctx context.Context, client interface {
+	Get(context.Context, string, metav1.GetOptions) (T, error)
+	Create(context.Context, T, metav1.CreateOptions) (T, error)
+}, object T,
+) error {
+	_, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = client.Create(ctx, object, metav1.CreateOptions{})
+	}
+	return err
 }

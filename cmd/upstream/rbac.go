@@ -12,6 +12,7 @@ import (
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-helpers/auth/rbac/reconciliation"
+	"k8s.io/klog/v2"
 	rbacrest "k8s.io/kubernetes/pkg/registry/rbac/rest"
 	"k8s.io/kubernetes/plugin/pkg/auth/authorizer/rbac/bootstrappolicy"
 )
@@ -31,13 +32,19 @@ func ensureRBAC(ctx genericapiserver.PostStartHookContext, client kubernetes.Int
 	all.SetLimit(32)
 	role := func(want reconciliation.RuleOwner, client reconciliation.RuleOwnerModifier) {
 		all.Go(func() error {
-			_, err := (&reconciliation.ReconcileRoleOptions{Role: want, Client: listedRoles{client, have}, Confirm: true}).Run()
+			result, err := (&reconciliation.ReconcileRoleOptions{Role: want, Client: listedRoles{client, have}, Confirm: true}).Run()
+			if err == nil && result.Protected && result.Operation != reconciliation.ReconcileNone {
+				klog.Warningf("Role %s has opted out of updates, and lacks these permissions: %v", want.GetName(), result.MissingRules)
+			}
 			return err
 		})
 	}
 	binding := func(want reconciliation.RoleBinding, client reconciliation.RoleBindingModifier) {
 		all.Go(func() error {
-			_, err := (&reconciliation.ReconcileRoleBindingOptions{RoleBinding: want, Client: listedBindings{client, have}, Confirm: true}).Run()
+			result, err := (&reconciliation.ReconcileRoleBindingOptions{RoleBinding: want, Client: listedBindings{client, have}, Confirm: true}).Run()
+			if err == nil && result.Protected && result.Operation != reconciliation.ReconcileNone {
+				klog.Warningf("Binding %s has opted out of updates, and lacks these subjects: %v", want.GetName(), result.MissingSubjects)
+			}
 			return err
 		})
 	}

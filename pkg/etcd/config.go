@@ -81,9 +81,8 @@ func Tune(args []config.Arg) (Tuning, error) {
 	set := flag.NewFlagSet("etcd", flag.ContinueOnError)
 	cfg.AddFlags(set) // first, because it resets the fields that it binds
 	cfg.EnableGRPCGateway = false
-	cfg.WatchProgressNotifyInterval = 30 * time.Second
-	// The log makes a write durable. The database only has to follow, and each of its commits rewrites some 30 KiB.
-	cfg.BackendBatchInterval, cfg.BackendBatchLimit = 2*time.Minute, 200
+	cfg.WatchProgressNotifyInterval = 5 * time.Second
+	cfg.BackendBatchInterval = idleCommitInterval
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop()) // Validate warns of defaults that embedConfig replaces
 	if err := applyArgs(cfg, set, args); err != nil {
 		return Tuning{}, err

@@ -49,6 +49,8 @@ type gate struct {
 	throttle      throttle
 	fence         fence.Fence
 	tenure        tenure
+	// wrote is set after each write but that of a Lease.
+	wrote atomic.Bool
 
 	mu        sync.Mutex
 	present   func() bool
@@ -171,6 +173,9 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return nil, errNoRoomForEvents
 	}
 	if write {
+		if !renewsLease(req) {
+			defer g.wrote.Store(true)
+		}
 		return g.write(ctx, req, info, handle)
 	}
 	return patiently(ctx, req, handle)

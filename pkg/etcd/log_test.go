@@ -3,10 +3,12 @@ package etcd
 import (
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -92,4 +94,30 @@ func TestEventsAreRefusedFirst(t *testing.T) {
 	}
 	_, err = kv.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(eventPrefix), RangeEnd: []byte("/registry/events0")})
 	require.NoError(t, err)
+}
+
+func TestTheDatabaseFollowsAllButLeasesAtOnce(t *testing.T) {
+	r := newRig(t)
+	m := r.start(r.options("a"))
+	kv := pb.NewKVClient(r.conn(m))
+	write := func(key string) {
+		put := &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key)}}
+		_, err := kv.Txn(t.Context(), &pb.TxnRequest{Compare: []*pb.Compare{{Key: []byte(key)}}, Success: []*pb.RequestOp{{Request: put}}})
+		require.NoError(t, err)
+	}
+	onDisk := func(key string) bool {
+		data, err := os.ReadFile(m.folder.file(memberDir, "snap", "db"))
+		return err == nil && bytes.Contains(data, []byte(key))
+	}
+	write("/registry/configmaps/first")
+	require.Eventually(t, func() bool { return onDisk("configmaps/first") }, time.Minute, 10*time.Millisecond)
+
+	// A commit that was due when the first was seen may still take one renewal along.
+	n := 0
+	require.Eventually(t, func() bool {
+		n++
+		key := fmt.Sprint("/registry/leases/n", n)
+		write(key)
+		return m.pause(commitInterval) && m.pause(commitInterval) && m.pause(commitInterval) && !onDisk(key)
+	}, 10*time.Second, time.Millisecond)
 }

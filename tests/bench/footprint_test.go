@@ -22,29 +22,29 @@ const (
 	footprintTime = 5 * time.Minute
 )
 
-// A footprint is what one host's processes cost while they are idle.
-type footprint struct {
+// A idleCost is what one host's processes cost while they are idle.
+type idleCost struct {
 	pids []int
 	// written is in MiB a day, anonymous in MiB, and cpu in percent of a core.
 	written, anonymous, cpu float64
 }
 
-// A fleet is the hosts of one cluster.
-type fleet []*footprint
+// A hostSet is the hosts of one cluster.
+type hostSet []*idleCost
 
-func (f fleet) mean(of func(*footprint) float64) (sum float64) {
+func (f hostSet) mean(of func(*idleCost) float64) (sum float64) {
 	for _, host := range f {
 		sum += of(host) / float64(len(f))
 	}
 	return sum
 }
 
-func written(f *footprint) float64 { return f.written }
-func held(f *footprint) float64    { return f.anonymous }
-func cpu(f *footprint) float64     { return f.cpu }
+func written(f *idleCost) float64 { return f.written }
+func held(f *idleCost) float64    { return f.anonymous }
+func cpu(f *idleCost) float64     { return f.cpu }
 
 // settle starts a cluster's servers, makes the first the leader, and returns their processes.
-func settle(t *testing.T, cluster *harness.Cluster, kind side) (hosts fleet) {
+func settle(t *testing.T, cluster *harness.Cluster, kind side) (hosts hostSet) {
 	for _, s := range cluster.Servers {
 		s.Start(t)
 		s.WaitChild(t, harness.ControllerManager)
@@ -64,13 +64,13 @@ func settle(t *testing.T, cluster *harness.Cluster, kind side) (hosts fleet) {
 		if s.Pods {
 			harness.Eventually(t, "the Node is ready", s.Shows("node/"+s.Name, `{.status.conditions[?(@.type=="Ready")].status}`, "True"))
 		}
-		hosts = append(hosts, &footprint{pids: pids(s)})
+		hosts = append(hosts, &idleCost{pids: pids(s)})
 	}
 	return hosts
 }
 
 // measureIdle measures all hosts over the same minutes. Memory is the median of a reading every 10 s.
-func measureIdle(t *testing.T, hosts fleet) {
+func measureIdle(t *testing.T, hosts hostSet) {
 	time.Sleep(restTime)
 	count := func(sign float64) {
 		for _, h := range hosts {
@@ -105,11 +105,11 @@ func TestFootprint(t *testing.T) {
 		servers  int
 		kubelets bool
 	}
-	fleets, all := map[setup]fleet{}, fleet{}
+	clusters, all := map[setup]hostSet{}, hostSet{}
 	for _, kind := range []side{sideQuorate, sideRelease, sideStock} {
 		for _, servers := range []int{1, 3} {
 			roles := slices.Repeat([]harness.Role{harness.Full}, servers)
-			fleets[setup{kind, servers, false}] = settle(t, hostsOf(t, kind, roles...), kind)
+			clusters[setup{kind, servers, false}] = settle(t, hostsOf(t, kind, roles...), kind)
 			if kind == sideStock {
 				continue
 			}
@@ -121,30 +121,30 @@ func TestFootprint(t *testing.T) {
 					s.Binary = releasedBinary(t)
 				}
 			}
-			fleets[setup{kind, servers, true}] = settle(t, n.Cluster, kind)
+			clusters[setup{kind, servers, true}] = settle(t, n.Cluster, kind)
 		}
 	}
-	for _, hosts := range fleets {
+	for _, hosts := range clusters {
 		all = append(all, hosts...)
 	}
 	measureIdle(t, all)
 
 	for _, kubelets := range []bool{false, true} {
-		figure := func(what string, servers int, aim float64, of func(fleet) float64) {
-			own, base := of(fleets[setup{sideQuorate, servers, kubelets}]), of(fleets[setup{sideRelease, servers, kubelets}])
+		figure := func(what string, servers int, aim float64, of func(hostSet) float64) {
+			own, base := of(clusters[setup{sideQuorate, servers, kubelets}]), of(clusters[setup{sideRelease, servers, kubelets}])
 			r := row{what + ", with kubelets", fmt.Sprintf("%.4g", own), fmt.Sprintf("%.4g", base), "", false}
 			if !kubelets {
-				r.what, r.baseline = what, fmt.Sprintf("%s (stock: %.4g)", r.baseline, of(fleets[setup{sideStock, servers, false}]))
+				r.what, r.baseline = what, fmt.Sprintf("%s (stock: %.4g)", r.baseline, of(clusters[setup{sideStock, servers, false}]))
 				r.aim, r.met = fmt.Sprintf("at most %g times; is %.3g", aim, own/base), own/base <= aim
 			}
 			report(t, r)
 		}
-		mean := func(of func(*footprint) float64) func(fleet) float64 {
-			return func(f fleet) float64 { return f.mean(of) }
+		mean := func(of func(*idleCost) float64) func(hostSet) float64 {
+			return func(f hostSet) float64 { return f.mean(of) }
 		}
 		figure("Idle disk writes of one server, MiB a day", 1, 0.1, mean(written))
-		figure("The same, of the leader of three", 3, 0.1, func(f fleet) float64 { return f[0].written })
-		figure("The same, of a follower", 3, 0.1, func(f fleet) float64 { return f[1:].mean(written) })
+		figure("The same, of the leader of three", 3, 0.1, func(f hostSet) float64 { return f[0].written })
+		figure("The same, of a follower", 3, 0.1, func(f hostSet) float64 { return f[1:].mean(written) })
 		figure("Idle anonymous memory of one server, MiB", 1, 0.6, mean(held))
 		figure("The same, the mean of three", 3, 0.55, mean(held))
 		figure("Idle CPU of one server, percent of a core", 1, 0.6, mean(cpu))

@@ -81,6 +81,7 @@ func TestTheLighterAPIServerLacksNothing(t *testing.T) {
 		kubectl(t, "get", "-n", "kube-public", "role/system:controller:bootstrap-signer", "rolebinding/system:controller:bootstrap-signer")
 		require.Contains(t, kubectl(t, "get", "clusterrole/system:node-bootstrapper", "-o", "jsonpath={.rules}"), "certificatesigningrequests")
 		require.Empty(t, kubectl(t, "get", "clusterrolebinding/system:monitoring", "-o", "jsonpath={.subjects}"))
+		a.WaitLog(t, "Binding system:monitoring has opted out")
 		require.Contains(t, kubectl(t, "get", "--raw", "/readyz?verbose"), "[+]poststarthook/rbac/bootstrap-roles ok")
 	})
 	harness.Step(t, "a binding that upstream makes from another is still made so", func(t *testing.T) {

@@ -102,6 +102,7 @@ func (w Watcher) insist(ctx context.Context, late time.Duration) State {
 	}
 	timer := time.NewTimer(max(w.Step, late*5/4))
 	defer timer.Stop()
+	excuses := minLost
 	for send(); ; {
 		select {
 		case <-ctx.Done():
@@ -112,11 +113,15 @@ func (w Watcher) insist(ctx context.Context, late time.Duration) State {
 			} else if state := after(Unheard, err); state != Unheard {
 				return state
 			}
-		case <-timer.C:
-			if left == 0 {
+		case due := <-timer.C:
+			switch {
+			case excuses > 0 && time.Since(due) > w.Step/2: // this process is short of CPU, and more probes of every host would make that worse
+				excuses--
+			case left == 0:
 				return Silent
+			default:
+				send()
 			}
-			send()
 			timer.Reset(w.Step)
 		}
 	}

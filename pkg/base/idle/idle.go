@@ -9,8 +9,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"strconv"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -125,7 +125,11 @@ func (g *governor) setTimers() {
 	if g.resting {
 		slack = timerSlack
 	}
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // without it, rest only costs more
+	// This needs CAP_SYS_NICE, and without it rest only costs more. A call on each thread would wait for one whose disk hangs.
+	threads, _ := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		_ = os.WriteFile("/proc/"+thread.Name()+"/timerslack_ns", strconv.AppendInt(nil, slack.Nanoseconds(), 10), 0)
+	}
 }
 
 // A reading is what the process has used so far.

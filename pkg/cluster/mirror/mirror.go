@@ -19,8 +19,8 @@ import (
 const (
 	retryInterval = 200 * time.Millisecond
 	listTimeout   = 3 * time.Second
-	// silenceLimit ends a watch that has missed several of the progress reports that it asks for.
-	progressInterval, silenceLimit = 5 * time.Second, 30 * time.Second
+	// silenceLimit ends a watch that has missed several of etcd's progress reports, which come every 5 s.
+	silenceLimit = 30 * time.Second
 )
 
 // A Copy holds the keys by name. It is nil while no watch keeps it current, and is never modified.
@@ -30,7 +30,6 @@ type Copy map[string]*mvccpb.KeyValue
 type Etcd interface {
 	clientv3.KV
 	Watch(ctx context.Context, key string, options ...clientv3.OpOption) clientv3.WatchChan
-	RequestProgress(context.Context) error
 }
 
 // A Mirror copies the keys under Prefix that Keep picks.
@@ -78,13 +77,7 @@ func (m Mirror) watch(ctx context.Context, keys Copy, revision int64) {
 	silence := time.AfterFunc(silenceLimit, cancel)
 	defer silence.Stop()
 	m.publish(keys)
-	replies := m.Etcd.Watch(ctx, m.Prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1))
-	go func() {
-		for watched.Pause(ctx, watched.Beat(progressInterval), nil) {
-			_ = m.Etcd.RequestProgress(ctx) // a failure shows as silence
-		}
-	}()
-	for reply := range replies {
+	for reply := range m.Etcd.Watch(ctx, m.Prefix, clientv3.WithPrefix(), clientv3.WithRev(revision+1), clientv3.WithProgressNotify()) {
 		if reply.Err() != nil {
 			return
 		}
