@@ -40,6 +40,22 @@ func (m *Member) Campaign(ctx context.Context, lost quorum.ID, term uint64, earl
 	}) == nil
 }
 
+// campaignIfAlone spares the only voter the wait of up to a second in which raft lets others be heard.
+func (m *Member) campaignIfAlone() {
+	id := uint64(m.ID())
+	for time.Since(m.Started) < m.ElectionTimeout() && m.Leader() == 0 && m.pause(5*time.Millisecond) {
+		if len(m.Listed().Voters()) > 1 {
+			return
+		}
+		// Until raft has applied its whole log, its voters may be those of long ago, and a campaign can make it panic.
+		status := raftStatus()
+		voters := status.Config.Voters.IDs()
+		if _, votes := voters[id]; status.ID == id && status.Applied >= status.GetCommit() && votes && len(voters) == 1 {
+			_ = m.server.Process(context.Background(), &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &id, To: &id}) // fails once it has stopped
+		}
+	}
+}
+
 // followLeaders tells the gate of each new leader, until the member stops.
 func (m *Member) followLeaders() {
 	for {

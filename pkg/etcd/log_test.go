@@ -121,3 +121,18 @@ func TestTheDatabaseFollowsAllButLeasesAtOnce(t *testing.T) {
 		return m.pause(commitInterval) && m.pause(commitInterval) && m.pause(commitInterval) && !onDisk(key)
 	}, 10*time.Second, time.Millisecond)
 }
+
+func TestALoneMemberLeadsWithoutWaitingForItsElectionTimeout(t *testing.T) {
+	r := newRig(t)
+	var err error
+	r.tuning, err = Tune([]config.Arg{{Name: "election-timeout", Value: "50000"}, {Name: "heartbeat-interval", Value: "10000"}})
+	require.NoError(t, err)
+	for range 5 {
+		m := r.start(r.options("a"))
+		require.True(t, m.Leads())
+		require.Less(t, time.Since(m.Started), 10*time.Second, "raft's clock has ticked")
+		_, err := pb.NewKVClient(r.conn(m)).Put(t.Context(), &pb.PutRequest{Key: []byte("key")})
+		require.NoError(t, err)
+		m.Close()
+	}
+}

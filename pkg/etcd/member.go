@@ -82,6 +82,7 @@ func Start(o Options) (*Member, error) {
 	limits := raftlog.Limits{Snapshot: e.Server.Cfg.SnapshotCount, CatchUp: e.Server.Cfg.SnapshotCatchUpEntries}
 	e.Server.GoAttach(func() { m.boundLog(limits, maxLogFiles) })
 	go m.monitor()
+	go m.campaignIfAlone()
 	go m.commitWhenDue()
 	go m.watchDisk()
 	go m.followLeaders()

@@ -14,7 +14,7 @@ const (
 	// collectEvery is the time between two collections that the heap is given room for.
 	collectEvery = 8 * time.Second
 	// leastPercent and mostPercent bound that room, as GOGC would. Past largeRoom it is no more than largePercent.
-	leastPercent, mostPercent, largePercent = 10, 200, 50
+	leastPercent, mostPercent, largePercent = 10, 200, 25
 	largeRoom                               = 128 << 20
 	// hurriedPercent is the bound for a heap that is mostly large values, which cost next to nothing to scan.
 	hurriedPercent = 25
@@ -43,7 +43,7 @@ func (l load) gcPercent(live uint64, age time.Duration, hurried bool) int {
 	if hurried {
 		most = hurriedPercent
 	} else if age < startTime {
-		most = startPercent
+		most = min(most, startPercent)
 	}
 	return int(max(leastPercent, min(most, percentOf(l.bytes*collectEvery.Seconds()))))
 }

@@ -21,7 +21,7 @@ func TestTheHeapGetsRoomForItsLoad(t *testing.T) {
 		"a little work":                    {3 * mib, 60 * mib, time.Hour, false, 40},
 		"busy":                             {200 * mib, 60 * mib, time.Hour, false, 200},
 		"busy, with a middling heap":       {200 * mib, 128 * mib, time.Hour, false, 100},
-		"busy, with a large heap":          {200 * mib, 1024 * mib, time.Hour, false, 50},
+		"busy, with a large heap":          {200 * mib, 1024 * mib, time.Hour, false, 25},
 		"busy with large values":           {200 * mib, 60 * mib, time.Hour, true, 25},
 		"starting":                         {200 * mib, 10 * mib, time.Second, false, 50},
 		"before the first collection ends": {200 * mib, 0, 0, false, 50},

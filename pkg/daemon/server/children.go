@@ -109,7 +109,7 @@ func (p *parts) runNode(ctx context.Context) error {
 // runAPIServer starts it once etcd answers, since it would rather exit than wait, and keeps it running until ctx ends.
 func (p *parts) runAPIServer(ctx context.Context, program controlplane.Program) {
 	// A cluster of one needs nobody else, so its API server can load while etcd does.
-	if !p.isOnlyMember() {
+	if !p.id.Founding && !p.isOnlyMember() {
 		if _, err := p.cluster.Seen.Await(ctx, func(seen cluster.Observed) bool { return seen.Serving }); err != nil {
 			return
 		}

@@ -77,7 +77,7 @@ const handshakeTimeout = 5 * time.Second
 // ServerTuning returns the options that all of quorate's gRPC servers share.
 func ServerTuning() []grpc.ServerOption {
 	// Workers keep their stacks, which a goroutine for each call would grow anew. Watches occupy some for good.
-	const workers = 128
+	const workers = 256
 	return []grpc.ServerOption{
 		grpc.StaticStreamWindowSize(Window), grpc.StaticConnWindowSize(4 * Window), grpc.NumStreamWorkers(workers), grpc.ConnectionTimeout(handshakeTimeout),
 	}
