@@ -38,6 +38,7 @@ func TestWhichChangesAreHeartbeats(t *testing.T) {
 
 func TestHeartbeatsWaitAndOtherWritesDoNot(t *testing.T) {
 	require.LessOrEqual(t, heartbeatPeriods(time.Minute), 1, "etcd's history must outlast the wait")
+	compressor().EncodeAll([]byte("x"), nil) // or the channel that it shares with other tests would belong to the bubble
 	synctest.Test(t, func(t *testing.T) {
 		const period = 10 * time.Second
 		r := newRig(t, func(s *config.Backup) { s.DeltaPeriod = period })
