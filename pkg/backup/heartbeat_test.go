@@ -51,8 +51,8 @@ func TestHeartbeatsWaitAndOtherWritesDoNot(t *testing.T) {
 			_, err := r.record(ctx, start)
 			ended <- err
 		}()
-		savedAfter := func(periods time.Duration) int64 {
-			time.Sleep(periods * period)
+		savedAfter := func(periods int) int64 {
+			time.Sleep(time.Duration(periods) * period)
 			synctest.Wait()
 			return r.Status.Get().Saved.Revision
 		}

@@ -118,7 +118,10 @@ func TestTheDatabaseFollowsAllButLeasesAtOnce(t *testing.T) {
 		n++
 		key := fmt.Sprint("/registry/leases/n", n)
 		write(key)
-		return m.pause(commitInterval) && m.pause(commitInterval) && m.pause(commitInterval) && !onDisk(key)
+		for range 3 {
+			m.pause(commitInterval)
+		}
+		return !onDisk(key)
 	}, 10*time.Second, time.Millisecond)
 }
 

@@ -87,7 +87,7 @@ func ServerTuning() []grpc.ServerOption {
 func (e *Etcd) NewServer(opts ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append(slices.Concat(opts, ServerTuning()),
 		grpc.UnknownServiceHandler(e.handle),
-		grpc.ReadBufferSize(4<<10), grpc.SharedWriteBuffer(true), // an API server has a connection for each resource
+		grpc.ReadBufferSize(4<<10), // an API server has a connection for each resource
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), // the member enforces its own limit
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
