@@ -18,6 +18,10 @@ const (
 	freeingCommits = 2
 )
 
+// failedCommit is what etcd panics with when its disk is full or broken. It still holds its locks then,
+// so the process has to end, as it does when one of etcd's own commits fails.
+const failedCommit = "failed to commit tx"
+
 // renewsLease reports whether a request is the API server's write of a Lease.
 func renewsLease(request any) bool {
 	txn, _ := request.(*pb.TxnRequest)

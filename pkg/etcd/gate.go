@@ -254,7 +254,10 @@ func (g *gate) stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo
 
 // contain turns a panic into an error, for the call that passes the gate just as the member stops.
 func contain(method string, err *error) {
-	if r := recover(); r != nil {
+	if r := recover(); r == failedCommit {
+		go panic(r) // past every other recover
+		select {}
+	} else if r != nil {
 		logrus.Warnf("etcd failed a call to %s: %v", method, r)
 		*err = rpctypes.ErrGRPCStopped
 	}
