@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,10 +23,13 @@ const (
 // so the process has to end, as it does when one of etcd's own commits fails.
 const failedCommit = "failed to commit tx"
 
-// renewsLease reports whether a request is the API server's write of a Lease.
-func renewsLease(request any) bool {
-	txn, _ := request.(*pb.TxnRequest)
-	return len(txn.GetCompare()) > 0 && bytes.HasPrefix(txn.Compare[0].Key, []byte("/registry/leases/"))
+// canWait reports whether a request is a transaction that only reads, or only writes Leases.
+func canWait(request any) bool {
+	txn, ok := request.(*pb.TxnRequest)
+	return ok && !slices.ContainsFunc(slices.Concat(txn.Success, txn.Failure), func(op *pb.RequestOp) bool {
+		return op.GetRequestRange() == nil && !bytes.HasPrefix(op.GetRequestPut().GetKey(), []byte("/registry/leases/")) &&
+			(op.GetRequestTxn() == nil || !canWait(op.GetRequestTxn()))
+	})
 }
 
 // commitWhenDue commits the database as soon as etcd would, unless little but Leases has been written. It does so after any

@@ -173,7 +173,7 @@ func (g *gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 		return nil, errNoRoomForEvents
 	}
 	if write {
-		if !renewsLease(req) {
+		if !canWait(req) {
 			defer g.wrote.Store(true)
 		}
 		return g.write(ctx, req, info, handle)

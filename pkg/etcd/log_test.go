@@ -118,6 +118,10 @@ func TestTheDatabaseFollowsAllButLeasesAtOnce(t *testing.T) {
 		n++
 		key := fmt.Sprint("/registry/leases/n", n)
 		write(key)
+		read := &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: []byte("other")}}
+		if _, err := kv.Txn(t.Context(), &pb.TxnRequest{Success: []*pb.RequestOp{{Request: read}}}); err != nil {
+			return false
+		}
 		for range 3 {
 			m.pause(commitInterval)
 		}

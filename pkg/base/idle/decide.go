@@ -12,7 +12,7 @@ const (
 	restRate, restCPU = 2 << 20, 0.1
 
 	// collectEvery is the time between two collections that the heap is given room for.
-	collectEvery = 8 * time.Second
+	collectEvery = 20 * time.Second
 	// leastPercent and mostPercent bound that room, as GOGC would. Past largeRoom it is no more than largePercent.
 	leastPercent, mostPercent, largePercent = 10, 200, 25
 	largeRoom                               = 128 << 20

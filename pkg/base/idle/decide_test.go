@@ -18,7 +18,7 @@ func TestTheHeapGetsRoomForItsLoad(t *testing.T) {
 		want    int
 	}{
 		"at rest":                          {50 << 10, 60 * mib, time.Hour, false, 10},
-		"a little work":                    {3 * mib, 60 * mib, time.Hour, false, 40},
+		"a little work":                    {1.5 * mib, 60 * mib, time.Hour, false, 50},
 		"busy":                             {200 * mib, 60 * mib, time.Hour, false, 200},
 		"busy, with a middling heap":       {200 * mib, 128 * mib, time.Hour, false, 100},
 		"busy, with a large heap":          {200 * mib, 1024 * mib, time.Hour, false, 25},
